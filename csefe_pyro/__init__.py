@@ -1,0 +1,1 @@
+"""Embeddings with context selection (CS-EFE) on Pyro."""

@@ -1,0 +1,162 @@
+"""Cuts the rows of a sparse matrix into batches, and samples their zeros, on any device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from csefe_pyro.data.batch import Batch
+from csefe_pyro.errors import InputError
+
+DEFAULT_PAIRS = 100_000
+# A target costs about as much as this many more pairs, whatever its context.
+_TARGET_COST = 8
+
+
+class Batcher:
+    """Holds a rows-by-items matrix on a device, and deals it out an epoch at a time.
+
+    Each epoch has every non-zero that has a context once, with weight 1. A row's zeros weigh
+    ``zero_weight`` each; that share of them is sampled, at most ``max_zeros``, and the sample carries
+    the weight of them all. ``all_zeros`` takes every zero instead, up to the same cap.
+
+    Rows of like length go together, so that targets times width stays within ``pairs``. With
+    ``max_width``, a width above it costs no more: for work that is linear in a row's length.
+
+    The plan is made on the host from row lengths alone, so no batch waits for the device.
+    """
+
+    def __init__(
+        self,
+        matrix: sparse.csr_array,
+        *,
+        pairs: int = DEFAULT_PAIRS,
+        zero_weight: float = 0.1,
+        max_zeros: int | None = None,
+        all_zeros: bool = False,
+        max_width: int | None = None,
+        sparse_updates: bool = False,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        if not 0 < zero_weight < math.inf:
+            raise InputError(f"The zero weight must be above 0, not {zero_weight}. The paper uses 0.1.")
+        if pairs < 1 or (max_zeros is not None and max_zeros < 1):
+            raise InputError("The pairs in a batch and the cap on zeros must each be at least 1.")
+        self._device = torch.device(device)
+        self._items = matrix.shape[1]
+        self._pairs, self._max_width, self._zero_weight = pairs, max_width, zero_weight
+        self._starts = matrix.indptr[:-1].astype(np.int64)
+        self._lengths = np.diff(matrix.indptr).astype(np.int64)
+        self._nonzeros = np.where(self._lengths > 1, self._lengths, 0)
+        absent = np.where(self._lengths > 0, self._items - self._lengths, 0)
+        share = 1.0 if all_zeros else min(zero_weight, 1.0)
+        self._zeros = np.minimum(np.ceil(share * absent).astype(np.int64), max_zeros or self._items)
+        self._indices = torch.tensor(matrix.indices, dtype=torch.long, device=device)
+        self._values = torch.tensor(matrix.data, dtype=torch.get_default_dtype(), device=device)
+        self._cuts = self._plan()
+        self._appearances = None
+        if sparse_updates:
+            has_context = np.repeat(self._lengths > 1, self._lengths)
+            counts = np.bincount(matrix.indices[has_context], minlength=self._items)
+            self._appearances = torch.tensor(counts, device=device)
+
+    def __len__(self) -> int:
+        return len(self._cuts)
+
+    @property
+    def total_pairs(self) -> int:
+        """The target-context pairs in an epoch, padding not counted."""
+        return int((self._nonzeros * (self._lengths - 1) + self._zeros * self._lengths).sum())
+
+    @property
+    def total_weight(self) -> float:
+        """The summed weight of an epoch's targets."""
+        absent = (self._items - self._lengths)[self._lengths > 0]
+        return float(self._nonzeros.sum() + self._zero_weight * absent.sum())
+
+    def epoch(self, seed: int | None = None, *, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
+        """Yields the batches in random order, or with ``ranks`` above 1, one process's share of them."""
+        rng = np.random.default_rng(seed)
+        shuffled = rng.permutation(len(self._lengths))
+        rows = shuffled[np.argsort(self._lengths[shuffled], kind="stable")]
+        columns = [rows, self._starts[rows], self._lengths[rows], self._nonzeros[rows], self._zeros[rows]]
+        table = torch.from_numpy(np.stack(columns)).to(self._device, non_blocking=True)
+        order, seeds = rng.permutation(len(self)), rng.integers(2**62, size=len(self))
+        unseen = None if self._appearances is None else (self._appearances == 0).nonzero()[:, 0]
+        generator = torch.Generator("cpu" if self._device.type == "meta" else self._device)
+        for step in range(rank, len(self), ranks):
+            first, last, piece, pieces = self._cuts[order[step]]
+            generator.manual_seed(int(seeds[step]))
+            batch = self._build(rows[first:last], table[:, first:last], piece, pieces, generator)
+            yield batch if unseen is None else self._with_touched(batch, unseen[step :: len(self)])
+
+    def _plan(self) -> list[tuple[int, int, int, int]]:
+        """For each batch: its span of the rows sorted by length, and which piece of how many it is."""
+        by_length = np.argsort(self._lengths, kind="stable")
+        lengths, targets = self._lengths[by_length], (self._nonzeros + self._zeros)[by_length]
+        cost = np.minimum(lengths, self._max_width or self._items) + _TARGET_COST
+        before = np.concatenate([[0], np.cumsum(targets)])
+        cuts: list[tuple[int, int, int, int]] = []
+        first = int(np.searchsorted(before, 0, side="right")) - 1
+        while first < len(lengths):
+            reach = np.searchsorted(before, before[first] + self._pairs // cost[first], side="right") - 1
+            spent = (before[first + 1 : reach + 1] - before[first]) * cost[first:reach]
+            fitting = int(np.searchsorted(spent, self._pairs, side="right"))
+            pieces = 1 if fitting else -(-int(targets[first]) // max(1, self._pairs // int(cost[first])))
+            last = first + max(fitting, 1)
+            cuts += [(first, last, piece, pieces) for piece in range(pieces)]
+            first = last
+        return cuts
+
+    def _build(
+        self, rows: np.ndarray, table: Tensor, piece: int, pieces: int, generator: torch.Generator
+    ) -> Batch:
+        """The batch of ``rows``, whose facts on the device are ``table``. A piece takes every n-th target."""
+        row, start, length, nonzeros, zeros = table
+        counts = (self._nonzeros[rows] + self._zeros[rows] - piece + pieces - 1) // pieces
+        width, depth, total = int(self._lengths[rows[-1]]), int(counts.max()), int(counts.sum())
+        slots = torch.arange(width, device=self._device)
+        real = slots < length[:, None]
+        cells = start[:, None] + slots * real
+        pool_items, pool_values = self._indices[cells], self._values[cells] * real
+
+        # Lay the targets on a (pools, depth) grid: a row's non-zeros, then one zero from each of
+        # equal strata of its absent items.
+        place = torch.arange(piece, piece + depth * pieces, pieces, device=self._device)
+        stratum = place - nonzeros[:, None]
+        absent = self._items - length
+        stride = absent.double() / zeros.clamp(min=1)
+        noise = torch.rand(stratum.shape, generator=generator, dtype=torch.float64, device=self._device)
+        nth_absent = ((stratum + noise) * stride[:, None]).long()
+        absent_before = torch.where(real, pool_items - slots, self._items)
+        zero_item = nth_absent + torch.searchsorted(absent_before, nth_absent, right=True)
+        present = stratum < 0
+        slot = place.clamp(max=width - 1)
+        zero_weight = (self._zero_weight * stride).to(pool_values.dtype)
+        grids = [
+            torch.where(present, pool_items[:, slot], zero_item),
+            pool_values[:, slot] * present,
+            torch.where(present, 1.0, zero_weight[:, None]),
+            torch.arange(len(rows), device=self._device)[:, None].expand(-1, depth),
+            torch.where(present, place, -1),
+        ]
+        flat = [grid.reshape(-1).contiguous() for grid in grids]
+        if total < len(rows) * depth:
+            used = (stratum < zeros[:, None]).view(-1).cumsum(0)
+            kept = torch.searchsorted(used, torch.arange(1, total + 1, device=self._device))
+            flat = [column[kept] for column in flat]
+        item, value, weight, pool, left_out = flat
+        return Batch(pool_items, pool_values, item, value, weight, pool, left_out, depth, len(self), row)
+
+    def _with_touched(self, batch: Batch, unseen: Tensor) -> Batch:
+        """Spreads each item's prior over its appearances; an item with none is dealt to one batch."""
+        assert self._appearances is not None
+        items, counts = batch.item[batch.value > 0].unique(return_counts=True)
+        share = torch.cat([counts / self._appearances[items], torch.ones(len(unseen), device=self._device)])
+        return replace(batch, touched=(torch.cat([items, unseen]), share * batch.scale))

@@ -1,0 +1,9 @@
+"""The two errors that the library raises on purpose."""
+
+
+class InputError(ValueError):
+    """Data, settings or a saved run cannot be used. The message names the cause and the way out."""
+
+
+class TrainingError(RuntimeError):
+    """A fit could not go on. The message names the likely cause and the last good state."""
