@@ -2,30 +2,204 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import hashlib
+import json
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
 
-from csefe_pyro.data.batch import Batch
-from csefe_pyro.data.batching import DEFAULT_PAIRS, Batcher
+from csefe_pyro.data import limits, objects
+from csefe_pyro.data.columns import Columns
+from csefe_pyro.data.entries import Entries, Rules, check_choice
+from csefe_pyro.data.labels import as_index, item_index, texts
+from csefe_pyro.data.numerals import Numerals
+from csefe_pyro.data.preparation import Preparation
+from csefe_pyro.data.source import Source
+from csefe_pyro.data.splitting import Groups, split_rows
+from csefe_pyro.data.wording import counted, shown
+from csefe_pyro.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+    from csefe_pyro.data.batch import Batch
 
 
 class Dataset:
-    """Rows by items. ``matrix`` is CSR with sorted indices, and stores positive values only."""
+    """Rows by items, with their labels. No method changes a data set: each returns a new one."""
 
-    def __init__(self, matrix: sparse.csr_array, rows: pd.Index, items: pd.Index) -> None:
-        self.matrix, self.rows, self.items = matrix, rows, items
+    matrix: sparse.csr_array
+    """Float64 with sorted indices; it stores positive, finite values only."""
+    rows: pd.Index
+    """Unique labels: a MultiIndex when several columns identify a row."""
+    items: pd.Index
+    """Unique labels, each a str or an int. They are matched by their text."""
+    notes: list[str]
+    """Sentences on how the data was read, and what was done to it."""
+    reading: dict[str, Any]
+    """The options of ``read`` that treat a sibling file, such as a test file, in the same way."""
+
+    def __init__(self, matrix: sparse.csr_array, rows: Iterable[Any], items: Iterable[Any]) -> None:
+        self._hold(Rules().settle(objects.matrix_entries(matrix, rows, items, Source("the matrix"))))
+        self._check_limits()
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        *,
+        layout: str = "long",
+        row: Hashable | Sequence[Hashable] = None,
+        item: Hashable = None,
+        value: Hashable = None,
+        duplicates: str = "sum",
+        negative: str = "error",
+        missing: str = "error",
+        uncounted: float | None = None,
+    ) -> Dataset:
+        """From a long frame (a record for each row and item) or a wide one (a column for each item).
+
+        The options are those of ``read``. A wide frame's rows are labelled by its index, or by ``row``.
+        """
+        check_choice("layout", layout, ["long", "wide"])
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(f"from_frame takes a pandas DataFrame, not a {type(frame).__name__}.")
+        convert = objects.long_frame if layout == "long" else objects.wide_frame
+        entries = convert(frame, Columns.of(row, item, value), Numerals(None, uncounted), Source("the frame"))
+        return from_entries(entries, Rules(duplicates, negative, missing))
+
+    @classmethod
+    def from_sparse(
+        cls,
+        matrix: Any,
+        rows: Iterable[Any] | None = None,
+        items: Iterable[Any] | None = None,
+        *,
+        duplicates: str = "sum",
+        negative: str = "error",
+        missing: str = "error",
+    ) -> Dataset:
+        """From a rows-by-items matrix in any SciPy format, or an array. Labels default to 0, 1, 2..."""
+        entries = objects.matrix_entries(matrix, rows, items, Source("the matrix"))
+        return from_entries(entries, Rules(duplicates, negative, missing))
+
+    @classmethod
+    def from_baskets(
+        cls,
+        baskets: Iterable[Any] | Mapping[Any, Any],
+        rows: Iterable[Any] | None = None,
+        *,
+        duplicates: str = "sum",
+        negative: str = "error",
+        missing: str = "error",
+    ) -> Dataset:
+        """From baskets that are each a list of items, or a dict from item to value.
+
+        Rows are labelled by ``rows``, by the keys of a dict or Series of baskets, or else 0, 1, 2...
+        """
+        return from_entries(objects.basket_entries(baskets, rows), Rules(duplicates, negative, missing))
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def __repr__(self) -> str:
+        sizes = [(len(self), "row"), (len(self.items), "item"), (self.matrix.nnz, "non-zero")]
+        origin = f", from {self._source.name}" if self._source.is_file else ""
+        return f"<Dataset: {', '.join(counted(*size) for size in sizes)}{origin}>"
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """(rows,): the number of items in each row."""
+        return np.diff(self.matrix.indptr).astype(np.int64)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The non-zeros as a long frame: ``row`` (or each of the row's columns), ``item`` and ``value``."""
+        rows = self.rows.repeat(self.lengths)
+        if isinstance(rows, pd.MultiIndex):
+            names = enumerate(rows.names, 1)
+            usable = [f"row_{at}" if name in (None, "item", "value") else name for at, name in names]
+            keys = rows.to_frame(index=False, name=usable)
+        else:
+            keys = pd.DataFrame({"row": rows})
+        return keys.assign(item=self.items[self.matrix.indices], value=self.matrix.data.copy())
+
+    def take(self, positions: Sequence[int] | np.ndarray) -> Dataset:
+        """The rows at ``positions``, or where a mask is true, with all the items."""
+        chosen = np.asarray(positions)
+        try:
+            chosen = np.arange(len(self))[chosen if chosen.size else []]
+        except IndexError as error:
+            raise InputError(f"take needs positions among {counted(len(self), 'row')}: {error}.") from error
+        return self._select(np.atleast_1d(chosen))
+
+    def split(
+        self, valid: float = 0.09, test: float = 0.05, seed: int = 0, by: Groups | None = None
+    ) -> tuple[Dataset, Dataset, Dataset]:
+        """Training, validation and test rows at random, each part with all the items.
+
+        ``valid`` and ``test`` are shares of the rows, and may be 0. ``by`` keeps a group, such as a site
+        or a customer, in one part. It is one group label for each row (a sequence, or a mapping or Series
+        by row label), or the name of one of the columns that identify a row.
+        """
+        train, validation, held_out = map(self._select, split_rows(self.rows, valid, test, seed, by))
+        return train, validation, held_out
+
+    def align(self, items: Iterable[Any]) -> tuple[Dataset, pd.Series]:
+        """Every row on exactly ``items``, and for each other item, how many non-zeros were dropped."""
+        items = item_index(items)
+        place = np.arange(len(items)) if items is self.items else texts(items).get_indexer(texts(self.items))
+        counts = np.bincount(self.matrix.indices, minlength=len(self.items))
+        lost = (place < 0) & (counts > 0)
+        unknown = pd.Series(counts[lost], index=self.items[lost].rename("item"), name="nonzeros")
+        aligned = self._select(np.arange(len(self)), place, items)
+        return aligned, unknown.sort_values(ascending=False, kind="stable")
+
+    def prepare(
+        self,
+        *,
+        min_value: float | None = None,
+        shift: float | None = None,
+        cap: float | None = None,
+        presence: bool = False,
+        min_item_rows: int | None = None,
+        min_row_items: int | None = None,
+    ) -> Dataset:
+        """Applies these steps, in this order, to the non-zeros.
+
+        Drops values below ``min_value``; adds ``shift``, dropping what falls to 0 or below; lowers values
+        to ``cap``; with ``presence``, makes every value 1. Then drops items found in fewer than
+        ``min_item_rows`` rows and rows with fewer than ``min_row_items`` items, until both hold.
+        """
+        prepared = self._prepared(Preparation(min_value, shift, cap, presence, min_item_rows, min_row_items))
+        prepared._check_limits()
+        return prepared
+
+    def locate(self, cell: int) -> str:
+        """Describes ``matrix.data[cell]``, such as "line 12 of sales.csv (row '3', item 'tea')"."""
+        row = self.rows[np.searchsorted(self.matrix.indptr, cell, side="right") - 1]
+        labels = f"row {shown(row)}, item {shown(self.items[self.matrix.indices[cell]])}"
+        has_place = self._source.is_file or self._source.lines is not None
+        return f"{self._source.place(cell)} ({labels})" if has_place else labels
+
+    def fingerprint(self) -> str:
+        """A hex digest of the items' texts and the cells. Row labels play no part."""
+        digest = hashlib.sha256(json.dumps([len(self), texts(self.items).tolist()]).encode())
+        for part, dtype in [
+            (self.matrix.indptr, "<i8"),
+            (self.matrix.indices, "<i8"),
+            (self.matrix.data, "<f8"),
+        ]:
+            digest.update(np.ascontiguousarray(part, dtype=dtype).data)
+        return digest.hexdigest()
 
     def batches(
         self,
         seed: int | None = None,
         *,
-        pairs: int = DEFAULT_PAIRS,
+        pairs: int | None = None,
         zero_weight: float = 0.1,
         max_zeros: int | None = None,
         device: torch.device | str = "cpu",
@@ -34,5 +208,101 @@ class Dataset:
 
         Pass another ``seed`` each epoch: it fixes the order, and which zeros are sampled.
         """
-        batcher = Batcher(self.matrix, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros, device=device)
+        # Imported here so that reading and inspecting a file need not wait for torch.
+        from csefe_pyro.data.batching import DEFAULT_PAIRS, Batcher
+
+        pairs = DEFAULT_PAIRS if pairs is None else pairs
+        batcher = Batcher(
+            self.matrix, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros, device=device
+        )
         return batcher.epoch(seed)
+
+    def _hold(self, settled: Entries, reading: Mapping[str, Any] | None = None) -> Dataset:
+        """Makes this the data set of entries that are positive, sorted and without repeats."""
+        self.matrix, self._source = settled.matrix(), settled.source
+        self.rows, self.items = as_index(settled.rows, "row"), item_index(settled.items)
+        self.notes, self.reading = list(settled.notes), dict(reading or {})
+        return self
+
+    def _select(
+        self,
+        rows: np.ndarray,
+        place: np.ndarray | None = None,
+        items: pd.Index | None = None,
+        values: np.ndarray | None = None,
+    ) -> Dataset:
+        """Some rows. Each item moves to its ``place`` among ``items``, or is dropped where that is -1.
+
+        ``values`` stands in for the stored values, and drops a cell where it is zero.
+        """
+        lengths = self.lengths[rows]
+        row = np.repeat(np.arange(len(rows)), lengths)
+        cells = np.arange(len(row)) + (self.matrix.indptr[rows] - lengths.cumsum() + lengths)[row]
+        item = self.matrix.indices[cells]
+        entries = Entries(
+            row,
+            item if place is None else place[item],
+            (self.matrix.data if values is None else values)[cells],
+            self.rows[rows],
+            self.items if items is None else items,
+            self._source.take(cells),
+            self.notes,
+        )
+        if place is not None:
+            entries = Rules().settle(entries.take((entries.item >= 0) & (entries.value > 0)))
+        return object.__new__(Dataset)._hold(entries, self.reading)
+
+    def _prepared(self, steps: Preparation) -> Dataset:
+        if not steps.given:
+            return self
+        reading = steps.added_to(self.reading) if self._source.is_file else {}
+        values, changes = steps.change(self.matrix.data)
+        changed = sparse.csr_array((values, self.matrix.indices, self.matrix.indptr), shape=self.matrix.shape)
+        rows, items, filters = steps.survivors(changed)
+        place = np.where(items, items.cumsum() - 1, -1)
+        prepared = self._select(np.flatnonzero(rows), place, self.items[items], values)
+        if self.matrix.nnz and not prepared.matrix.nnz:
+            raise InputError(
+                f"Preparation leaves nothing of {self._source.name}. {' '.join(changes + filters)} "
+                "Loosen those options."
+            )
+        prepared.notes, prepared.reading = self.notes + changes + filters, reading
+        return prepared
+
+    def _check_limits(self) -> None:
+        if not self.matrix.nnz:
+            return
+        values, lengths = self.matrix.data, self.lengths
+        if values.max() > limits.MAX_VALUE:
+            cell = int((values > limits.MAX_VALUE).argmax())
+            raise InputError(
+                f"The value {values[cell]:.15g} at {self.locate(cell)} is above the limit of "
+                f"{limits.MAX_VALUE:,}. Check that --value names the right column, or use --cap or --presence."
+            )
+        if values.min() < limits.MIN_VALUE:
+            cell = int(values.argmin())
+            raise InputError(
+                f"The value {values[cell]:g} at {self.locate(cell)} is below the limit of "
+                f"{limits.MIN_VALUE:g}. Scale the values up, or drop it with --min-value."
+            )
+        if lengths.max() > limits.MAX_ROW_ITEMS:
+            raise InputError(
+                f"Row {shown(self.rows[lengths.argmax()])} of {self._source.name} has {lengths.max():,} items, "
+                f"and the limit is {limits.MAX_ROW_ITEMS:,}. Check that --row names the right column, "
+                "divide the row with a second --row, or drop rare items with --min-item-rows."
+            )
+
+
+def from_entries(
+    entries: Entries,
+    rules: Rules,
+    steps: Preparation | None = None,
+    reading: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """The data set of unchecked entries. Limits apply after preparation, which may bring it within them."""
+    data = object.__new__(Dataset)._hold(rules.settle(entries), reading)
+    if not data.matrix.nnz:
+        raise InputError(" ".join([f"There is no value above zero in {entries.source.name}.", *data.notes]))
+    data = data._prepared(steps or Preparation())
+    data._check_limits()
+    return data

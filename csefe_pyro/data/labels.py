@@ -1,0 +1,90 @@
+"""Item labels: their types, finding them by their text, and titles for them."""
+
+from __future__ import annotations
+
+import difflib
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from csefe_pyro.data.wording import listed, shown
+from csefe_pyro.errors import InputError
+
+_MOST_SUGGESTIONS = 5
+_MOST_COMPARED = 20_000
+_texts: dict[int, pd.Index] = {}
+
+
+def as_index(labels: Iterable[Any], what: str) -> pd.Index:
+    """Labels as an index, each one present and used once. ``what`` is 'row' or 'item'."""
+    if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):
+        raise InputError(f"The {what} labels must be a list, in order, not a {type(labels).__name__}.")
+    if not isinstance(labels, pd.Index):
+        labels = pd.Index(labels if isinstance(labels, range | np.ndarray | pd.Series) else list(labels))
+    if not isinstance(labels, pd.MultiIndex) and labels.hasnans:
+        raise InputError(f"The {what} label at position {labels.isna().argmax()} is missing. Give it one.")
+    if not labels.is_unique:
+        repeated = labels[labels.duplicated()].unique()
+        raise InputError(
+            f"These {what} labels are used more than once: {listed(repeated)}. Make them unique."
+        )
+    return labels
+
+
+def item_index(labels: Iterable[Any]) -> pd.Index:
+    """Item labels as an index of str and int; a label of any other type becomes its text."""
+    items = as_index(labels, "item")
+    if items.inferred_type in ("string", "integer"):
+        return items
+    plain = [_plain(label) for label in items]
+    texts = pd.Index([str(label) for label in plain], dtype=object)
+    if not texts.is_unique:
+        raise InputError(
+            f"Different item labels have the same text: {listed(texts[texts.duplicated()].unique())}. "
+            "Items are matched by their text, so give all labels one type, or rename these."
+        )
+    return pd.Index(plain, name=items.name)
+
+
+def texts(items: pd.Index) -> pd.Index:
+    """The text of each label. It is kept, with its hash table, for as long as ``items`` lives."""
+    key = id(items)
+    if key not in _texts:
+        _texts[key] = pd.Index([str(label) for label in items.tolist()], dtype=object)
+        weakref.finalize(items, _texts.pop, key, None)
+    return _texts[key]
+
+
+def positions(items: pd.Index, labels: Iterable[Any] | str | int) -> np.ndarray:
+    """Where each label is in ``items``, by its text. A bare string or number is one label."""
+    several = [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else labels
+    wanted = [str(label) for label in several]
+    known = texts(items)
+    unknown = list(dict.fromkeys(text for text in wanted if text not in known))
+    if unknown:
+        sentences = [_unknown(text, known) for text in unknown[:_MOST_SUGGESTIONS]]
+        if len(unknown) > _MOST_SUGGESTIONS:
+            sentences.append(f"Also unknown: {listed(unknown[_MOST_SUGGESTIONS:], most=50)}.")
+        raise InputError(" ".join(sentences))
+    return np.array([known.get_loc(text) for text in wanted], dtype=np.int64)
+
+
+def _plain(label: object) -> str | int:
+    return int(label) if isinstance(label, int | np.integer) and not isinstance(label, bool) else str(label)
+
+
+def _unknown(text: str, known: pd.Index) -> str:
+    """Names an unknown item, with the labels that contain it or are spelled most like it."""
+    sought = text.strip().casefold()
+    folded = {label.casefold(): label for label in known.tolist()}
+    containing = sorted((label for label in folded if sought in label), key=len)[:3]
+    compared = list(folded)
+    if len(compared) > _MOST_COMPARED:
+        compared = [label for label in compared if label[:2] == sought[:2]][:_MOST_COMPARED]
+    nearest = list(dict.fromkeys(containing + difflib.get_close_matches(sought, compared)))[:3]
+    if nearest:
+        return f"Unknown item {shown(text)}; the nearest are {listed(folded[label] for label in nearest)}."
+    return f"Unknown item {shown(text)}; known items include {listed(known[:3])}."
