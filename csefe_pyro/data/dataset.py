@@ -277,7 +277,8 @@ class Dataset:
             cell = int((values > limits.MAX_VALUE).argmax())
             raise InputError(
                 f"The value {values[cell]:.15g} at {self.locate(cell)} is above the limit of "
-                f"{limits.MAX_VALUE:,}. Check that --value names the right column, or use --cap or --presence."
+                f"{limits.MAX_VALUE:,}. Check that --value names the right column, "
+                "or use --cap or --presence."
             )
         if values.min() < limits.MIN_VALUE:
             cell = int(values.argmin())
@@ -287,7 +288,8 @@ class Dataset:
             )
         if lengths.max() > limits.MAX_ROW_ITEMS:
             raise InputError(
-                f"Row {shown(self.rows[lengths.argmax()])} of {self._source.name} has {lengths.max():,} items, "
+                f"Row {shown(self.rows[lengths.argmax()])} of {self._source.name} has "
+                f"{lengths.max():,} items, "
                 f"and the limit is {limits.MAX_ROW_ITEMS:,}. Check that --row names the right column, "
                 "divide the row with a second --row, or drop rare items with --min-item-rows."
             )

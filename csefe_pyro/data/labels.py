@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import difflib
+import os
 import weakref
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.data.formats import separators
+from csefe_pyro.data.formats.text import open_text
 from csefe_pyro.data.wording import listed, shown
 from csefe_pyro.errors import InputError
 
 _MOST_SUGGESTIONS = 5
 _MOST_COMPARED = 20_000
+_TITLE_HEADS = ("title", "name", "label", "description")
 _texts: dict[int, pd.Index] = {}
 
 
@@ -22,16 +27,14 @@ def as_index(labels: Iterable[Any], what: str) -> pd.Index:
     """Labels as an index, each one present and used once. ``what`` is 'row' or 'item'."""
     if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):
         raise InputError(f"The {what} labels must be a list, in order, not a {type(labels).__name__}.")
-    if not isinstance(labels, pd.Index):
-        labels = pd.Index(labels if isinstance(labels, range | np.ndarray | pd.Series) else list(labels))
-    if not isinstance(labels, pd.MultiIndex) and labels.hasnans:
-        raise InputError(f"The {what} label at position {labels.isna().argmax()} is missing. Give it one.")
-    if not labels.is_unique:
-        repeated = labels[labels.duplicated()].unique()
-        raise InputError(
-            f"These {what} labels are used more than once: {listed(repeated)}. Make them unique."
-        )
-    return labels
+    whole = isinstance(labels, range | np.ndarray | pd.Series | pd.Index)
+    index: pd.Index = labels if isinstance(labels, pd.Index) else pd.Index(labels if whole else list(labels))
+    if not isinstance(index, pd.MultiIndex) and index.hasnans:
+        raise InputError(f"The {what} label at position {index.isna().argmax()} is missing. Give it one.")
+    if not index.is_unique:
+        repeated = listed(index[index.duplicated()].unique())
+        raise InputError(f"These {what} labels are used more than once: {repeated}. Make them unique.")
+    return index
 
 
 def item_index(labels: Iterable[Any]) -> pd.Index:
@@ -70,6 +73,28 @@ def positions(items: pd.Index, labels: Iterable[Any] | str | int) -> np.ndarray:
             sentences.append(f"Also unknown: {listed(unknown[_MOST_SUGGESTIONS:], most=50)}.")
         raise InputError(" ".join(sentences))
     return np.array([known.get_loc(text) for text in wanted], dtype=np.int64)
+
+
+def read_names(path: str | os.PathLike[str], encoding: str = "utf-8") -> dict[str, str]:
+    """Titles by the text of their item, from a file whose lines start with an item and its title.
+
+    Fields may be separated by commas, semicolons, tabs, ``|`` or ``::``. Later fields are ignored.
+    """
+    with open_text(Path(path).expanduser(), encoding) as text:
+        records = text.records(separators.of_names(text))
+        pairs = [
+            (line, fields[0], fields[1]) for line, fields in records if len(fields) > 1 and all(fields[:2])
+        ]
+    if pairs and pairs[0][2].casefold() in _TITLE_HEADS:
+        del pairs[0]
+    names: dict[str, str] = {}
+    for line, label, title in pairs:
+        if names.setdefault(label, title) != title:
+            raise InputError(
+                f"Line {line} of {text.name} calls item {shown(label)} {shown(title)}, but an earlier line "
+                f"calls it {shown(names[label])}. Keep one title for each item."
+            )
+    return names
 
 
 def _plain(label: object) -> str | int:

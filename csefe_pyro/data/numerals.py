@@ -101,7 +101,8 @@ class Numerals:
         if doubtful is not None:
             text = texts[doubtful]
             raise InputError(
-                f"The value {shown(text)} at {first_use(doubtful)} could be {text.replace(against_custom, '')} "
+                f"The value {shown(text)} at {first_use(doubtful)} could be "
+                f"{text.replace(against_custom, '')} "
                 f"or {text.replace(',', '.')}. Name the decimal mark with --decimal . or --decimal ,"
             )
         return "," if self.semicolons else "."

@@ -78,9 +78,8 @@ def matrix_entries(
         raise InputError("A frame has labels of its own: use Dataset.from_frame(frame, layout='wide').")
     if not sparse.issparse(matrix):
         try:
-            matrix = (
-                matrix.astype(float).filled(np.nan) if np.ma.isMaskedArray(matrix) else np.asarray(matrix)
-            )
+            matrix = np.ma.filled(matrix.astype(float), np.nan) if np.ma.isMaskedArray(matrix) else matrix
+            matrix = np.asarray(matrix)
             matrix = matrix.astype(float) if matrix.dtype in (object, np.float16) else matrix
         except (TypeError, ValueError) as error:
             raise InputError(
@@ -112,7 +111,7 @@ def basket_entries(baskets: Iterable[Any] | Mapping[Any, Any], rows: Iterable[An
         baskets = [basket for _, basket in baskets.items()]
     labels: list[Any] = []
     values: list[Any] = []
-    lengths = []
+    ends = []
     for number, basket in enumerate(baskets):
         if isinstance(basket, str | bytes) or not isinstance(basket, Iterable):
             raise InputError(
@@ -126,15 +125,14 @@ def basket_entries(baskets: Iterable[Any] | Mapping[Any, Any], rows: Iterable[An
             # A set's order differs from one process to the next, and the order of the items must not.
             labels += sorted(basket, key=str) if isinstance(basket, set | frozenset) else list(basket)
             values += [1] * (len(labels) - len(values))
-        lengths.append(len(labels))
-    rows = as_index(range(len(lengths)) if rows is None else rows, "row")
-    if len(rows) != len(lengths):
-        raise InputError(
-            f"There are {counted(len(rows), 'row label')} for {counted(len(lengths), 'basket')}. Give one each."
-        )
-    row = np.repeat(np.arange(len(rows)), np.diff([0, *lengths]))
+        ends.append(len(labels))
+    index = as_index(range(len(ends)) if rows is None else rows, "row")
+    if len(index) != len(ends):
+        have = f"{counted(len(index), 'row label')} for {counted(len(ends), 'basket')}"
+        raise InputError(f"There are {have}. Give one label for each.")
+    row = np.repeat(np.arange(len(index)), np.diff([0, *ends]).astype(np.int64))
     item, items = _codes(pd.Series(labels, dtype=object))
-    entries = Entries(row, item, np.ones(len(row)), rows, items, Source("the baskets"), labels_declared=True)
+    entries = Entries(row, item, np.ones(len(row)), index, items, Source("the baskets"), labels_declared=True)
     return with_values(entries, pd.Series(values), Numerals())
 
 

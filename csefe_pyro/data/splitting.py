@@ -60,7 +60,8 @@ def _groups(rows: pd.Index, by: Groups) -> np.ndarray:
         labels = list(by)
         if len(labels) != len(rows):
             raise InputError(
-                f"`by` has {counted(len(labels), 'group label')} for {counted(len(rows), 'row')}. Give one each."
+                f"`by` has {counted(len(labels), 'group label')} for {counted(len(rows), 'row')}. "
+                "Give one each."
             )
     group = pd.factorize(pd.Series(labels))[0]
     if (group < 0).any():

@@ -1,0 +1,74 @@
+"""The baskets layout: one line for each row, listing its items."""
+
+from __future__ import annotations
+
+from array import array
+
+import numpy as np
+import pandas as pd
+
+from csefe_pyro.data.columns import Columns
+from csefe_pyro.data.entries import Entries
+from csefe_pyro.data.formats.coding import Column
+from csefe_pyro.data.formats.headers import first_records, names_rows, title_notes
+from csefe_pyro.data.formats.text import Record, Text
+from csefe_pyro.data.objects import row_codes
+from csefe_pyro.data.source import Source
+from csefe_pyro.data.wording import listed
+from csefe_pyro.errors import InputError
+
+
+def read_baskets(text: Text, sep: str, columns: Columns, header: bool | None) -> Entries:
+    """The entries of a file of baskets. Rows are numbered from 1, unless ``--row 1`` labels them."""
+    labelled = [str(key) for key in columns.row] == ["1"]
+    if columns.item is not None or columns.value is not None or (columns.row and not labelled):
+        raise InputError(
+            "The baskets layout has no columns to name: leave out --item and --value, "
+            "and pass --row 1 only if each line starts with its basket's label."
+        )
+    sample = first_records(text, sep)
+    title = sample[:1] if header else []
+    if header is None and [field.casefold() for field in sample[0].fields[:2]] == ["row", "item"]:
+        raise InputError(
+            f"Line {sample[0].line} of {text.name} is the header of a long file. "
+            "Leave out --layout baskets, or pass --no-header if it is a basket."
+        )
+
+    labels, items = Column(), Column()
+    lines, lengths = array("q"), array("q")
+    for line, fields in text.records(sep, after=sample[0].line if header else 0):
+        if labelled:
+            labels.codes.append(labels[fields.pop(0)])
+        basket = [items[field] for field in fields if field]
+        items.codes.extend(basket)
+        lines.append(line)
+        lengths.append(len(basket))
+
+    of_rows = Source(text.name, np.asarray(lines), is_file=True)
+    if labelled:
+        row, rows = row_codes([labels.series(of_rows)])
+    else:
+        row, rows = np.arange(len(lines)), pd.RangeIndex(1, len(lines) + 1)
+    record = np.repeat(np.arange(len(lines)), np.asarray(lengths))
+    source = of_rows.take(record)
+    item = items.series(source).cat.codes.to_numpy(np.int32)
+    notes = title_notes(title)
+    notes += [f"Each line is a row, {'labelled by its first field' if labelled else 'numbered from 1'}."]
+    if header is None and len(lines) > 1 and not np.isin(item[lengths[0] :], item[: lengths[0]]).any():
+        notes += [_unlike_the_rest(text, sample[0])]
+    return Entries(row[record], item, np.ones(len(item)), rows, pd.Index(list(items)), source, notes, True)
+
+
+def _unlike_the_rest(text: Text, first: Record) -> str:
+    """The note on a first line whose items are found nowhere else; refuses it if it reads like a header."""
+    fields = [field for field in first.fields if field]
+    if (
+        names_rows(fields[0])
+        or fields[0].casefold() in ("items", "item(s)", "products")
+        or fields[0][0] == "#"
+    ):
+        raise InputError(
+            f"Line {first.line} of {text.name} may be a header or a basket: {listed(fields)}. "
+            "Pass --header to skip it, or --no-header to keep it."
+        )
+    return f"Nothing on line {first.line} is found again. If it is a title or a header, pass --header."
