@@ -66,7 +66,7 @@ class Numerals:
         def first_use(code: int) -> str:
             return locate(int((codes == code).argmax()))
 
-        texts = [text.strip().replace("\u2212", "-").casefold() for text in texts]
+        typed, texts = texts, [text.strip().replace("\u2212", "-").casefold() for text in texts]
         mark = self.decimal or self._decimal_mark(texts, first_use)
         plain = str.maketrans(mark, ".", _GROUPING[mark])
         numbers = np.empty(len(texts))
@@ -78,7 +78,7 @@ class Numerals:
             elif text == "x" and self.uncounted is not None:
                 numbers[code] = self.uncounted
             else:
-                raise InputError(_not_a_number(text, first_use(code), mark))
+                raise InputError(_not_a_number(typed[code].strip(), first_use(code), mark))
         notes = []
         if mark == "," and any("," in text for text in texts):
             notes.append("Read commas in values as decimal marks.")
@@ -109,7 +109,7 @@ class Numerals:
 
 
 def _not_a_number(text: str, place: str, mark: str) -> str:
-    if text == "x":
+    if text.casefold() == "x":
         return (
             f"The value at {place} is 'X': present, but not counted. "
             "Give such entries a value with --uncounted 1, or leave them out with --uncounted 0."
@@ -121,5 +121,5 @@ def _not_a_number(text: str, place: str, mark: str) -> str:
         )
     return (
         f"The value {shown(text)} at {place} is not a number. "
-        "Correct it, or check that --layout, --row and --value name the right columns."
+        "Correct it, or check --layout and --value. In the wide layout, name each column of text with --row."
     )

@@ -96,5 +96,6 @@ class Preparation:
             notes.append(f"Dropped {gone} found in fewer than {counted(self.min_item_rows, 'row')}.")
         if self.min_row_items:
             gone = counted(int((~rows).sum()), "row")
-            notes.append(f"Dropped {gone} with fewer than {counted(self.min_row_items, 'item')}.")
+            few = "no items" if self.min_row_items == 1 else f"fewer than {self.min_row_items:,} items"
+            notes.append(f"Dropped {gone} with {few}.")
         return rows, items, notes

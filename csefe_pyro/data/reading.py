@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from csefe_pyro.data.columns import Columns
 from csefe_pyro.data.dataset import Dataset, from_entries
 from csefe_pyro.data.entries import Entries, Rules, check_choice
@@ -14,8 +16,10 @@ from csefe_pyro.data.formats import baskets, binary, long, separators, wide
 from csefe_pyro.data.formats.text import COMPRESSIONS, Text, open_text
 from csefe_pyro.data.numerals import Numerals
 from csefe_pyro.data.preparation import Preparation
+from csefe_pyro.data.wording import listed
 from csefe_pyro.errors import InputError
 
+_MOST_COMPARED = 200_000
 _NOT_READ = {
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "Save the sheet as CSV."),
     **dict.fromkeys([".zst", ".7z", ".rar", ".tar", ".tgz"], "Unpack it first."),
@@ -116,6 +120,7 @@ def _read_text(
 ) -> Entries:
     if text.starts_with("%%MatrixMarket"):
         raise InputError(f"Line 1 of {text.name} says it is Matrix Market. Give it the suffix .mtx.")
+    sep = text.declared_sep if sep is None else sep
     if sep is not None:
         sep = separators.given(sep)
     elif layout == "long":
@@ -128,4 +133,17 @@ def _read_text(
         read_table = long.read_long if layout == "long" else wide.read_wide
         entries = read_table(text, sep, columns, header, replace(numerals, semicolons=sep == ";"))
     how = f"Read in the {layout} layout, split on {separators.name(sep)}."
-    return replace(entries, notes=[how, *entries.notes])
+    return replace(entries, notes=[how, *entries.notes, *_near_twins(entries.items)])
+
+
+def _near_twins(items: pd.Index) -> list[str]:
+    """The note on items that are kept apart though they may well be one."""
+    seen: dict[str, str] = {}
+    for label in items[:_MOST_COMPARED].tolist():
+        twin = seen.setdefault(" ".join(label.casefold().split()), label)
+        if twin != label:
+            return [
+                "Items that differ only in letter case or spacing stay apart, "
+                f"such as {listed([twin, label])}."
+            ]
+    return []

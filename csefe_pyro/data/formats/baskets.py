@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from array import array
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,9 @@ from csefe_pyro.data.source import Source
 from csefe_pyro.data.wording import listed
 from csefe_pyro.errors import InputError
 
+_MOST_TITLE_LINES = 5
+_HEADING = re.compile(r"(# |```).*|items|item\(s\)|products", re.IGNORECASE)
+
 
 def read_baskets(text: Text, sep: str, columns: Columns, header: bool | None) -> Entries:
     """The entries of a file of baskets. Rows are numbered from 1, unless ``--row 1`` labels them."""
@@ -27,7 +32,7 @@ def read_baskets(text: Text, sep: str, columns: Columns, header: bool | None) ->
             "and pass --row 1 only if each line starts with its basket's label."
         )
     sample = first_records(text, sep)
-    title = sample[:1] if header else []
+    title = _title(sample, header)
     if header is None and [field.casefold() for field in sample[0].fields[:2]] == ["row", "item"]:
         raise InputError(
             f"Line {sample[0].line} of {text.name} is the header of a long file. "
@@ -36,7 +41,7 @@ def read_baskets(text: Text, sep: str, columns: Columns, header: bool | None) ->
 
     labels, items = Column(), Column()
     lines, lengths = array("q"), array("q")
-    for line, fields in text.records(sep, after=sample[0].line if header else 0):
+    for line, fields in text.records(sep, after=title[-1].line if title else 0):
         if labelled:
             labels.codes.append(labels[fields.pop(0)])
         basket = [items[field] for field in fields if field]
@@ -54,21 +59,34 @@ def read_baskets(text: Text, sep: str, columns: Columns, header: bool | None) ->
     item = items.series(source).cat.codes.to_numpy(np.int32)
     notes = title_notes(title)
     notes += [f"Each line is a row, {'labelled by its first field' if labelled else 'numbered from 1'}."]
-    if header is None and len(lines) > 1 and not np.isin(item[lengths[0] :], item[: lengths[0]]).any():
-        notes += [_unlike_the_rest(text, sample[0])]
+    unsure = header is None and len(lines) > 1 and lengths[0]
+    if unsure and not np.isin(item[lengths[0] :], item[: lengths[0]]).any():
+        notes += [_unlike_the_rest(text, sample[len(title)], item)]
     return Entries(row[record], item, np.ones(len(item)), rows, pd.Index(list(items)), source, notes, True)
 
 
-def _unlike_the_rest(text: Text, first: Record) -> str:
-    """The note on a first line whose items are found nowhere else; refuses it if it reads like a header."""
+def _title(sample: list[Record], header: bool | None) -> list[Record]:
+    """The lines to skip: a title that an empty line sets apart, or with ``header``, at least the first."""
+    gaps = [at for at, (above, below) in enumerate(pairwise(sample), 1) if below.line > above.line + 1]
+    if header is not False and gaps and gaps[0] <= _MOST_TITLE_LINES:
+        above, below = sample[: gaps[0]], sample[gaps[0] :]
+        known = {field for record in below for field in record.fields}
+        if all(
+            record.reach == 1 and " " in record.fields[0] and record.fields[0] not in known
+            for record in above
+        ):
+            return above
+    return sample[:1] if header else []
+
+
+def _unlike_the_rest(text: Text, first: Record, item: np.ndarray) -> str:
+    """The note on a first line whose items are found nowhere else; refuses it if it reads like a heading."""
     fields = [field for field in first.fields if field]
-    if (
-        names_rows(fields[0])
-        or fields[0].casefold() in ("items", "item(s)", "products")
-        or fields[0][0] == "#"
-    ):
+    one_offs_are_rare = (np.bincount(item) == 1).sum() < len(item) / 100
+    is_phrase = len(fields) == 1 and len(fields[0].split()) > 2
+    if one_offs_are_rare or is_phrase or names_rows(fields[0]) or _HEADING.fullmatch(fields[0]):
         raise InputError(
-            f"Line {first.line} of {text.name} may be a header or a basket: {listed(fields)}. "
+            f"Line {first.line} of {text.name} may be a heading or a basket: {listed(fields)}. "
             "Pass --header to skip it, or --no-header to keep it."
         )
     return f"Nothing on line {first.line} is found again. If it is a title or a header, pass --header."

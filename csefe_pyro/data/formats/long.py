@@ -37,7 +37,14 @@ def read_long(text: Text, sep: str, columns: Columns, header: bool | None, numer
     first = sample[start]
     width = len(first.fields)
     names = first.fields if header else [str(number + 1) for number in range(first.reach)]
-    rows, item, value = (columns if header else _by_position(columns, first)).in_long(names, text.name)
+    try:
+        rows, item, value = (columns if header else _by_position(columns, first)).in_long(names, text.name)
+    except InputError as error:
+        if header and any(map(is_number, names)):
+            raise InputError(
+                f"{error} If line {first.line} is data and not a header, pass --no-header."
+            ) from None
+        raise
     if header and value is not None:
         _check_title(text, sample[:start], first, value)
 

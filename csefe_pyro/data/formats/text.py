@@ -51,6 +51,11 @@ class Text:
             filled, size = filled + (not line.isspace()), size + len(line)
             if filled >= _SAMPLE_LINES or (size >= _SAMPLE_CHARACTERS and filled >= 8):
                 break
+        declared = re.fullmatch(r'"?sep=([^"\n])"?[,;\t ]*\n', self._head[0]) if self._head else None
+        self.declared_sep = declared[1] if declared else None
+        """The separator named by a first line such as ``sep=;``, which is a custom of Excel's."""
+        if declared:
+            self._head[0] = "\n"
 
     def starts_with(self, prefix: str) -> bool:
         """Whether the first line starts so."""

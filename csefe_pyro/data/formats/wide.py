@@ -33,8 +33,7 @@ def read_wide(text: Text, sep: str, columns: Columns, header: bool | None, numer
     first, body = sample[start], sample[start + (header is not False) :]
     names = _names(text, first, body, header)
     keys = columns.in_wide(names, text.name)
-    if not columns.row and _first_column_labels_rows(text, names[0], body):
-        keys = [0]
+    keys = keys if columns.row else _label_column(text, names, body)
     item_at = [at for at, name in enumerate(names) if name and at not in keys]
     unnamed = [at for at, name in enumerate(names) if not name and at > 0 and at not in keys]
     items = _items(text, first, [names[at] for at in item_at])
@@ -107,15 +106,19 @@ def _rising(texts: list[str]) -> bool:
     return all(map(str.isdecimal, texts)) and all(a < b for a, b in pairwise(map(int, texts)))
 
 
-def _first_column_labels_rows(text: Text, name: str, body: list[Record]) -> bool:
-    """Whether the first column holds labels. Numbers there could as well be the first item's values."""
-    cells = [record.fields[0] for record in body]
-    if names_rows(name) or 2 * sum(map(is_value, cells)) <= len(cells):
-        return True
+def _label_column(text: Text, names: list[str], body: list[Record]) -> list[int]:
+    """The column that labels the rows, if one does. Numbers in the first could as well be an item's."""
+    if names_rows(names[0]) or not body:
+        return [0]
+    for at in range(len(names)):
+        filled = [record.fields[at] for record in body[:20] if at < len(record.fields) and record.fields[at]]
+        if 2 * sum(map(is_value, filled)) < len(filled) and 2 * len(filled) > len(body[:20]):
+            return [at]
+    name, cells = names[0], [record.fields[0] for record in body]
     if sum(cell in _ZEROS or cell.casefold() == "false" for cell in cells) > 1:
-        return False
+        return []
     if len(cells) >= 5 and _rising(cells):
-        return True
+        return [0]
     raise InputError(
         f"The first column of {text.name}, {shown(name)}, holds numbers from line {body[0].line} on. Pass "
         f"--row {shown(name)} if they label the rows, or --row {NO_COLUMN} if they are an item's values."
