@@ -120,7 +120,8 @@ class Dataset:
         rows = self.rows.repeat(self.lengths)
         if isinstance(rows, pd.MultiIndex):
             names = enumerate(rows.names, 1)
-            usable = [f"row_{at}" if name in (None, "item", "value") else name for at, name in names]
+            taken = [None, "item", "value", *rows.names]
+            usable = [name if taken.count(name) == 1 else f"row_{at}" for at, name in names]
             keys = rows.to_frame(index=False, name=usable)
         else:
             keys = pd.DataFrame({"row": rows})

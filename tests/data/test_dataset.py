@@ -56,6 +56,12 @@ def test_several_columns_identify_a_row_and_come_back():
     assert Dataset.from_frame(frame, row=["site", "year"]).to_frame().equals(frame)
 
 
+def test_row_columns_without_a_name_of_their_own_are_numbered():
+    rows = pd.MultiIndex.from_tuples([(1, 2, 3, 4)], names=["site", "site", "item", "day"])
+    columns = Dataset.from_sparse([[1]], rows).to_frame().columns
+    assert list(columns) == ["row_1", "row_2", "row_3", "day", "item", "value"]
+
+
 def test_baskets():
     data = Dataset.from_baskets([["b", "a", "b"], [], {"c": 2.5}, {"c", "a"}])
     assert cells(data) == {(0, "b"): 2, (0, "a"): 1, (2, "c"): 2.5, (3, "a"): 1, (3, "c"): 1}

@@ -239,6 +239,12 @@ def test_matrix_market_numbers_from_one_and_npz_from_zero(tmp_path):
     assert read(packed).matrix.shape == (2, 3)
 
 
+def test_matrix_market_values_are_never_cut_short(tmp_path):
+    head = "%%MatrixMarket matrix coordinate integer general\n% rows, items\n1 1 1\n"
+    assert cells(read(write(tmp_path, head + "1 1 1.5\n", "a.mtx"))) == {(1, 1): 1.5}
+    assert "line 4" in refusal(read, write(tmp_path, head + "1 1 1,5\n", "a.mtx"))
+
+
 def test_labels_of_dropped_lines_go_and_those_of_zeros_stay(tmp_path):
     data = read(write(tmp_path, HEAD + "1,a,1\nrefund,b,-1\n2,c,0\n"), negative="drop")
     assert (list(data.rows), list(data.items)) == (["1", "2"], ["a", "c"])

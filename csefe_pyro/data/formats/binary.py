@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +33,13 @@ def read_matrix_market(path: Path) -> Entries:
         limits.check_size(path.name, rows=height, items=width, cells=cells)
         if cells > len(content):
             raise ValueError(f"its header promises {cells:,} entries, and it is too short to hold them")
-        matrix = io.mmread(BytesIO(content))
+        # SciPy stops at the first character that it does not expect, and would read 1,5 or an "integer"
+        # 1.5 as 1.
+        comma = re.search(rb"^[^%\n,]*,", content, re.MULTILINE)
+        if comma:
+            line = content.count(b"\n", 0, comma.start()) + 1
+            raise ValueError(f"line {line} has a comma, and the format takes only decimal points")
+        matrix = io.mmread(BytesIO(re.sub(rb"(?i)\A([^\n]*)\binteger\b", rb"\1real", content)))
     source = Source(path.name, is_file=True)
     entries = objects.matrix_entries(matrix, range(1, height + 1), range(1, width + 1), source)
     return entries.noting("Read as Matrix Market; rows and items are numbered from 1.")
@@ -73,4 +80,5 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
     except InputError:
         raise
     except (*DAMAGED, ValueError, KeyError, TypeError, OverflowError, NotImplementedError) as error:
-        raise InputError(f"Cannot read {path} as {kind}: {error}. Export it again, or as CSV.") from error
+        cause = str(error).rstrip(".")
+        raise InputError(f"Cannot read {path} as {kind}: {cause}. Export it again, or as CSV.") from error
