@@ -1,1 +1,90 @@
-"""Embeddings with context selection (CS-EFE) on Pyro."""
+"""Embeddings with context selection (CS-EFE; Liu, Ruiz, Athey and Blei, NIPS 2017) on Pyro."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from csefe_pyro.api.fitted import Fit as Fit
+    from csefe_pyro.api.fitted import load as load
+    from csefe_pyro.api.fitting import fit as fit
+    from csefe_pyro.api.scoring import compare as compare
+    from csefe_pyro.data.batch import Batch as Batch
+    from csefe_pyro.data.builtin import trips as trips
+    from csefe_pyro.data.dataset import Dataset as Dataset
+    from csefe_pyro.data.reading import read as read
+    from csefe_pyro.distributions.base import OneDraw as OneDraw
+    from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli as ConstrainedBernoulli
+    from csefe_pyro.distributions.subsets import SubsetDistribution as SubsetDistribution
+    from csefe_pyro.errors import InputError as InputError
+    from csefe_pyro.errors import TrainingError as TrainingError
+    from csefe_pyro.guide.base import Guide as Guide
+    from csefe_pyro.guide.binning import BinningGuide as BinningGuide
+    from csefe_pyro.guide.evidence import Evidence as Evidence
+    from csefe_pyro.guide.reference import ExactGuide as ExactGuide
+    from csefe_pyro.guide.reference import PriorGuide as PriorGuide
+    from csefe_pyro.guide.tilted import TiltedGuide as TiltedGuide
+    from csefe_pyro.inference.objectives import ELBO as ELBO
+    from csefe_pyro.inference.objectives import ImportanceLoss as ImportanceLoss
+    from csefe_pyro.inference.objectives import MarginalLoss as MarginalLoss
+    from csefe_pyro.model.csefe import CSEFE as CSEFE
+    from csefe_pyro.model.likelihoods import Bernoulli as Bernoulli
+    from csefe_pyro.model.likelihoods import BetaBinomial as BetaBinomial
+    from csefe_pyro.model.likelihoods import Binomial as Binomial
+    from csefe_pyro.model.likelihoods import Hurdle as Hurdle
+    from csefe_pyro.model.likelihoods import HurdleLogNormal as HurdleLogNormal
+    from csefe_pyro.model.likelihoods import Likelihood as Likelihood
+    from csefe_pyro.model.likelihoods import NegativeBinomial as NegativeBinomial
+    from csefe_pyro.model.likelihoods import Poisson as Poisson
+    from csefe_pyro.model.parts import PerItem as PerItem
+    from csefe_pyro.model.priors import AffinityPrior as AffinityPrior
+    from csefe_pyro.model.priors import ConstrainedBernoulliPrior as ConstrainedBernoulliPrior
+    from csefe_pyro.model.priors import NoSelection as NoSelection
+    from csefe_pyro.model.priors import Prior as Prior
+
+# Each name is imported when first used, so that the command line can start without torch.
+_PUBLIC = {
+    "api.fitted": ["Fit", "load"],
+    "api.fitting": ["fit"],
+    "api.scoring": ["compare"],
+    "data.batch": ["Batch"],
+    "data.builtin": ["trips"],
+    "data.dataset": ["Dataset"],
+    "data.reading": ["read"],
+    "distributions.base": ["OneDraw"],
+    "distributions.constrained_bernoulli": ["ConstrainedBernoulli"],
+    "distributions.subsets": ["SubsetDistribution"],
+    "errors": ["InputError", "TrainingError"],
+    "guide.base": ["Guide"],
+    "guide.binning": ["BinningGuide"],
+    "guide.evidence": ["Evidence"],
+    "guide.reference": ["ExactGuide", "PriorGuide"],
+    "guide.tilted": ["TiltedGuide"],
+    "inference.objectives": ["ELBO", "ImportanceLoss", "MarginalLoss"],
+    "model.csefe": ["CSEFE"],
+    "model.likelihoods": [
+        "Bernoulli",
+        "BetaBinomial",
+        "Binomial",
+        "Hurdle",
+        "HurdleLogNormal",
+        "Likelihood",
+        "NegativeBinomial",
+        "Poisson",
+    ],
+    "model.parts": ["PerItem"],
+    "model.priors": ["AffinityPrior", "ConstrainedBernoulliPrior", "NoSelection", "Prior"],
+}
+_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("plots", "testing"):
+        return import_module("csefe_pyro.testing" if name == "testing" else "csefe_pyro.api.plots")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'csefe_pyro' has no attribute {name!r}")
+    return getattr(import_module(f"csefe_pyro.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plots", "testing"]

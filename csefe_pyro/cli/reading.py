@@ -48,18 +48,14 @@ READING: list[click.Option] = [
         type=click.Choice(["error", "drop"]),
         help="What to do with an entry that lacks its row, item or value.  [default: error]",
     ),
-    click.Option(
-        ["--uncounted"], type=float, metavar="N", help="The value of an X: present, but not counted."
-    ),
+    click.Option(["--uncounted"], type=float, metavar="N", help="The value of an X: present, but not counted."),
 ]
 
 PREPARATION: list[click.Option] = [
     click.Option(["--min-value"], type=float, metavar="X", help="Drop values below X."),
     click.Option(["--shift"], type=float, metavar="X", help="Then add X to each value that is left."),
     click.Option(["--cap"], type=float, metavar="X", help="Then lower values above X to X."),
-    click.Option(
-        ["--presence"], is_flag=True, default=None, help="Keep presence only: every value becomes 1."
-    ),
+    click.Option(["--presence"], is_flag=True, default=None, help="Keep presence only: every value becomes 1."),
     click.Option(["--min-item-rows"], type=int, metavar="N", help="Drop items found in fewer than N rows."),
     click.Option(["--min-row-items"], type=int, metavar="N", help="Drop rows with fewer than N items."),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -33,6 +34,8 @@ class Batch:
     """(targets,): the slot of the pool that is not in the target's context, or -1."""
     depth: int
     """No pool has more targets than this."""
+    leading: int
+    """Only the first this many targets of a pool may leave a slot out."""
     scale: float = 1.0
     """The number of batches in the epoch, which makes this one stand for the whole data set."""
     row: Tensor | None = None
@@ -75,12 +78,37 @@ class Batch:
         Takes (targets, dim) and (pools, n, dim), and returns (targets, n). It is one batched matrix
         product: no pool is copied for each of its targets.
         """
-        pools, n, dim = of_pools.shape
-        if pools * self.depth == len(self):
-            return torch.bmm(of_targets.reshape(pools, self.depth, dim), of_pools.mT).view(-1, n)
-        padded = of_targets.new_zeros(pools * self.depth, dim).index_copy(0, self._cell, of_targets)
-        products = torch.bmm(padded.view(pools, self.depth, dim), of_pools.mT)
-        return products.view(-1, n).index_select(0, self._cell)
+        return self.from_grid(torch.bmm(self.to_grid(of_targets), of_pools.mT))
+
+    def to_grid(self, of_targets: Tensor) -> Tensor:
+        """Lays (targets, ...) out as (pools, depth, ...), with zeros where a pool has fewer targets."""
+        pools, rest = len(self.pool_items), of_targets.shape[1:]
+        if pools * self.depth != len(self):
+            of_targets = of_targets.new_zeros(pools * self.depth, *rest).index_copy_(0, self._cell, of_targets)
+        return of_targets.reshape(pools, self.depth, *rest)
+
+    def from_grid(self, grid: Tensor) -> Tensor:
+        """The inverse of ``to_grid``."""
+        flat = grid.flatten(0, 1)
+        return flat if len(flat) == len(self) else flat.index_select(0, self._cell)
+
+    def lookup(self, table: Tensor, items: Tensor) -> Tensor:
+        """``table[items]`` for a parameter of shape (items,) or (items, dim).
+
+        Its gradient is sparse when the batch asks for sparse updates.
+        """
+        if self.touched is None:
+            return table.index_select(0, items.reshape(-1)).view(items.shape + table.shape[1:])
+        if table.dim() == 1:
+            return table.gather(0, items.reshape(-1), sparse_grad=True).view(items.shape)
+        return torch.nn.functional.embedding(items, table, sparse=True)
+
+    def prior_term(self, table: Tensor, log_density: Callable[[Tensor], Tensor]) -> Tensor:
+        """This batch's part of a log prior on an (items, ...) table: over an epoch it averages to the whole."""
+        if self.touched is None:
+            return log_density(table).sum()
+        items, share = self.touched
+        return (log_density(self.lookup(table, items)).movedim(0, -1) * share).sum()
 
     def take(self, targets: Tensor) -> Batch:
         """The batch cut down to some of its targets, given as (n,) indices in rising order."""
@@ -94,6 +122,7 @@ class Batch:
             pool,
             self.left_out[targets],
             depth=int(counts.max()),
+            leading=self.leading,
             scale=self.scale,
             row=None if self.row is None else self.row[used],
         )
@@ -103,3 +132,18 @@ class Batch:
         """(targets,): each target's place in a flattened (pools, depth) grid."""
         first_of_pool = torch.searchsorted(self.pool, self.pool)
         return self.pool * self.depth + torch.arange(len(self), device=self.pool.device) - first_of_pool
+
+
+def single_context(items: Tensor, values: Tensor, target_items: Tensor, target_values: Tensor) -> Batch:
+    """A batch in which (targets,) targets all have the one context of (width,) items and values."""
+    return Batch(
+        items[None],
+        values[None],
+        target_items,
+        target_values,
+        weight=torch.ones_like(target_values),
+        pool=torch.zeros_like(target_items),
+        left_out=torch.full_like(target_items, -1),
+        depth=len(target_items),
+        leading=0,
+    )

@@ -17,6 +17,7 @@ from csefe_pyro.errors import InputError
 DEFAULT_PAIRS = 100_000
 # A target costs about as much as this many more pairs, whatever its context.
 _TARGET_COST = 8
+_SMALL_BATCH = 8_000
 
 
 class Batcher:
@@ -27,7 +28,8 @@ class Batcher:
     the weight of them all. ``all_zeros`` takes every zero instead, up to the same cap.
 
     Rows of like length go together, so that targets times width stays within ``pairs``. With
-    ``max_width``, a width above it costs no more: for work that is linear in a row's length.
+    ``max_width``, a width above it costs no more: for work that is linear in a row's length. Batches
+    are made smaller, though not tiny, where that is needed for about ``min_batches`` of them.
 
     The plan is made on the host from row lengths alone, so no batch waits for the device.
     """
@@ -37,6 +39,7 @@ class Batcher:
         matrix: sparse.csr_array,
         *,
         pairs: int = DEFAULT_PAIRS,
+        min_batches: int = 1,
         zero_weight: float = 0.1,
         max_zeros: int | None = None,
         all_zeros: bool = False,
@@ -50,7 +53,7 @@ class Batcher:
             raise InputError("The pairs in a batch and the cap on zeros must each be at least 1.")
         self._device = torch.device(device)
         self._items = matrix.shape[1]
-        self._pairs, self._max_width, self._zero_weight = pairs, max_width, zero_weight
+        self._zero_weight = zero_weight
         self._starts = matrix.indptr[:-1].astype(np.int64)
         self._lengths = np.diff(matrix.indptr).astype(np.int64)
         self._nonzeros = np.where(self._lengths > 1, self._lengths, 0)
@@ -59,7 +62,7 @@ class Batcher:
         self._zeros = np.minimum(np.ceil(share * absent).astype(np.int64), max_zeros or self._items)
         self._indices = torch.tensor(matrix.indices, dtype=torch.long, device=device)
         self._values = torch.tensor(matrix.data, dtype=torch.get_default_dtype(), device=device)
-        self._cuts = self._plan()
+        self._cuts = self._plan(pairs, min_batches, max_width or self._items)
         self._appearances = None
         if sparse_updates:
             has_context = np.repeat(self._lengths > 1, self._lengths)
@@ -96,27 +99,26 @@ class Batcher:
             batch = self._build(rows[first:last], table[:, first:last], piece, pieces, generator)
             yield batch if unseen is None else self._with_touched(batch, unseen[step :: len(self)])
 
-    def _plan(self) -> list[tuple[int, int, int, int]]:
+    def _plan(self, pairs: int, min_batches: int, max_width: int) -> list[tuple[int, int, int, int]]:
         """For each batch: its span of the rows sorted by length, and which piece of how many it is."""
         by_length = np.argsort(self._lengths, kind="stable")
         lengths, targets = self._lengths[by_length], (self._nonzeros + self._zeros)[by_length]
-        cost = np.minimum(lengths, self._max_width or self._items) + _TARGET_COST
+        cost = np.minimum(lengths, max_width) + _TARGET_COST
+        pairs = min(pairs, max(_SMALL_BATCH, -(-int(targets @ cost) // min_batches)))
         before = np.concatenate([[0], np.cumsum(targets)])
         cuts: list[tuple[int, int, int, int]] = []
         first = int(np.searchsorted(before, 0, side="right")) - 1
         while first < len(lengths):
-            reach = np.searchsorted(before, before[first] + self._pairs // cost[first], side="right") - 1
+            reach = np.searchsorted(before, before[first] + pairs // cost[first], side="right") - 1
             spent = (before[first + 1 : reach + 1] - before[first]) * cost[first:reach]
-            fitting = int(np.searchsorted(spent, self._pairs, side="right"))
-            pieces = 1 if fitting else -(-int(targets[first]) // max(1, self._pairs // int(cost[first])))
+            fitting = int(np.searchsorted(spent, pairs, side="right"))
+            pieces = 1 if fitting else -(-int(targets[first]) // max(1, pairs // int(cost[first])))
             last = first + max(fitting, 1)
             cuts += [(first, last, piece, pieces) for piece in range(pieces)]
             first = last
         return cuts
 
-    def _build(
-        self, rows: np.ndarray, table: Tensor, piece: int, pieces: int, generator: torch.Generator
-    ) -> Batch:
+    def _build(self, rows: np.ndarray, table: Tensor, piece: int, pieces: int, generator: torch.Generator) -> Batch:
         """The batch of ``rows``, whose facts on the device are ``table``. A piece takes every n-th target."""
         row, start, length, nonzeros, zeros = table
         counts = (self._nonzeros[rows] + self._zeros[rows] - piece + pieces - 1) // pieces
@@ -152,7 +154,8 @@ class Batcher:
             kept = torch.searchsorted(used, torch.arange(1, total + 1, device=self._device))
             flat = [column[kept] for column in flat]
         item, value, weight, pool, left_out = flat
-        return Batch(pool_items, pool_values, item, value, weight, pool, left_out, depth, len(self), row)
+        leading = -(-width // pieces)
+        return Batch(pool_items, pool_values, item, value, weight, pool, left_out, depth, leading, len(self), row)
 
     def _with_touched(self, batch: Batch, unseen: Tensor) -> Batch:
         """Spreads each item's prior over its appearances; an item with none is dealt to one batch."""

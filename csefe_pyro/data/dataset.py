@@ -213,9 +213,7 @@ class Dataset:
         from csefe_pyro.data.batching import DEFAULT_PAIRS, Batcher
 
         pairs = DEFAULT_PAIRS if pairs is None else pairs
-        batcher = Batcher(
-            self.matrix, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros, device=device
-        )
+        batcher = Batcher(self.matrix, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros, device=device)
         return batcher.epoch(seed)
 
     def _hold(self, settled: Entries, reading: Mapping[str, Any] | None = None) -> Dataset:

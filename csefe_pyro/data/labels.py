@@ -82,9 +82,7 @@ def read_names(path: str | os.PathLike[str], encoding: str = "utf-8") -> dict[st
     """
     with open_text(Path(path).expanduser(), encoding) as text:
         records = text.records(separators.of_names(text))
-        pairs = [
-            (line, fields[0], fields[1]) for line, fields in records if len(fields) > 1 and all(fields[:2])
-        ]
+        pairs = [(line, fields[0], fields[1]) for line, fields in records if len(fields) > 1 and all(fields[:2])]
     if pairs and pairs[0][2].casefold() in _TITLE_HEADS:
         del pairs[0]
     names: dict[str, str] = {}

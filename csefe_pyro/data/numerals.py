@@ -22,9 +22,7 @@ _WORDS = {
 }
 _GROUPING = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}
 _NUMBER = {
-    mark: re.compile(
-        rf"[+-]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
-    )
+    mark: re.compile(rf"[+-]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
     for mark, group in _GROUPING.items()
 }
 

@@ -70,9 +70,7 @@ def wide_frame(frame: pd.DataFrame, columns: Columns, numerals: Numerals, source
     return with_values(entries, pd.Series(np.concatenate(values)), numerals)
 
 
-def matrix_entries(
-    matrix: Any, rows: Iterable[Any] | None, items: Iterable[Any] | None, source: Source
-) -> Entries:
+def matrix_entries(matrix: Any, rows: Iterable[Any] | None, items: Iterable[Any] | None, source: Source) -> Entries:
     """A SciPy sparse matrix or an array. Rows and items without labels are numbered from 0."""
     if isinstance(matrix, pd.DataFrame):
         raise InputError("A frame has labels of its own: use Dataset.from_frame(frame, layout='wide').")

@@ -142,8 +142,5 @@ def _near_twins(items: pd.Index) -> list[str]:
     for label in items[:_MOST_COMPARED].tolist():
         twin = seen.setdefault(" ".join(label.casefold().split()), label)
         if twin != label:
-            return [
-                "Items that differ only in letter case or spacing stay apart, "
-                f"such as {listed([twin, label])}."
-            ]
+            return [f"Items that differ only in letter case or spacing stay apart, such as {listed([twin, label])}."]
     return []

@@ -17,9 +17,7 @@ Groups = str | Iterable[Any] | Mapping[Any, Any]
 def split_rows(rows: pd.Index, valid: float, test: float, seed: int, by: Groups | None) -> list[np.ndarray]:
     """The positions of the training, validation and test rows. No part with a share is left empty."""
     if not (valid >= 0 and test >= 0 and valid + test < 1):
-        raise InputError(
-            f"The shares valid={valid} and test={test} must each be 0 or more, and add up to less than 1."
-        )
+        raise InputError(f"The shares valid={valid} and test={test} must each be 0 or more, and add up to less than 1.")
     group = np.arange(len(rows)) if by is None else _groups(rows, by)
     sizes = np.bincount(group)
     parts = 1 + (valid > 0) + (test > 0)
@@ -60,8 +58,7 @@ def _groups(rows: pd.Index, by: Groups) -> np.ndarray:
         labels = list(by)
         if len(labels) != len(rows):
             raise InputError(
-                f"`by` has {counted(len(labels), 'group label')} for {counted(len(rows), 'row')}. "
-                "Give one each."
+                f"`by` has {counted(len(labels), 'group label')} for {counted(len(rows), 'row')}. Give one each."
             )
     group = pd.factorize(pd.Series(labels))[0]
     if (group < 0).any():

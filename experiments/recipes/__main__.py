@@ -16,9 +16,7 @@ RECIPES = {"movielens": movielens, "journey": journey, "birds": birds, "ebird": 
 @click.command(epilog="\n\n".join(f"{name}: {recipe.SOURCE}" for name, recipe in RECIPES.items()))
 @click.argument("name", type=click.Choice(list(RECIPES)))
 @click.argument("path", type=click.Path(path_type=Path), required=False)
-@click.option(
-    "--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="A .csv or .csv.gz."
-)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="A .csv or .csv.gz.")
 @click.option("--no-paper-filters", is_flag=True, help="ebird: keep every place and date.")
 @click.option("--overwrite", is_flag=True, help="Replace the file at --out.")
 def main(name: str, path: Path | None, out: Path, no_paper_filters: bool, overwrite: bool) -> None:

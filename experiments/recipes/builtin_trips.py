@@ -23,6 +23,4 @@ def sample() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    sample().to_csv(
-        Path(csefe_pyro.data.__file__).with_name("trips.csv.xz"), index=False, lineterminator="\n"
-    )
+    sample().to_csv(Path(csefe_pyro.data.__file__).with_name("trips.csv.xz"), index=False, lineterminator="\n")

@@ -60,8 +60,7 @@ def load(path: PathLike, *, paper_filters: bool = True, max_count: int = MAX_COU
     value = cells["value"].mask(cells["uncounted"], cells["value"].clip(lower=mean)).mask(outlying, mean)
     data = Dataset.from_frame(value.reset_index())
     data.notes = [
-        f"Kept {counted(checklists, 'complete checklist')}, "
-        f"less {checklists - len(data):,} copies of shared ones.",
+        f"Kept {counted(checklists, 'complete checklist')}, less {checklists - len(data):,} copies of shared ones.",
         f"Gave the species' mean to {counted(int(cells['uncounted'].sum()), 'uncounted value')} (X) "
         f"and {counted(int(outlying.sum()), 'count')} above {max_count}.",
     ]

@@ -50,9 +50,7 @@ def test_frames_long_and_wide(data):
 
 
 def test_several_columns_identify_a_row_and_come_back():
-    frame = pd.DataFrame(
-        {"site": ["n", "n", "s"], "year": [1, 2, 1], "item": [7, 7, 8], "value": [1.0, 2, 3]}
-    )
+    frame = pd.DataFrame({"site": ["n", "n", "s"], "year": [1, 2, 1], "item": [7, 7, 8], "value": [1.0, 2, 3]})
     assert Dataset.from_frame(frame, row=["site", "year"]).to_frame().equals(frame)
 
 
@@ -163,9 +161,7 @@ def test_both_least_counts_hold_together():
     assert (list(prepared.rows), list(prepared.items)) == ([0, 1], ["a", "b"])
 
 
-@pytest.mark.parametrize(
-    "options", [{"cap": 0}, {"shift": np.nan}, {"min_row_items": -1}, {"min_value": "3"}]
-)
+@pytest.mark.parametrize("options", [{"cap": 0}, {"shift": np.nan}, {"min_row_items": -1}, {"min_value": "3"}])
 def test_senseless_preparation_is_refused(data, options):
     assert "--" + next(iter(options)).replace("_", "-") in refusal(data.prepare, **options)
 

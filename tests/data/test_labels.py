@@ -18,8 +18,7 @@ def test_a_bare_string_is_one_label():
 def test_each_unknown_item_is_named_with_its_nearest():
     message = refusal(positions, pd.Index(["CAT FOOD", "CHEESE", "TEA"]), ["cat food", "TEA", "CHEEZE"])
     assert message == (
-        "Unknown item 'cat food'; the nearest are 'CAT FOOD'. Unknown item 'CHEEZE'; "
-        "the nearest are 'CHEESE'."
+        "Unknown item 'cat food'; the nearest are 'CAT FOOD'. Unknown item 'CHEEZE'; the nearest are 'CHEESE'."
     )
 
 

@@ -10,9 +10,7 @@ from tests.data.helpers import refusal, write
 
 def test_five_million_items_a_long_row_and_the_largest_value_are_within_the_limits():
     values = np.full(20_000, float(limits.MAX_VALUE))
-    data = Dataset.from_sparse(
-        sparse.csr_array((values, np.arange(20_000), [0, 20_000]), shape=(1, 5_000_000))
-    )
+    data = Dataset.from_sparse(sparse.csr_array((values, np.arange(20_000), [0, 20_000]), shape=(1, 5_000_000)))
     assert data.lengths.tolist() == [20_000] and len(data.items) == 5_000_000
     assert float(np.float32(limits.MAX_VALUE - 1)) == limits.MAX_VALUE - 1
 

@@ -288,9 +288,7 @@ def test_the_flags_are_the_options_of_read_and_default_to_not_given():
     given = click.Command("any", params=[*READING, *PREPARATION]).make_context("any", []).params
     assert set(given) == set(inspect.signature(read).parameters) - {"path"}
     assert set(given.values()) == {None, ()}
-    assert {flag.name for flag in PREPARATION} == set(inspect.signature(Dataset.prepare).parameters) - {
-        "self"
-    }
+    assert {flag.name for flag in PREPARATION} == set(inspect.signature(Dataset.prepare).parameters) - {"self"}
 
 
 def test_reading_does_not_wait_for_torch():

@@ -53,9 +53,7 @@ def purchases(tmp_path):
     lines += [(8, 102, 3, 9000, "2017-02-01 10:00")]
     lines += [(9, trip, 1, 1, "2017-03-01 10:00") for trip in range(49)] + [(9, 0, 6, 1, "2017-03-01 10:00")]
     frame = pd.DataFrame(lines, columns=["household_id", "basket_id", "product_id", "quantity", "when"])
-    frame.assign(transaction_timestamp=pd.to_datetime(frame["when"])).to_parquet(
-        tmp_path / "transactions.parquet"
-    )
+    frame.assign(transaction_timestamp=pd.to_datetime(frame["when"])).to_parquet(tmp_path / "transactions.parquet")
     columns = ["product_id", "department", "product_category"]
     pd.DataFrame(products, columns=columns).to_parquet(tmp_path / "products.parquet")
     return tmp_path

@@ -71,10 +71,7 @@ def _title(sample: list[Record], header: bool | None) -> list[Record]:
     if header is not False and gaps and gaps[0] <= _MOST_TITLE_LINES:
         above, below = sample[: gaps[0]], sample[gaps[0] :]
         known = {field for record in below for field in record.fields}
-        if all(
-            record.reach == 1 and " " in record.fields[0] and record.fields[0] not in known
-            for record in above
-        ):
+        if all(record.reach == 1 and " " in record.fields[0] and record.fields[0] not in known for record in above):
             return above
     return sample[:1] if header else []
 

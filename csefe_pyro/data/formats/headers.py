@@ -34,9 +34,7 @@ def title_notes(title: list[Record]) -> list[str]:
     """The note on lines that were passed over above the table, if any were."""
     if not title:
         return []
-    return [
-        f"Skipped {counted(len(title), 'line')} above the table: {shown(' '.join(title[0].fields).strip())}."
-    ]
+    return [f"Skipped {counted(len(title), 'line')} above the table: {shown(' '.join(title[0].fields).strip())}."]
 
 
 def wrong_width(text: Text, line: int, fields: list[str], first: Record) -> InputError:

@@ -41,9 +41,7 @@ def read_long(text: Text, sep: str, columns: Columns, header: bool | None, numer
         rows, item, value = (columns if header else _by_position(columns, first)).in_long(names, text.name)
     except InputError as error:
         if header and any(map(is_number, names)):
-            raise InputError(
-                f"{error} If line {first.line} is data and not a header, pass --no-header."
-            ) from None
+            raise InputError(f"{error} If line {first.line} is data and not a header, pass --no-header.") from None
         raise
     if header and value is not None:
         _check_title(text, sample[:start], first, value)
@@ -94,9 +92,7 @@ def _table_start(text: Text, sample: list[Record], columns: Columns, header: boo
     if named is not None:
         return named, True
     width = separators.commonest(len(record.fields) for record in sample if record.reach > 1)
-    start = next(
-        (at for at, record in enumerate(sample) if record.reach > 1 and len(record.fields) >= width), 0
-    )
+    start = next((at for at, record in enumerate(sample) if record.reach > 1 and len(record.fields) >= width), 0)
     first = sample[start]
     if first.reach < 2:
         raise InputError(
@@ -157,11 +153,7 @@ def _by_position(columns: Columns, first: Record) -> Columns:
 def _check_title(text: Text, title: list[Record], header: Record, value: int) -> None:
     """Refuses data above the header, where sorting a file's lines puts it."""
     for record in title:
-        if (
-            record.reach == header.reach
-            and all(record.fields[: record.reach])
-            and is_number(record.fields[value])
-        ):
+        if record.reach == header.reach and all(record.fields[: record.reach]) and is_number(record.fields[value]):
             raise InputError(
                 f"Line {record.line} of {text.name} looks like data, "
                 f"but the header is on line {header.line}. "

@@ -115,13 +115,10 @@ def open_binary(path: Path) -> Iterator[IO[bytes]]:
                 raise InputError(f"{path} is encrypted, or does not hold exactly one file. Unpack it first.")
             yield stack.enter_context(archive.open(names[0]))
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InputError(
-            f"Cannot open {path}: {error.strerror}. Give the path of a readable file."
-        ) from error
+        raise InputError(f"Cannot open {path}: {error.strerror}. Give the path of a readable file.") from error
     except DAMAGED as error:
         raise InputError(
-            f"Cannot read {path}: {error}. It is cut short, damaged, or not what its suffix says; "
-            "copy it again."
+            f"Cannot read {path}: {error}. It is cut short, damaged, or not what its suffix says; copy it again."
         ) from error
 
 
@@ -159,6 +156,4 @@ def _lines(stream: IO[str], name: str, encoding: str) -> Iterator[str]:
 
 def _unquoted(field: str) -> str:
     field = field.strip()
-    return (
-        field[1:-1].replace('""', '"').strip() if len(field) > 1 and field[0] == field[-1] == '"' else field
-    )
+    return field[1:-1].replace('""', '"').strip() if len(field) > 1 and field[0] == field[-1] == '"' else field

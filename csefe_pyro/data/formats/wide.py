@@ -147,9 +147,7 @@ def _without_total(entries: Entries, kind: str) -> Entries:
         return entries
     last = own == len(labels) - 1
     values = np.nan_to_num(entries.value)
-    if not np.allclose(
-        np.bincount(across + 1, values * last), np.bincount(across + 1, values * ~last), rtol=1e-3
-    ):
+    if not np.allclose(np.bincount(across + 1, values * last), np.bincount(across + 1, values * ~last), rtol=1e-3):
         return entries
     rest = entries.take(~last).noting(f"Left out the {kind} {shown(labels[-1])}, which sums the others.")
     return replace(rest, items=labels[:-1]) if is_item else replace(rest, rows=labels[:-1])

@@ -1,0 +1,1 @@
+"""Evaluation, and the answers that a fitted model gives."""

@@ -1,0 +1,43 @@
+"""The held-out log-likelihood, and errors that take rows as the independent units."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pandas as pd
+import torch
+
+from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.inference.isolation import repeatable
+from csefe_pyro.inference.marginal import log_marginal
+from csefe_pyro.inference.settings import answer_batcher
+from csefe_pyro.model.csefe import CSEFE
+
+
+def row_log_likelihoods(
+    model: CSEFE, data: Dataset, *, zero_weight: float = 0.1, draws: int = 1000, seed: int = 0
+) -> pd.DataFrame:
+    """For each row, over all its targets: the ``total`` of weight times log p(value | context), and the ``weight``."""
+    device = model.rho.device
+    sums = torch.zeros(len(data), 2, dtype=torch.float64, device=device)
+    with repeatable(seed, device):
+        for batch in answer_batcher(model, data, zero_weight=zero_weight, all_zeros=True).epoch(seed):
+            assert batch.row is not None
+            terms = torch.stack([batch.weight * log_marginal(model, batch, draws), batch.weight], -1)
+            sums[batch.row] += batch.to_grid(terms.double()).sum(1)
+    return pd.DataFrame(sums.cpu().numpy(), index=data.rows, columns=["total", "weight"])
+
+
+def pooled(totals: pd.Series | np.ndarray, weights: pd.Series | np.ndarray) -> tuple[float, float]:
+    """``sum(totals) / sum(weights)`` over rows, and its standard error by the delta method.
+
+    For a paired comparison, give it the differences of two models' totals.
+    """
+    totals, weights = np.asarray(totals, float), np.asarray(weights, float)
+    rows = int((weights > 0).sum())
+    if not rows:
+        return math.nan, math.nan
+    mean = totals.sum() / weights.sum()
+    spread = np.square(totals - mean * weights).sum()
+    return float(mean), math.sqrt(spread * rows / (rows - 1)) / float(weights.sum()) if rows > 1 else math.nan

@@ -1,0 +1,1 @@
+"""What the user holds: fit, Fit, load and the presets."""

@@ -1,0 +1,86 @@
+"""Parts by name: those that ship, and a researcher's own as ``FILE.py:CLASS``."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from csefe_pyro.errors import InputError
+from csefe_pyro.guide.base import Guide
+from csefe_pyro.guide.binning import BinningGuide
+from csefe_pyro.guide.reference import ExactGuide, PriorGuide
+from csefe_pyro.guide.tilted import TiltedGuide
+from csefe_pyro.model import likelihoods, priors
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.parts import Part
+
+_KINDS: dict[str, type[Part]] = {
+    "model": CSEFE,
+    "prior": priors.Prior,
+    "likelihood": likelihoods.Likelihood,
+    "guide": Guide,
+}
+_SHIPPED: list[type[Part]] = [
+    CSEFE,
+    priors.ConstrainedBernoulliPrior,
+    priors.NoSelection,
+    priors.AffinityPrior,
+    likelihoods.Poisson,
+    likelihoods.Binomial,
+    likelihoods.Bernoulli,
+    likelihoods.NegativeBinomial,
+    likelihoods.BetaBinomial,
+    likelihoods.Hurdle,
+    likelihoods.HurdleLogNormal,
+    BinningGuide,
+    TiltedGuide,
+    PriorGuide,
+    ExactGuide,
+]
+
+
+def shipped(kind: str) -> dict[str, type[Part]]:
+    """The library's own parts of a kind, by name."""
+    return {part.name: part for part in _SHIPPED if issubclass(part, _KINDS[kind])}
+
+
+def kind_of(part: Part) -> str:
+    """``model``, ``prior``, ``likelihood`` or ``guide``."""
+    for kind, base in _KINDS.items():
+        if isinstance(part, base):
+            return kind
+    raise InputError(f"{type(part).__name__} is not a model, a prior, a likelihood or a guide.")
+
+
+def find(kind: str, choice: Any) -> type[Part]:
+    """The class that a name, a ``FILE.py:CLASS``, a class or an instance stands for."""
+    if isinstance(choice, str):
+        path, colon, class_name = choice.rpartition(":")
+        if not colon:
+            if choice not in shipped(kind):
+                raise InputError(f"The {kind} is one of {', '.join(shipped(kind))} or FILE.py:CLASS, not {choice!r}.")
+            return shipped(kind)[choice]
+        choice = _from_file(Path(path).expanduser(), class_name)
+    found = choice if isinstance(choice, type) else type(choice)
+    if not issubclass(found, _KINDS[kind]):
+        raise InputError(f"{found.__name__} is not a {kind}: it must subclass csefe_pyro.{_KINDS[kind].__name__}.")
+    return found
+
+
+def _from_file(path: Path, class_name: str) -> object:
+    name = "csefe_part_" + hashlib.sha256(str(path.resolve()).encode()).hexdigest()[:12]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(f"There is no Python file {path}. A part of your own is named as FILE.py:CLASS.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"{path} failed to load, with {type(error).__name__}: {error}") from error
+    if not hasattr(module, class_name):
+        defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
+        raise InputError(f"{path} has no class {class_name}. It defines {', '.join(defined) or 'none'}.")
+    return getattr(module, class_name)

@@ -1,0 +1,139 @@
+"""Keeps a run's folder up to date while it trains, and takes the run up again from there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from csefe_pyro.api import storage
+from csefe_pyro.api.codec import encode
+from csefe_pyro.api.fitted import Fit
+from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.errors import InputError, TrainingError
+from csefe_pyro.inference.training import Trainer
+
+
+class Checkpoints:
+    """``folder`` gets the result, once it is whole. Until then its subfolder holds the last epoch's state.
+
+    A checkpoint is itself a run, of the best epoch so far. Among several processes only the leader touches
+    the disk, so the machines need not share one.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        fit: Fit,
+        trainer: Trainer,
+        train: Dataset,
+        valid: Dataset | None,
+        extras: dict[str, Any],
+    ) -> None:
+        self.folder, self._fit, self._trainer = folder, fit, trainer
+        self.checkpoint = folder / storage.CHECKPOINT
+        self.written = False
+        parts = encode({"model": fit.model, "guide": fit.guide and fit.guide.part}, {}, "")
+        self._identity: dict[str, Any] = dict(_flattened(parts | encode(asdict(trainer.settings), {}, "") | extras)) | {
+            "the training data": train.fingerprint(),
+            "the validation data": valid and valid.fingerprint(),
+            "the number of processes": trainer.team.size,
+        }
+
+    def open(self, resume: bool, overwrite: bool) -> str | None:
+        """Claims the folder, and restores the trainer if asked. Returns a sentence on what was resumed."""
+        team = self._trainer.team
+        found: Any = None
+        if team.leads:
+            try:
+                found = self._claim(resume, overwrite)
+            except InputError as error:
+                found = error
+        found = team.from_leader(found)
+        if isinstance(found, InputError):
+            raise found
+        if found is None or found["training"] is None:
+            return "No epoch had ended, so training starts from the beginning." if resume else None
+        self._trainer.restore(found["training"], found["history"], found["weights"])
+        self.written = True
+        return f"Resumed after epoch {len(found['history'])}."
+
+    def save_epoch(self) -> None:
+        """Call it between epochs."""
+        self._write(
+            self.checkpoint,
+            weights=self._trainer.best,
+            identity=self._identity,
+            training=self._trainer.state(),
+        )
+        self.written = True
+
+    def save_interrupted(self) -> None:
+        """Leaves a usable model, if no epoch has yet."""
+        if not self.written:
+            self._write(self.checkpoint, identity=self._identity, training=None)
+
+    def save_result(self) -> None:
+        """Call it once the fit is finished."""
+        self._write(self.folder)
+
+    def last_good(self) -> str:
+        """A sentence on what is safe on disk."""
+        return f"The last good state is in {self.checkpoint}." if self.written else "Nothing was saved."
+
+    def _write(self, folder: Path, **more: Any) -> None:
+        if not self._trainer.team.leads:
+            return
+        try:
+            storage.write(folder, self._fit._contents() | more)
+        except OSError as error:
+            raise TrainingError(
+                f"Could not write to {folder}: {error.strerror}. Make room, and use --resume."
+            ) from error
+
+    def _claim(self, resume: bool, overwrite: bool) -> dict[str, Any] | None:
+        if resume and storage.holds_run(self.checkpoint):
+            found = storage.read(self.checkpoint, {}, ("identity", "training", "history", "weights"))
+            self._check_same(found["identity"], len(found["history"]))
+            storage.claim(self.folder, overwrite=True)
+            return found
+        if resume and storage.holds_run(self.folder):
+            raise InputError(f"{self.folder} has no checkpoint to resume. Use --warm-start to train on from it.")
+        storage.claim(self.folder, overwrite)
+        if storage.holds_run(self.checkpoint) and not storage.holds_run(self.folder):
+            # An unfinished run too must outlive the checkpoints of its replacement.
+            for path in sorted(self.checkpoint.glob("[!.]*"), key=lambda path: path.name == storage.MANIFEST):
+                storage.write_whole(self.folder / path.name, path.read_bytes())
+        return None
+
+    def _check_same(self, before: dict[str, Any], epochs_done: int) -> None:
+        now = dict(self._identity)
+        # No epoch depends on how many are to come, so a run may be made longer.
+        if before["epochs"] is not None and now["epochs"] is not None and now["epochs"] >= epochs_done:
+            now["epochs"] = before["epochs"]
+        differences = [
+            f"{name} is different"
+            if name.endswith("data")
+            else f"{name} was {before.get(name)} and is now {now.get(name)}"
+            for name in now | before
+            if before.get(name) != now.get(name)
+        ]
+        if differences:
+            raise InputError(
+                f"Cannot resume {self.folder}: {'; '.join(differences)}. Repeat the first command with --resume, "
+                "or start anew from its weights with --warm-start."
+            )
+
+
+def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of encoded settings, under names such as ``prior.beta``. The data's fingerprint covers the items."""
+    if isinstance(value, dict) and value.get("$") == "part":
+        yield path, value["name"]
+        settings = {name: setting for name, setting in value["settings"].items() if name not in ("items", "seed")}
+        yield from _flattened(settings, "" if path == "model" else path)
+    elif isinstance(value, dict) and "$" not in value:
+        for name, setting in value.items():
+            yield from _flattened(setting, f"{path}.{name}".lstrip("."))
+    else:
+        yield path, value.get("text", str(value)) if isinstance(value, dict) else value

@@ -1,0 +1,138 @@
+"""Turns settings, parts and optimiser state into JSON with tensors beside it, and back, with no pickle."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyro.distributions
+from torch import Tensor
+from torch.distributions import Distribution, Independent
+
+from csefe_pyro.api import catalogue
+from csefe_pyro.errors import InputError
+from csefe_pyro.model.parts import Part
+
+
+def encode(value: Any, tensors: dict[str, Tensor], path: str) -> Any:
+    """JSON for ``value``. Its tensors go into ``tensors``, under names that start with ``path``.
+
+    What JSON lacks is an object with the one key ``$`` to say what it is, and others to hold it.
+    """
+    if isinstance(value, np.generic | np.ndarray | pd.Index):
+        value = value.tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$": "float", "text": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Tensor):
+        tensors[path] = value.detach().to("cpu", copy=True).contiguous()
+        return {"$": "tensor", "name": path}
+    if isinstance(value, list | tuple | range):
+        parts = [encode(part, tensors, f"{path}.{at}") for at, part in enumerate(value)]
+        return {"$": "tuple", "parts": parts} if isinstance(value, tuple) else parts
+    if isinstance(value, Mapping):
+        entries = {key: encode(part, tensors, f"{path}.{key}".lstrip(".")) for key, part in value.items()}
+        if all(isinstance(key, str) and key != "$" for key in value):
+            return entries
+        return {"$": "dict", "entries": [list(entry) for entry in entries.items()]}
+    if isinstance(value, Part):
+        return _encode_part(value, tensors, path)
+    if isinstance(value, Distribution):
+        return _encode_distribution(value, tensors, path)
+    raise InputError(
+        f"The setting {path} cannot be saved, because it is a {type(value).__name__}. A part's constructor "
+        "may take numbers, text, lists, tensors and other parts."
+    )
+
+
+def decode(value: Any, tensors: Mapping[str, Tensor], custom: Mapping[str, Any]) -> Any:
+    """The inverse of ``encode``. Only the library's classes are built, and those that ``custom`` gives by kind."""
+    if isinstance(value, list):
+        return [decode(part, tensors, custom) for part in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("$") == "distribution" and value["class"] is None:
+        return _given(custom, "vector_prior", value["text"])
+    fields = {key: decode(part, tensors, custom) for key, part in value.items()}
+    match fields.get("$"):
+        case "float":
+            return float(fields["text"])
+        case "tensor":
+            return tensors[fields["name"]]
+        case "tuple":
+            return tuple(fields["parts"])
+        case "dict":
+            return dict(fields["entries"])
+        case "part":
+            return _part_class(fields, custom)(**fields["settings"])
+        case "distribution":
+            return _distribution_classes()[fields["class"]](**fields["settings"])
+    return fields
+
+
+def _encode_part(part: Part, tensors: dict[str, Tensor], path: str) -> dict[str, Any]:
+    kind, settings = catalogue.kind_of(part), dict(part.settings)
+    if kind == "model":
+        # Defaults are spelled out, so that a saved run does not depend on them.
+        settings |= {name: getattr(part, name) for name in ("items", "likelihood", "prior") if name in settings}
+    own = catalogue.shipped(kind).get(part.name) is not type(part)
+    name = type(part).__name__ if own else part.name
+    return {
+        "$": "part",
+        "kind": kind,
+        "name": name,
+        "custom": own,
+        "settings": encode(settings, tensors, path),
+    }
+
+
+def _part_class(fields: dict[str, Any], custom: Mapping[str, Any]) -> type[Part]:
+    kind, name = fields["kind"], fields["name"]
+    if not fields["custom"]:
+        return catalogue.shipped(kind)[name]
+    found = catalogue.find(kind, _given(custom, kind, name))
+    if found.__name__ != name:
+        raise InputError(f"This run was trained with the {kind} {name}, not {found.__name__}.")
+    return found
+
+
+def _given(custom: Mapping[str, Any], kind: str, name: str) -> Any:
+    if custom.get(kind) is None:
+        flag = "" if kind == "vector_prior" else f"--{kind} FILE.py:{name}, or "
+        raise InputError(
+            f"This run was trained with a {kind} of your own, {name}, and a saved run never executes code by "
+            f"itself. Name it again, with {flag}cs.load(..., {kind}=...) in Python."
+        )
+    return custom[kind]
+
+
+def _distribution_classes() -> dict[str, type[Distribution]]:
+    classes = vars(pyro.distributions).items()
+    return {name: found for name, found in classes if isinstance(found, type) and issubclass(found, Distribution)}
+
+
+def _encode_distribution(value: Distribution, tensors: dict[str, Tensor], path: str) -> dict[str, Any]:
+    """One of Pyro's distributions is kept by its arguments, if it shows them. Any other is only described."""
+    name, family = type(value).__name__, type(value)
+    settings: dict[str, Any]
+    if isinstance(value, Independent):
+        settings = {
+            "base_distribution": value.base_dist,
+            "reinterpreted_batch_ndims": value.reinterpreted_batch_ndims,
+        }
+    else:
+        parameters = inspect.signature(family.__init__).parameters
+        required = [key for key, found in parameters.items() if found.default is found.empty][1:]
+        optional = [key for key in parameters if key in value.arg_constraints and key not in required]
+        # A multivariate normal takes exactly one of three matrices.
+        optional = ["scale_tril"] if "scale_tril" in optional else optional
+        settings = {key: getattr(value, key, None) for key in required + optional}
+    plain = all(isinstance(part, Tensor | Distribution | int | float) for part in settings.values())
+    if name in _distribution_classes() and family.__module__.startswith(("pyro.", "torch.")) and plain:
+        return {"$": "distribution", "class": name, "settings": encode(settings, tensors, path)}
+    return {"$": "distribution", "class": None, "text": name}

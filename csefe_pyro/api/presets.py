@@ -1,0 +1,87 @@
+"""The presets, and the model that a preset and the user's choices make for some data."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from csefe_pyro.api.catalogue import find
+from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.value_kinds import pick_likelihood
+from csefe_pyro.errors import InputError
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.parts import Part
+
+MODEL_OPTIONS = (
+    "dim", "likelihood", "trials", "prior", "beta", "penalty", "pooling", "size_effect", "context_values",
+)  # fmt: skip
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {"dim": 50, "likelihood": "poisson", "prior": "constrained", "beta": 5.0},
+    "recommended": {
+        "dim": 50,
+        "prior": "constrained",
+        "beta": 50.0,
+        "penalty": 10.0,
+        "pooling": 0.5,
+        "size_effect": True,
+        "context_values": "presence",
+    },
+}
+
+
+def build_model(
+    preset: str, chosen: dict[str, Any], train: Dataset, values: np.ndarray, seed: int
+) -> tuple[CSEFE, list[str]]:
+    """A new model from a preset and the ``MODEL_OPTIONS`` that override it, and notes on what was decided.
+
+    ``values`` are all the non-zero values that the model must be able to produce.
+    """
+    if preset not in PRESETS:
+        raise InputError(f"The preset is one of {', '.join(PRESETS)}, not {preset!r}.")
+    options, notes = PRESETS[preset] | chosen, []
+    if preset == "recommended":
+        name, trials, reason = pick_likelihood(values)
+        if "likelihood" not in options:
+            notes.append(f"Picked the {name} likelihood, because {reason}.")
+        if options.setdefault("likelihood", name) in ("binomial", "beta-binomial"):
+            trials = int(np.ceil(values.max()))
+        if trials is not None:
+            options.setdefault("trials", trials)
+    for kind, option in [("likelihood", "trials"), ("prior", "beta")]:
+        part = options[kind]
+        takes = not isinstance(part, Part) and option in inspect.signature(find(kind, part).__init__).parameters
+        arguments = {option: options.pop(option)} if option in options else {}
+        options[kind] = build_part(kind, part, **(arguments if takes else {}))
+        if option in chosen and not takes:
+            notes.append(f"--{option} was not used: the {options[kind].name} {kind} does not take it.")
+    return CSEFE(train.items, **options, seed=seed), notes
+
+
+def build_part(kind: str, choice: Any, **arguments: Any) -> Any:
+    """The part that ``choice`` is, or names."""
+    found = find(kind, choice)
+    if isinstance(choice, Part):
+        return choice
+    try:
+        inspect.signature(found.__init__).bind(None, **arguments)
+    except TypeError as error:
+        raise InputError(f"{found.__name__} cannot be built by name ({error}). Give that a default.") from error
+    return found(**arguments)
+
+
+def model_options(model: CSEFE) -> dict[str, Any]:
+    """The ``MODEL_OPTIONS`` that describe a model. Those that it lacks are left out."""
+    options = {
+        "dim": model.rho.shape[1],
+        "likelihood": model.likelihood.name,
+        "trials": model.likelihood.settings.get("trials"),
+        "prior": model.prior.name,
+        "beta": model.prior.settings.get("beta"),
+        "penalty": model.penalty,
+        "pooling": model.pooling,
+        "size_effect": model.size_slope is not None,
+        "context_values": model.context_values,
+    }
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,140 @@
+"""A run on disk: ``run.json``, and the safetensors file that it names.
+
+The tensors' file is named after its contents and written first. Replacing ``run.json`` is then the one
+atomic step from the old run to the new, so a kill or a full disk at any moment leaves one of them whole.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from csefe_pyro.api.codec import decode, encode
+from csefe_pyro.errors import InputError
+
+FORMAT = 1
+MANIFEST = "run.json"
+CHECKPOINT = "checkpoint"
+
+
+def holds_run(folder: Path) -> bool:
+    """Whether a run is saved directly in this folder."""
+    return (folder / MANIFEST).is_file()
+
+
+def locate(folder: Path) -> Path:
+    """The folder, if it holds a result, or else that of its checkpoint."""
+    for found in (folder, folder / CHECKPOINT):
+        if holds_run(found):
+            return found
+    raise InputError(f"There is no run in {folder}: it has no {MANIFEST}. Make one with csefe fit.")
+
+
+def remembered_reading(folder: str) -> dict[str, Any]:
+    """How a run's training file was read."""
+    return read(locate(Path(folder).expanduser()), {}, ("reading",))["reading"]
+
+
+def claim(folder: Path, overwrite: bool) -> None:
+    """Makes sure, before any work, that a run can be written here and would destroy nothing unasked."""
+    if not overwrite and (holds_run(folder) or holds_run(folder / CHECKPOINT)):
+        raise InputError(
+            f"{folder} already holds a run. Choose another folder, replace it with --overwrite, "
+            "or go on training it with --resume."
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write a run to {folder}: {error.strerror}. Choose another folder.") from error
+
+
+def write(folder: Path, contents: Mapping[str, Any]) -> None:
+    """Replaces the run in ``folder`` with ``contents``, which is anything that ``encode`` takes."""
+    tensors: dict[str, Tensor] = {}
+    run = encode(contents, tensors, "")
+    data = safetensors.torch.save(tensors)
+    manifest = {
+        "format": FORMAT,
+        "written_by": f"csefe_pyro {version('csefe_pyro')}",
+        "tensors_sha256": _digest(data),
+        "run_sha256": _digest(json.dumps(run).encode()),
+        "run": run,
+    }
+    folder.mkdir(exist_ok=True)
+    name = _tensor_file(manifest)
+    write_whole(folder / name, data)
+    write_whole(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+    _remove_tensor_files(folder, but=name)
+
+
+def read(folder: Path, custom: Mapping[str, Any], keys: tuple[str, ...] | None = None) -> dict[str, Any]:
+    """What ``write`` was given, or some ``keys`` of it. ``custom`` holds the user's own parts, by kind."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise InputError(
+                f"{folder} is in format {manifest['format']}, and this version reads up to format {FORMAT}. "
+                "Upgrade csefe_pyro to open it."
+            )
+        data, run = (folder / _tensor_file(manifest)).read_bytes(), manifest["run"]
+        intact = (
+            _digest(data) == manifest["tensors_sha256"] and _digest(json.dumps(run).encode()) == manifest["run_sha256"]
+        )
+    except InputError:
+        raise
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise _damaged(folder, f"{type(error).__name__}: {error}") from error
+    if not intact:
+        raise _damaged(folder, "its checksums do not match")
+    return decode({key: run[key] for key in keys or run}, safetensors.torch.load(data), custom)
+
+
+def remove(folder: Path) -> None:
+    """Removes the run in ``folder``, and nothing else."""
+    (folder / MANIFEST).unlink(missing_ok=True)
+    _remove_tensor_files(folder)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Writes a file that is either all there or as it was before."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _remove_tensor_files(folder: Path, but: str = "") -> None:
+    pattern = f"tensors-{'[0-9a-f]' * 16}.safetensors"
+    for path in [*folder.glob(pattern), *folder.glob(f".{pattern}.partial")]:
+        if path.name != but:
+            path.unlink()
+
+
+def _tensor_file(manifest: Mapping[str, Any]) -> str:
+    return f"tensors-{int(manifest['tensors_sha256'][:16], 16):016x}.safetensors"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _damaged(folder: Path, why: str) -> InputError:
+    spare = f" Its last checkpoint may still open, as {folder / CHECKPOINT}." if holds_run(folder / CHECKPOINT) else ""
+    return InputError(f"The run in {folder} is damaged or incomplete ({why}). Copy it again, or train it again.{spare}")

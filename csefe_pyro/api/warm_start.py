@@ -1,0 +1,38 @@
+"""Carries a fit over to new data, which may have new items."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from csefe_pyro.api.catalogue import find
+from csefe_pyro.api.fitted import Fit
+from csefe_pyro.data.labels import texts
+from csefe_pyro.errors import InputError
+from csefe_pyro.model.csefe import CSEFE
+
+
+def widened(old: Fit, items: pd.Index, chosen: dict[str, Any]) -> CSEFE:
+    """A model like the old one, for its items and then those of ``items`` that it lacks."""
+    for name, value in chosen.items():
+        wanted = find(name, value).name if name in ("prior", "likelihood") else value
+        if wanted != old.options.get(name, wanted):
+            raise InputError(
+                f"A warm start keeps the model as it was, with {name} {old.options[name]}, but "
+                f"--{name.replace('_', '-')} asks for {wanted}. Leave that out, or train from the beginning."
+            )
+    new = items[~texts(items).isin(texts(old.model.items))]
+    settings = old.model.settings | {"items": old.model.items.append(new) if len(new) else old.model.items}
+    return type(old.model)(**copy.deepcopy(settings))
+
+
+@torch.no_grad()
+def carry_over(old: nn.Module, new: nn.Module) -> None:
+    """Copies every weight. A table with a line for each item keeps the starting values of the new items."""
+    weights = new.state_dict()
+    for name, tensor in old.state_dict().items():
+        (weights[name][: len(tensor)] if tensor.dim() else weights[name]).copy_(tensor)

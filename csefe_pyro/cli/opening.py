@@ -1,0 +1,51 @@
+"""Opens the runs and the files that commands name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import csefe_pyro as cs
+from csefe_pyro.cli.command import given
+from csefe_pyro.cli.reading import PREPARATION, READING
+
+if TYPE_CHECKING:
+    from csefe_pyro import Dataset, Fit
+
+NAMES = click.Option(["--names"], metavar="FILE", help="Show titles, from lines of an item and its title.")
+NAMES_ENCODING = click.Option(["--encoding"], metavar="NAME", help="Of that file.  [default: utf-8]")
+LOADING = [
+    click.Option(["--device"], metavar="NAME", help="cpu, cuda or cuda:N.  [default: cpu]"),
+    *(
+        click.Option([f"--{kind}"], metavar="FILE.py:CLASS", help=f"The run's {kind}, if it is your own.")
+        for kind in ("prior", "likelihood", "guide", "model")
+    ),
+]
+FILE_GROUPS = {"Reading": [*READING, NAMES], "Preparation": PREPARATION}
+
+
+def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Dataset:
+    """Reads a file as a run ``remembered`` its own being read, but for the flags given now."""
+    options = given(flags, READING, PREPARATION)
+    remembered = dict(remembered or {})
+    if options.get("layout", remembered.get("layout")) != remembered.get("layout"):
+        remembered = {
+            name: value for name, value in remembered.items() if name not in ("row", "item", "value", "sep", "header")
+        }
+    return cs.read(path, **remembered | options)
+
+
+def read_names(flags: Mapping[str, Any]) -> dict[str, str]:
+    """The titles that ``--names`` gives, if any."""
+    from csefe_pyro.data import labels
+
+    return labels.read_names(flags["names"], flags.get("encoding") or "utf-8") if flags.get("names") else {}
+
+
+def open_run(folder: str, flags: Mapping[str, Any]) -> Fit:
+    """Loads a run, with the parts, the device and the titles that the flags name."""
+    fit = cs.load(folder, **given(flags, LOADING))
+    fit.names = read_names(flags) or fit.names
+    return fit

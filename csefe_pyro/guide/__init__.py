@@ -1,0 +1,1 @@
+"""Amortized guides over the selections."""

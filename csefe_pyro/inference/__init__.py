@@ -1,0 +1,1 @@
+"""The marginal estimator, the objectives, and the SVI loop."""

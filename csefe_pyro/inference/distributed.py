@@ -1,0 +1,104 @@
+"""Data-parallel SVI: each process takes its own batches, and all take the same averaged step."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pyro
+import torch
+from pyro.optim import PyroOptim
+from torch import Tensor, distributed
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process's place among those that train together."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls, device: torch.device) -> Team:
+        """Joins the processes that ``torchrun`` started, over NCCL on GPUs and gloo on CPU. Else a team of one."""
+        if "TORCHELASTIC_RUN_ID" in os.environ and not distributed.is_initialized():
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            atexit.register(distributed.destroy_process_group)
+        if not (distributed.is_available() and distributed.is_initialized()):
+            return cls(device)
+        if device.type == "cuda" and "LOCAL_RANK" in os.environ:
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(device)
+        return cls(device, distributed.get_rank(), distributed.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one process that writes and speaks."""
+        return self.rank == 0
+
+    def total(self, *numbers: float) -> list[float]:
+        """Each number, summed over the processes."""
+        if self.size == 1:
+            return list(numbers)
+        sums = torch.tensor(numbers, dtype=torch.float64, device=self.device)
+        distributed.all_reduce(sums)
+        return sums.tolist()
+
+    def from_leader(self, value: Any) -> Any:
+        """The leader's value, in every process."""
+        box = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(box, device=self.device)
+        return box[0]
+
+
+class AveragedGradients(PyroOptim):
+    """Averages the gradients over the processes, then lets ``inner`` take the step.
+
+    ``DistributedDataParallel`` cannot do this: SVI never calls its wrapper. A process that has run out of
+    batches sets ``idle``, and adds nothing.
+    """
+
+    def __init__(self, inner: PyroOptim) -> None:
+        super().__init__(inner.pt_optim_constructor, {})
+        self.inner, self.idle = inner, False
+
+    def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
+        # SVI hands over a set, whose order differs between processes.
+        ordered = sorted(params, key=lambda parameter: str(pyro.get_param_store().param_name(parameter)))
+        share = 0.0 if self.idle else 1 / distributed.get_world_size()
+        dense = []
+        for parameter in ordered:
+            if parameter.grad is not None and parameter.grad.is_sparse:
+                parameter.grad = _sum_sparse(parameter.grad.coalesce() * share)
+            elif parameter.grad is not None:
+                dense.append(parameter.grad)
+        if dense:
+            flat = torch.cat([gradient.reshape(-1) for gradient in dense]).mul_(share)
+            distributed.all_reduce(flat)
+            for gradient, part in zip(dense, flat.split([g.numel() for g in dense]), strict=True):
+                gradient.copy_(part.view_as(gradient))
+        self.inner(ordered, *args, **kwargs)
+
+
+def _sum_sparse(gradient: Tensor) -> Tensor:
+    """Sends the touched rows alone. NCCL has no sparse sum, so they are gathered, padded to one length."""
+    rows, values = gradient.indices()[0], gradient.values()
+    count = torch.tensor(len(rows), device=rows.device)
+    distributed.all_reduce(count, distributed.ReduceOp.MAX)
+    # The padding adds zeros to a row that is touched anyway.
+    missing = int(count) - len(rows)
+    padded = [
+        torch.cat([rows, rows[:1].expand(missing)]),
+        torch.cat([values, values.new_zeros(missing, *values.shape[1:])]),
+    ]
+    gathered = []
+    for part in padded:
+        parts = [torch.empty_like(part) for _ in range(distributed.get_world_size())]
+        distributed.all_gather(parts, part)
+        gathered.append(torch.cat(parts))
+    return torch.sparse_coo_tensor(gathered[0][None], gathered[1], gradient.shape, check_invariants=False)

@@ -1,0 +1,90 @@
+"""The default optimiser."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyro
+import torch
+from pyro.optim import PyroOptim
+from torch import Tensor
+from torch.optim.adam import adam
+
+_BETAS = 0.9, 0.99
+_EPSILON = 1e-8
+
+
+class Adam(PyroOptim):
+    """Adam in one fused call for all dense gradients, and on the touched rows alone for sparse ones.
+
+    Pyro's own builds one torch optimiser for each parameter, which costs more than the update. The
+    learning rate may be changed between steps; guides and baselines take ``guide_share`` of it.
+    """
+
+    def __init__(self, learning_rate: float, guide_share: float = 1.0) -> None:
+        super().__init__(torch.optim.Adam, {})
+        self.learning_rate, self._guide_share = learning_rate, guide_share
+        self._state: dict[str, dict[str, Tensor]] = {}
+
+    def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
+        store = pyro.get_param_store()
+        dense: dict[float, list[tuple[Tensor, ...]]] = {}
+        for parameter in params:
+            gradient, name = parameter.grad, str(store.param_name(parameter))
+            if gradient is None:
+                continue
+            parameter.grad = None
+            state = self._state_of(name, parameter)
+            rate = self.learning_rate * (1.0 if name.startswith("csefe_model") else self._guide_share)
+            if gradient.is_sparse:
+                _sparse_step(parameter.data, gradient.coalesce(), state, rate)
+            else:
+                entry = parameter.data, gradient.contiguous(), state["mean"], state["square"], state["step"]
+                dense.setdefault(rate, []).append(entry)
+        for rate, entries in dense.items():
+            _fused_step(*map(list, zip(*entries, strict=True)), rate=rate)
+
+    def get_state(self) -> dict[str, dict[str, Tensor]]:
+        return self._state
+
+    def set_state(self, state_dict: dict[str, dict[str, Tensor]]) -> None:
+        self._state = state_dict
+
+    def _state_of(self, name: str, parameter: Tensor) -> dict[str, Tensor]:
+        if name not in self._state:
+            moments = {key: torch.zeros_like(parameter) for key in ("mean", "square")}
+            self._state[name] = moments | {"step": torch.zeros((), dtype=torch.float32, device=parameter.device)}
+        elif self._state[name]["mean"].device != parameter.device:
+            self._state[name] = {key: value.to(parameter.device) for key, value in self._state[name].items()}
+        return self._state[name]
+
+
+def _fused_step(*columns: list[Tensor], rate: float) -> None:
+    """Takes lists of the parameters, gradients, first moments, second moments and step counts."""
+    parameters, gradients, means, squares, steps = columns
+    adam(
+        parameters,
+        gradients,
+        means,
+        squares,
+        [],
+        steps,
+        fused=True,
+        amsgrad=False,
+        beta1=_BETAS[0],
+        beta2=_BETAS[1],
+        lr=rate,
+        weight_decay=0.0,
+        eps=_EPSILON,
+        maximize=False,
+    )
+
+
+def _sparse_step(parameter: Tensor, gradient: Tensor, state: dict[str, Tensor], rate: float) -> None:
+    rows = gradient.indices()[0]
+    tables = parameter, state["mean"], state["square"]
+    touched = [table.index_select(0, rows) for table in tables]
+    _fused_step([touched[0]], [gradient.values().contiguous()], [touched[1]], [touched[2]], [state["step"]], rate=rate)
+    for table, part in zip(tables, touched, strict=True):
+        table.index_copy_(0, rows, part)

@@ -1,0 +1,176 @@
+"""The loop around ``SVI.step``: epochs, validation, the learning rate, and the best state so far."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from pyro.infer import SVI
+from pyro.optim import PyroOptim
+from torch import Tensor, nn
+
+from csefe_pyro.data.batch import Batch
+from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.errors import TrainingError
+from csefe_pyro.guide.base import BoundGuide
+from csefe_pyro.inference.distributed import AveragedGradients, Team
+from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded, unvalidated
+from csefe_pyro.inference.marginal import log_marginal
+from csefe_pyro.inference.optimizer import Adam
+from csefe_pyro.inference.settings import Settings, answer_batcher
+from csefe_pyro.model.csefe import CSEFE
+
+MAX_EPOCHS = 300
+_VALIDATION_DRAWS = 64
+_VALIDATION_ROWS = 10_000
+# A gain in the validation log-likelihood below this is not progress.
+_MIN_GAIN = 2e-4
+_SNAPSHOTS = 8
+
+
+class Trainer:
+    """Runs Pyro's ``SVI`` an epoch at a time, in a parameter store of its own.
+
+    An epoch ends at the mean of the weights over its second half, which takes out most of the noise of
+    a large learning rate. The rate is halved after each epoch that makes no progress on the validation
+    rows. All random numbers follow from the seed and the epoch, so ``state`` is all that a resumed run needs.
+    """
+
+    def __init__(
+        self,
+        model: CSEFE,
+        guide: BoundGuide | None,
+        train: Dataset,
+        valid: Dataset | None,
+        settings: Settings,
+        team: Team,
+        loss: Any = None,
+        optim: PyroOptim | None = None,
+    ) -> None:
+        self.model, self.settings, self.team = model, settings, team
+        self.history: list[dict[str, float]] = []
+        self.best: dict[str, Tensor] | None = None
+        loss = loss or settings.loss(model)
+        trained = {"model": model, "guide": guide.part if guide else None, "baseline": getattr(loss, "network", None)}
+        self.modules = nn.ModuleDict({name: part for name, part in trained.items() if part is not None})
+        self.modules.to(team.device)
+        may_be_sparse = optim is None and not model.latent_vectors
+        self.batcher = settings.batcher(model, train, team.device, may_be_sparse)
+        self.steps = -(-len(self.batcher) // team.size)
+        self._optim = optim or Adam(settings.learning_rate)
+        self._svi = SVI(model, guide, self._optim if team.size == 1 else AveragedGradients(self._optim), loss)
+        self._store: Any = {"params": {}, "constraints": {}}
+        self._waiting_state: dict[str, Any] = {}
+        self._validation = None
+        if valid is not None:
+            if len(valid) > _VALIDATION_ROWS:
+                valid = valid.take(np.linspace(0, len(valid) - 1, _VALIDATION_ROWS).astype(int))
+            options = {"zero_weight": settings.zero_weight, "max_zeros": settings.max_zeros}
+            self._validation = answer_batcher(model, valid, **options)
+
+    @property
+    def finished(self) -> bool:
+        """Whether the epochs asked for have run, or else whether progress has stopped."""
+        if self.settings.epochs is not None:
+            return len(self.history) >= self.settings.epochs
+        recent = self._stalls()[-self.settings.patience :]
+        return len(self.history) >= MAX_EPOCHS or sum(recent) == self.settings.patience
+
+    def run_epoch(self, on_step: Callable[[], object] = lambda: None) -> None:
+        """Trains on every batch once, validates, and adds a record to ``history``."""
+        epoch = len(self.history) + 1
+        rate = self.settings.learning_rate * 0.5 ** min(sum(self._stalls()), 6)
+        if isinstance(self._optim, Adam):
+            self._optim.learning_rate = rate
+        wall, cpu = time.perf_counter(), time.process_time()
+        seed = derive_seed(self.settings.seed, epoch, self.team.rank)
+        with pyro.get_param_store().scope(self._store), seeded(seed, self.team.device), unvalidated():
+            loss = self._train(epoch, on_step)
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        loss, cpu = self.team.total(loss, cpu)
+        record = {
+            "epoch": epoch,
+            "objective": -loss / len(self.batcher) / self.batcher.total_weight,
+            "validation": self._validate(epoch),
+            "learning_rate": rate if isinstance(self._optim, Adam) else math.nan,
+            "seconds": wall,
+            "cpu_seconds": cpu,
+        }
+        if not any(record["validation"] <= earlier["validation"] for earlier in self.history):
+            self.best = {name: tensor.clone() for name, tensor in self.modules.state_dict().items()}
+        self.history.append(record)
+
+    def keep_best(self) -> None:
+        """Puts the weights of the best epoch, if one has ended, into the model and the guide."""
+        if self.best is not None:
+            self.modules.load_state_dict(self.best)
+
+    def state(self) -> dict[str, Any]:
+        """With ``history`` and ``best``, what ``restore`` needs."""
+        with pyro.get_param_store().scope(self._store):
+            optimizer = self._optim.get_state() or self._waiting_state
+        return {"weights": dict(self.modules.state_dict()), "optimizer": optimizer}
+
+    def restore(self, state: dict[str, Any], history: list[dict[str, float]], best: dict[str, Tensor]) -> None:
+        """Goes back to the end of an epoch."""
+        self.modules.load_state_dict(state["weights"])
+        self._optim.set_state(state["optimizer"])
+        self._waiting_state, self.history, self.best = state["optimizer"], history, best
+
+    def _stalls(self) -> list[bool]:
+        """For each epoch, whether it failed to improve on the best before it."""
+        scores = np.array([record["validation"] for record in self.history])
+        return [False, *(scores[1:] < np.maximum.accumulate(scores)[:-1] + _MIN_GAIN)]
+
+    def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
+        weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]
+        snapshots = set(np.linspace(self.steps // 2, self.steps - 1, _SNAPSHOTS).round().astype(int).tolist())
+        means, taken, total = [torch.zeros_like(weight) for weight in weights], 0, 0.0
+        for step, (batch, idle) in enumerate(self._batches(epoch)):
+            if isinstance(self._svi.optim, AveragedGradients):
+                self._svi.optim.idle = idle
+            loss = self._svi.step(batch)
+            if not math.isfinite(loss):
+                raise self._not_finite(f"The loss became {loss} in step {step + 1} of epoch {epoch}.")
+            total += 0.0 if idle else loss
+            if step in snapshots:
+                taken += 1
+                torch._foreach_lerp_(means, weights, 1 / taken)
+            on_step()
+        torch._foreach_copy_(weights, means)
+        if not torch.stack([weight.isfinite().all() for weight in weights]).all():
+            raise self._not_finite(f"Some parameters were not finite at the end of epoch {epoch}.")
+        return total
+
+    def _batches(self, epoch: int) -> Iterator[tuple[Batch, bool]]:
+        """This process's batches. One that runs out early goes through the motions, so that none waits on it."""
+        seed = derive_seed(self.settings.seed, epoch)
+        own = self.batcher.epoch(seed, rank=self.team.rank, ranks=self.team.size)
+        for _ in range(self.steps):
+            batch = next(own, None)
+            yield (next(self.batcher.epoch(seed)), True) if batch is None else (batch, False)
+
+    def _validate(self, epoch: int) -> float:
+        """The validation log-likelihood, with the same zeros and draws in every epoch."""
+        if self._validation is None:
+            return math.nan
+        total = torch.zeros((), dtype=torch.float64, device=self.team.device)
+        with repeatable(0, self.team.device):
+            for batch in self._validation.epoch(0, rank=self.team.rank, ranks=self.team.size):
+                total += (batch.weight * log_marginal(self.model, batch, _VALIDATION_DRAWS)).sum()
+        score = self.team.total(float(total))[0] / self._validation.total_weight
+        if not math.isfinite(score):
+            raise self._not_finite(f"The validation log-likelihood was {score} after epoch {epoch}.")
+        return score
+
+    def _not_finite(self, what: str) -> TrainingError:
+        return TrainingError(
+            f"{what} The likely causes are a learning rate that is too high (lower --learning-rate), very "
+            "large values in the contexts (use --context-values log), or a custom part that gives some "
+            "selection or value no probability (check it with csefe_pyro.testing)."
+        )

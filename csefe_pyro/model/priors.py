@@ -1,0 +1,114 @@
+"""Priors over which context items a target depends on."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+
+from csefe_pyro.data.batch import Batch
+from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli, size_log_prob
+from csefe_pyro.distributions.subsets import SubsetDistribution, WholeContext
+from csefe_pyro.errors import InputError
+from csefe_pyro.model.parts import Part, PerItem
+
+NON_EMPTY = "any non-empty subset"
+WHOLE_CONTEXT = "the whole context"
+
+
+class Prior(Part):
+    """A prior over selections. Write ``forward``.
+
+    ``support`` says in words which subsets have mass. A guide may be paired with it only if the guide
+    names the same support, or follows the prior's.
+    """
+
+    support: str = NON_EMPTY
+
+    def forward(self, batch: Batch) -> SubsetDistribution:
+        """The distribution of the selections: batch shape (targets,), event shape (width,)."""
+        raise NotImplementedError
+
+    def size_log_prob(self, context_size: Tensor, width: int) -> Tensor | None:
+        """A shortcut for priors that depend on nothing but the sizes of the context and the selection.
+
+        Given (n,) context sizes, it returns the (n, width) log probabilities that 1 to ``width`` items
+        are selected. A row's targets can then share their draws.
+        """
+        return None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # A new forward is a new distribution, of which an inherited shortcut knows nothing.
+        if "forward" in cls.__dict__ and "size_log_prob" not in cls.__dict__:
+            cls.size_log_prob = Prior.size_log_prob  # type: ignore[method-assign]
+
+
+class NoSelection(Prior):
+    """Every context item is selected, which makes the model plain EFE."""
+
+    name = "none"
+    support = WHOLE_CONTEXT
+
+    def forward(self, batch: Batch) -> SubsetDistribution:
+        return WholeContext(batch.mask)
+
+    def size_log_prob(self, context_size: Tensor, width: int) -> Tensor:
+        sizes = torch.arange(1, width + 1, device=context_size.device)
+        return (sizes == context_size[:, None]).to(context_size.dtype).log()
+
+
+class ConstrainedBernoulliPrior(Prior):
+    """The paper's prior: each item with probability ``pi * min(1, beta / C)``, given at least one.
+
+    ``pi`` is learned from the value given. ``beta`` is fixed, and may be infinite.
+    """
+
+    name = "constrained"
+
+    def __init__(self, beta: float = 5.0, pi: float = 0.5) -> None:
+        super().__init__()
+        if not beta > 0:
+            raise InputError(f"beta must be above 0, or inf, not {beta}.")
+        if not 0 < pi < 1:
+            raise InputError(f"pi must lie between 0 and 1, not {pi}.")
+        self.beta = float(beta)
+        self.pi_logit = nn.Parameter(torch.tensor(math.log(pi / (1 - pi))))
+
+    @property
+    def pi(self) -> float:
+        """The learned value."""
+        return float(self.pi_logit.detach().double().sigmoid())
+
+    def logit(self, context_size: Tensor) -> Tensor:
+        """The logit of the selection probability, exact as ``pi`` nears 0 or 1."""
+        share = (self.beta / context_size).clamp(max=1)
+        log_rest = torch.logaddexp(logsigmoid(-self.pi_logit), logsigmoid(self.pi_logit) + (-share).log1p())
+        return logsigmoid(self.pi_logit) + share.log() - log_rest
+
+    def forward(self, batch: Batch) -> SubsetDistribution:
+        return ConstrainedBernoulli(self.logit(batch.context_size)[:, None], batch.mask)
+
+    def size_log_prob(self, context_size: Tensor, width: int) -> Tensor | None:
+        return size_log_prob(self.logit(context_size), context_size, width)
+
+
+class AffinityPrior(ConstrainedBernoulliPrior):
+    """Learns which items matter to which: the paper's logit, plus ``<u_target, v_item> + c_item``.
+
+    ``u`` and ``v`` have ``rank`` entries. All three have normal priors of spread ``scale``.
+    """
+
+    name = "affinity"
+
+    def __init__(self, beta: float = 5.0, pi: float = 0.5, rank: int = 8, scale: float = 0.5) -> None:
+        super().__init__(beta, pi)
+        self.seeks, self.offers = PerItem(rank, scale=scale), PerItem(rank, scale=scale)
+        self.salience = PerItem(scale=scale)
+
+    def forward(self, batch: Batch) -> SubsetDistribution:
+        affinity = batch.dot(self.seeks.of_targets(batch), self.offers.of_pools(batch))
+        salience = self.salience.of_pools(batch).index_select(0, batch.pool)
+        return ConstrainedBernoulli(self.logit(batch.context_size)[:, None] + affinity + salience, batch.mask)
