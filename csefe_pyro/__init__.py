@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from csefe_pyro.model.priors import NoSelection as NoSelection
     from csefe_pyro.model.priors import Prior as Prior
 
+__version__ = "0.1.0"
+
 # Each name is imported when first used, so that the command line can start without torch.
 _PUBLIC = {
     "api.fitted": ["Fit", "load"],

@@ -130,7 +130,7 @@ def fit(
     checkpoints, resumed = None, None
     if out is not None:
         extras = {
-            "the optimiser": optim and getattr(optim.pt_optim_constructor, "__name__", "custom"),
+            "the optimiser": getattr(optim.pt_optim_constructor, "__name__", "custom") if optim else None,
             "the loss": loss and type(loss).__name__,
         }
         checkpoints = Checkpoints(Path(out).expanduser(), result, trainer, train, valid, extras)

@@ -11,13 +11,13 @@ import json
 import os
 import tempfile
 from collections.abc import Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 from torch import Tensor
 
+from csefe_pyro import __version__
 from csefe_pyro.api.codec import decode, encode
 from csefe_pyro.errors import InputError
 
@@ -65,7 +65,7 @@ def write(folder: Path, contents: Mapping[str, Any]) -> None:
     data = safetensors.torch.save(tensors)
     manifest = {
         "format": FORMAT,
-        "written_by": f"csefe_pyro {version('csefe_pyro')}",
+        "written_by": f"csefe_pyro {__version__}",
         "tensors_sha256": _digest(data),
         "run_sha256": _digest(json.dumps(run).encode()),
         "run": run,

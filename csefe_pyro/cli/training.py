@@ -123,7 +123,7 @@ def fit(file: str, out: str, **flags: Any) -> Report:
 def demo(out: str | None, **flags: Any) -> Report:
     """Train on the built-in shopping trips, and ask the model some questions."""
     train, valid, test = cs.trips().split(valid=0.09, test=0.1)
-    options = given(flags, TRAINING) | {"valid": valid}
+    options = given(flags, TRAINING)
     say(f"Training on {len(train):,} real shopping trips from Complete Journey (84.51°, CC0).")
     fits = {}
     models: dict[str, dict[str, Any]] = {
@@ -133,7 +133,7 @@ def demo(out: str | None, **flags: Any) -> Report:
     }
     for name, choices in models.items():
         say(f"\n{name}:")
-        fits[name] = result = cs.fit(train, **options, **choices)
+        fits[name] = result = cs.fit(train, valid=valid, **options, **choices)
         if not result.finished:
             raise click.Abort
     scores = cs.compare(fits, test).loc["log_likelihood"].rename(columns={"value": "log_likelihood"})

@@ -29,7 +29,7 @@ class BroadcastDistribution(TorchDistribution):
     writes ``draw`` and ``log_mass``.
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     _provenance: frozenset[str] = frozenset()
 
     def draw(self, shape: torch.Size) -> Tensor:
@@ -94,13 +94,13 @@ class OneDraw(BroadcastDistribution):
         super().__init__(torch.Size(), self.base.event_shape, validate_args=False)
 
     @property
-    def support(self) -> Any:  # type: ignore[override]
+    def support(self) -> Any:
         return self.base.support
 
     def draw(self, shape: torch.Size) -> Tensor:
         return self.base.sample()
 
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:  # type: ignore[override]
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.base.rsample(torch.Size(sample_shape))
 
     def log_mass(self, value: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _FLAGS = ("contract", "nsz")
 intrinsic: Callable[[Any], Any] = numba.extending.intrinsic
-inline = numba.njit(inline="always")
+inline: Callable[[Any], Any] = numba.njit(inline="always")
 # Everything that lets sums vectorize, but not the promise that there are no infinities.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
 

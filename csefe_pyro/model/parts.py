@@ -25,7 +25,7 @@ class _Recorded(type):
         signature = inspect.signature(part.__init__)
         arguments = signature.bind(*args, **kwargs)
         arguments.apply_defaults()
-        settings = {}
+        settings: dict[str, Any] = {}
         for name, value in arguments.arguments.items():
             keywords = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             settings |= value if keywords else {name: value}
