@@ -95,7 +95,8 @@ def allocate(module: nn.Module, items: int, generator: torch.Generator) -> None:
     for child in per_item_modules(module):
         if len(child.table) != items:
             start = torch.randn(items, *child.table.shape[1:], generator=generator)
-            child.table = nn.Parameter((start * 0.1 * child.scale * (start.dim() > 1)).to(child.table))
+            start = (start * 0.1 * child.scale * (start.dim() > 1)).to(child.table)
+            child.table = nn.Parameter(start, child.table.requires_grad)
 
 
 def register(prefix: str, module: nn.Module) -> None:
