@@ -27,6 +27,7 @@ class Evidence:
         self._vectors = [table.detach() for table in vectors or (model.rho, model.alpha)]
 
     @cached_property
+    @torch.no_grad()
     def scores(self) -> Tensor:
         """(targets, width): zero outside ``batch.mask``."""
         return self._model.scores(self.batch, *self._vectors).dense * self.batch.mask
