@@ -80,7 +80,8 @@ def draw_from_prior(model: CSEFE, batch: Batch, draws: int) -> PriorDraws:
 
 def shares_draws(model: CSEFE) -> bool:
     """Whether the estimator's cost for a target is free of its context's size."""
-    return model.prior.size_log_prob(model.rho.new_ones(1), 1) is not None
+    own_forward = type(model).forward is not CSEFE.forward
+    return not own_forward and model.prior.size_log_prob(model.rho.new_ones(1), 1) is not None
 
 
 def log_marginal(model: CSEFE, batch: Batch, draws: int) -> Tensor:
