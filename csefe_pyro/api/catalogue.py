@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.util
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from csefe_pyro.errors import InputError
@@ -71,15 +71,22 @@ def find(kind: str, choice: Any) -> type[Part]:
 
 
 def _from_file(path: Path, class_name: str) -> object:
-    name = "csefe_part_" + hashlib.sha256(str(path.resolve()).encode()).hexdigest()[:12]
-    spec = importlib.util.spec_from_file_location(name, path)
-    if not path.is_file() or spec is None or spec.loader is None:
+    """A file runs once for each text that it has, so naming it twice gives the same class."""
+    if not (path.is_file() and path.suffix == ".py"):
         raise InputError(f"There is no Python file {path}. A part of your own is named as FILE.py:CLASS.")
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise InputError(f"{path} failed to load, with {type(error).__name__}: {error}") from error
+    source = path.read_bytes()
+    name = "csefe_part_" + hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:12]
+    if name not in sys.modules:
+        sys.modules[name] = ModuleType(name)
+        sys.modules[name].__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec", dont_inherit=True), vars(sys.modules[name]))
+        except BaseException as error:
+            del sys.modules[name]
+            if not isinstance(error, Exception):
+                raise
+            raise InputError(f"{path} failed to load, with {type(error).__name__}: {error}") from error
+    module = sys.modules[name]
     if not hasattr(module, class_name):
         defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
         raise InputError(f"{path} has no class {class_name}. It defines {', '.join(defined) or 'none'}.")

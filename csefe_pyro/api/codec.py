@@ -11,11 +11,16 @@ import numpy as np
 import pandas as pd
 import pyro.distributions
 from torch import Tensor
-from torch.distributions import Distribution, Independent
+from torch.distributions import Distribution, transforms
 
 from csefe_pyro.api import catalogue
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.parts import Part
+
+_NOT_SETTINGS = ("self", "validate_args", "cache_size")
+_ATTRIBUTES = {"base_distribution": "base_dist"}
+# A distribution takes exactly one of each of these groups of arguments, and shows them all.
+_ALTERNATIVES = {"scale_tril": ("covariance_matrix", "precision_matrix"), "logits": ("probs",)}
 
 
 def encode(value: Any, tensors: dict[str, Tensor], path: str) -> Any:
@@ -111,28 +116,38 @@ def _given(custom: Mapping[str, Any], kind: str, name: str) -> Any:
     return custom[kind]
 
 
-def _distribution_classes() -> dict[str, type[Distribution]]:
-    classes = vars(pyro.distributions).items()
-    return {name: found for name, found in classes if isinstance(found, type) and issubclass(found, Distribution)}
+def _distribution_classes() -> dict[str, type]:
+    """Pyro's distributions and torch's transforms, by name."""
+    named = vars(transforms) | vars(pyro.distributions)
+    kinds = Distribution, transforms.Transform
+    return {name: found for name, found in named.items() if isinstance(found, type) and issubclass(found, kinds)}
 
 
 def _encode_distribution(value: Distribution, tensors: dict[str, Tensor], path: str) -> dict[str, Any]:
-    """One of Pyro's distributions is kept by its arguments, if it shows them. Any other is only described."""
-    name, family = type(value).__name__, type(value)
-    settings: dict[str, Any]
-    if isinstance(value, Independent):
-        settings = {
-            "base_distribution": value.base_dist,
-            "reinterpreted_batch_ndims": value.reinterpreted_batch_ndims,
-        }
-    else:
-        parameters = inspect.signature(family.__init__).parameters
-        required = [key for key, found in parameters.items() if found.default is found.empty][1:]
-        optional = [key for key in parameters if key in value.arg_constraints and key not in required]
-        # A multivariate normal takes exactly one of three matrices.
-        optional = ["scale_tril"] if "scale_tril" in optional else optional
-        settings = {key: getattr(value, key, None) for key in required + optional}
-    plain = all(isinstance(part, Tensor | Distribution | int | float) for part in settings.values())
-    if name in _distribution_classes() and family.__module__.startswith(("pyro.", "torch.")) and plain:
-        return {"$": "distribution", "class": name, "settings": encode(settings, tensors, path)}
-    return {"$": "distribution", "class": None, "text": name}
+    """A distribution is kept by its arguments, if they rebuild it. Any other is only described."""
+    own: dict[str, Tensor] = {}
+    try:
+        encoded = _by_arguments(value, own, path)
+        decode(encoded, own, {})
+    except (AttributeError, TypeError, ValueError):
+        return {"$": "distribution", "class": None, "text": type(value).__name__}
+    tensors |= own
+    return encoded
+
+
+def _by_arguments(value: Any, tensors: dict[str, Tensor], path: str) -> Any:
+    """JSON for a distribution or a transform, from the attributes that its constructor's arguments name."""
+    if isinstance(value, list):
+        return [_by_arguments(part, tensors, f"{path}.{at}") for at, part in enumerate(value)]
+    if not isinstance(value, Distribution | transforms.Transform):
+        return encode(value, tensors, path)
+    family = type(value)
+    if family.__name__ not in _distribution_classes() or not family.__module__.startswith(("pyro.", "torch.")):
+        raise TypeError(f"{family.__name__} is not one of Pyro's.")
+    names = [name for name in inspect.signature(family.__init__).parameters if name not in _NOT_SETTINGS]
+    for kept, others in _ALTERNATIVES.items():
+        names = [name for name in names if kept not in names or name not in others]
+    settings = {
+        name: _by_arguments(getattr(value, _ATTRIBUTES.get(name, name)), tensors, f"{path}.{name}") for name in names
+    }
+    return {"$": "distribution", "class": family.__name__, "settings": settings}

@@ -1,0 +1,166 @@
+"""Parts go together in any combination, through fit, evaluate, save and load."""
+
+import math
+from itertools import product
+
+import numpy as np
+import pyro.distributions as dist
+import pytest
+import torch
+from pyro.distributions import transforms
+
+import csefe_pyro as cs
+from csefe_pyro.api.catalogue import find, shipped
+from tests.simulate import random_rows
+
+DATA = random_rows([1, 2, 3, 3, 4, 5, 6, 6] * 3, items=12)
+QUICK = {"epochs": 1, "batch_pairs": 500, "device": "cpu", "progress": False}
+OWN_PARTS = """
+import csefe_pyro as cs
+
+class OwnPrior(cs.ConstrainedBernoulliPrior): ...
+class OwnLikelihood(cs.Poisson): ...
+class OwnGuide(cs.TiltedGuide): ...
+class OwnModel(cs.CSEFE): ...
+
+class OtherPrior(cs.ConstrainedBernoulliPrior):
+    support = "something else"
+"""
+
+
+@pytest.fixture
+def own(tmp_path):
+    path = tmp_path / "own.py"
+    path.write_text(OWN_PARTS)
+    return path
+
+
+def round_trip(fit, folder, data=DATA, **parts):
+    """The fit, saved and loaded. It must have trained, and must score the same afterwards."""
+    score = fit.evaluate(data, draws=16)["log_likelihood"]
+    fit.save(folder)
+    loaded = cs.load(folder, **parts)
+    assert math.isfinite(score)
+    assert not torch.equal(fit.model.rho, cs.CSEFE(data.items, fit.model.rho.shape[1]).rho)
+    assert loaded.evaluate(data, draws=16)["log_likelihood"] == score
+    assert loaded.options == fit.options
+    return loaded
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "prior", "objective"),
+    list(product(shipped("likelihood"), shipped("prior"), ["elbo", "importance", "marginal"])),
+)
+def test_every_likelihood_works_with_every_prior_and_objective(likelihood, prior, objective, tmp_path):
+    data = DATA.prepare(presence=likelihood == "bernoulli", shift=0.5 if likelihood == "hurdle-lognormal" else None)
+    fit = cs.fit(data, dim=3, likelihood=likelihood, prior=prior, objective=objective, **QUICK)
+    options = round_trip(fit, tmp_path, data).options
+    assert (options["likelihood"], options["prior"], options["objective"]) == (likelihood, prior, objective)
+
+
+@pytest.mark.parametrize(
+    ("guide", "prior", "objective"), list(product(shipped("guide"), shipped("prior"), ["elbo", "importance"]))
+)
+def test_every_guide_works_with_every_prior(guide, prior, objective, tmp_path):
+    fit = cs.fit(DATA, guide=guide, preset="paper", dim=3, prior=prior, objective=objective, **QUICK)
+    loaded = round_trip(fit, tmp_path)
+    assert loaded.options["guide"] == guide
+    assert loaded.explain([1, 2, 3], 0, guide=True).equals(fit.explain([1, 2, 3], 0, guide=True))
+
+
+@pytest.mark.parametrize("guide", ["binning", "tilted"])
+def test_a_mismatch_of_supports_is_refused_before_training(guide, own, tmp_path):
+    with pytest.raises(cs.InputError, match=r"selects any non-empty subset, but .* selects something else"):
+        cs.fit(DATA, guide=guide, prior=f"{own}:OtherPrior", out=tmp_path / "run", **QUICK)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_prior_with_its_own_support_gets_the_prior_guide(own):
+    assert cs.fit(DATA, prior=f"{own}:OtherPrior", **QUICK).options["guide"] == "prior"
+
+
+def test_the_exact_guide_refuses_long_rows_before_training():
+    with pytest.raises(cs.InputError, match="at most 12 items, but the longest row has 13"):
+        cs.fit(random_rows([3, 13], items=20), guide="exact", **QUICK)
+
+
+def test_the_marginal_objective_says_that_it_uses_no_guide():
+    with pytest.raises(cs.InputError, match="uses no guide"):
+        cs.fit(DATA, guide="binning", objective="marginal", **QUICK)
+
+
+@pytest.mark.parametrize("kind", ["prior", "likelihood", "guide", "model"])
+def test_a_part_of_ones_own_must_be_named_again_at_load(kind, own, tmp_path):
+    name = f"Own{kind.title()}"
+    choice = f"{own}:{name}"
+    fit = cs.fit(DATA, **{kind: find(kind, choice)(DATA.items, 3) if kind == "model" else choice}, **QUICK)
+    round_trip(fit, tmp_path / "run", **{kind: choice})
+    with pytest.raises(cs.InputError, match=f"Name it again, with --{kind} FILE.py:{name}"):
+        cs.load(tmp_path / "run")
+
+
+def test_another_class_or_kind_is_refused_at_load(own, tmp_path):
+    cs.fit(DATA, prior=f"{own}:OwnPrior", out=tmp_path / "run", **QUICK)
+    with pytest.raises(cs.InputError, match="trained with the prior OwnPrior, not OtherPrior"):
+        cs.load(tmp_path / "run", prior=f"{own}:OtherPrior")
+    with pytest.raises(cs.InputError, match="OwnGuide is not a prior"):
+        cs.load(tmp_path / "run", prior=f"{own}:OwnGuide")
+
+
+def test_a_file_gives_one_class_until_it_is_edited(own):
+    before = find("prior", f"{own}:OtherPrior")
+    assert find("prior", f"{own}:OtherPrior") is before
+    own.write_text(OWN_PARTS.replace("something else", "something more"))
+    assert find("prior", f"{own}:OtherPrior").support == "something more"
+
+
+def test_a_file_that_fails_to_load_says_so_each_time(own):
+    own.write_text(OWN_PARTS + "1 / 0")
+    for _ in range(2):
+        with pytest.raises(cs.InputError, match="failed to load, with ZeroDivisionError"):
+            find("prior", f"{own}:OwnPrior")
+
+
+def test_a_warm_start_inherits_a_guide_from_a_file(own):
+    old = cs.fit(DATA, guide=f"{own}:OwnGuide", **QUICK)
+    new = cs.fit(DATA, guide=f"{own}:OwnGuide", warm_start=old, learning_rate=1e-9, **QUICK)
+    torch.testing.assert_close(new.guide.part.state_dict(), old.guide.part.state_dict())
+
+
+VECTOR_PRIORS = {
+    "laplace": lambda: dist.Laplace(0.0, 0.05),
+    "student": lambda: dist.StudentT(3.0, 0.1, 0.05),
+    "independent": lambda: dist.Normal(torch.zeros(3), torch.tensor([0.01, 0.1, 1.0])).to_event(1),
+    "multivariate": lambda: dist.MultivariateNormal(torch.zeros(3), 0.01 * (torch.eye(3) + 0.5)),
+    "transformed": lambda: dist.TransformedDistribution(dist.Laplace(0.0, 1.0), [transforms.AffineTransform(0.2, 0.1)]),
+    "mixture": lambda: dist.MixtureSameFamily(
+        dist.Categorical(torch.tensor([0.8, 0.2])), dist.Normal(torch.zeros(2), torch.tensor([0.02, 1.0]))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", VECTOR_PRIORS)
+def test_any_pyro_distribution_can_be_the_prior_on_the_vectors(name, tmp_path):
+    prior = VECTOR_PRIORS[name]()
+    fit = cs.fit(DATA, cs.CSEFE(DATA.items, 3, vector_prior=prior), **QUICK)
+    loaded = round_trip(fit, tmp_path).model
+    torch.testing.assert_close(loaded.vector_prior.log_prob(loaded.rho), prior.log_prob(loaded.rho))
+    assert not np.allclose(fit.vectors(), cs.fit(DATA, cs.CSEFE(DATA.items, 3), **QUICK).vectors(), atol=1e-3)
+
+
+class OwnNormal(dist.Normal):
+    pass
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        OwnNormal(0.0, 1.0),
+        dist.TransformedDistribution(dist.Normal(0.0, 1.0), [transforms.AffineTransform(0.0, 2.0).inv]),
+    ],
+)
+def test_a_vector_prior_that_cannot_be_rebuilt_must_be_given_again(prior, tmp_path):
+    fit = cs.fit(DATA, cs.CSEFE(DATA.items, 3, vector_prior=prior), **QUICK)
+    assert round_trip(fit, tmp_path, vector_prior=prior).model.vector_prior is prior
+    with pytest.raises(cs.InputError, match=r"Name it again, with cs.load\(..., vector_prior=...\)"):
+        cs.load(tmp_path)
