@@ -1,0 +1,42 @@
+"""A normal guide over the vectors, beside the binning guide over the selections."""
+
+import math
+from typing import Any
+
+import pandas as pd
+import pyro
+import torch
+from pyro.distributions import Normal
+from torch import Tensor, nn
+
+import csefe_pyro as cs
+
+
+class NormalVectorsGuide(cs.BinningGuide):
+    """Each entry of ``rho`` and ``alpha`` is normal around the model's own, with a learned spread.
+
+    All the particles of a step share one draw of the vectors, so the scores are computed once.
+    Evaluation and answers use the means.
+    """
+
+    def __init__(self, start: float = 0.1) -> None:
+        super().__init__()
+        self.start = start
+        self.log_spread = nn.ParameterDict()
+
+    def bind(self, model: cs.CSEFE) -> Any:
+        model.latent_vectors = True
+        for name in ("rho", "alpha"):
+            if name not in self.log_spread or self.log_spread[name].shape != model.rho.shape:
+                self.log_spread[name] = nn.Parameter(torch.full_like(model.rho, math.log(self.start)))
+        return super().bind(model)
+
+    def vectors(self, model: cs.CSEFE, batch: cs.Batch) -> tuple[Tensor, Tensor]:
+        rho = pyro.sample("rho", cs.OneDraw(Normal(model.rho, self.log_spread["rho"].exp())))
+        alpha = pyro.sample("alpha", cs.OneDraw(Normal(model.alpha, self.log_spread["alpha"].exp())))
+        return rho, alpha
+
+    def uncertainty(self, items: pd.Index) -> pd.DataFrame:
+        """For the model's items, the mean spread of the entries of each one's ``rho`` and ``alpha``."""
+        spreads = {name: table.detach().exp().mean(-1).cpu().numpy() for name, table in self.log_spread.items()}
+        return pd.DataFrame(spreads, index=items)

@@ -1,0 +1,203 @@
+"""The one-file parts in models/ and guides/."""
+
+import ast
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from click.testing import CliRunner
+from pyro import poutine
+
+import csefe_pyro as cs
+from csefe_pyro.cli import main
+from guides.normal_vectors import NormalVectorsGuide
+from guides.size_then_members import SizeThenMembers
+from models.fixed_size import FixedSizePrior
+from models.popularity import PopularityPrior
+from models.saturating import SaturatingModel
+from tests.simulate import random_rows, scrambled
+
+ROOT = Path(__file__).parents[1]
+PRIORS = ["models/fixed_size.py:FixedSizePrior", "models/popularity.py:PopularityPrior"]
+GUIDES = [
+    "guides/deep_sets.py:DeepSetsGuide",
+    "guides/size_then_members.py:SizeThenMembersGuide",
+    "guides/normal_vectors.py:NormalVectorsGuide",
+]
+DATA = random_rows([1, 2, 3, 4, 5, 8] * 4, items=12)
+QUICK = {"epochs": 1, "batch_pairs": 800, "device": "cpu", "progress": False}
+
+
+@pytest.fixture(autouse=True)
+def _in_the_checkout(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+def reloaded(fit, folder, **parts):
+    fit.save(folder)
+    loaded = cs.load(folder, **parts)
+    score = fit.evaluate(DATA, draws=16)["log_likelihood"]
+    assert math.isfinite(score)
+    assert loaded.evaluate(DATA, draws=16)["log_likelihood"] == score
+    return loaded
+
+
+@pytest.mark.parametrize("path", sorted([*ROOT.glob("models/*.py"), *ROOT.glob("guides/*.py")]), ids=lambda p: p.name)
+def test_each_file_uses_the_public_interface_alone(path):
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    assert [name for name in imported if name.startswith(("csefe_pyro", "models", "guides"))] == ["csefe_pyro"]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    assert {node.attr for node in attributes if getattr(node.value, "id", None) == "cs"} <= set(cs.__all__)
+    assert {node.attr for node in attributes if node.attr.startswith("_")} <= {"__init__"}
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+def test_each_prior_passes_the_checks_in_30_lines(prior):
+    cs.testing.check_prior(prior)
+    assert len(Path(prior.split(":")[0]).read_text().splitlines()) <= 30
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_each_guide_passes_the_checks(guide):
+    cs.testing.check_guide(guide)
+
+
+@pytest.mark.parametrize(("flag", "part"), [*(("--prior", p) for p in PRIORS), *(("--guide", g) for g in GUIDES)])
+def test_each_part_works_on_the_command_line(flag, part, tmp_path):
+    file, run = str(tmp_path / "rows.csv"), str(tmp_path / "run")
+    DATA.to_frame().to_csv(file, index=False)
+    trained = CliRunner().invoke(main, ["fit", file, "--out", run, "--epochs", "1", "--dim", "3", flag, part])
+    assert trained.exit_code == 0, trained.output
+    scored = CliRunner().invoke(main, ["evaluate", run, file, "--json", flag, part])
+    assert json.loads(scored.stdout)["log_likelihood"] < 0
+    forgotten = CliRunner().invoke(main, ["evaluate", run, file])
+    assert forgotten.exit_code != 0
+    assert f"{flag} FILE.py:{part.split(':')[1]}" in forgotten.output
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("objective", ["elbo", "importance", "marginal"])
+def test_each_prior_works_with_each_objective(prior, objective, tmp_path):
+    fit = cs.fit(DATA, dim=3, prior=prior, objective=objective, **QUICK)
+    assert reloaded(fit, tmp_path, prior=prior).options["prior"] == prior.split(":")[1]
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+@pytest.mark.parametrize("prior", ["constrained", "none", "affinity", PRIORS[1]])
+@pytest.mark.parametrize("objective", ["elbo", "importance"])
+def test_each_guide_works_with_each_prior(guide, prior, objective, tmp_path):
+    fit = cs.fit(DATA, guide=guide, dim=3, prior=prior, objective=objective, **QUICK)
+    loaded = reloaded(fit, tmp_path, guide=guide, prior=prior)
+    assert loaded.explain([1, 2, 3], 0, guide=True).equals(fit.explain([1, 2, 3], 0, guide=True))
+
+
+def test_the_fixed_size_prior_picks_that_many_and_refuses_other_guides():
+    batch = next(DATA.batches(0))
+    assert (FixedSizePrior(3)(batch).sample((5,)).sum(-1) == batch.context_size.clamp(max=3)).all()
+    cs.testing.check_guide(cs.ExactGuide(), prior=FixedSizePrior(3))
+    for guide in ["binning", *GUIDES]:
+        with pytest.raises(cs.InputError, match="selects subsets of size 2"):
+            cs.fit(DATA, guide=guide, prior=PRIORS[0], **QUICK)
+
+
+def test_the_popularity_prior_learns_its_slope_and_not_the_popularity():
+    fit = cs.fit(DATA, dim=3, prior=PopularityPrior(), objective="marginal", **QUICK)
+    prior, log_rows = fit.model.prior, np.log1p((DATA.matrix > 0).sum(0))
+    assert prior.slope != 0
+    assert np.ptp(prior.popularity.table.numpy() - log_rows) < 1e-5
+    common, rare = int(log_rows.argmax()), int(log_rows.argmin())
+    target = next(item for item in range(12) if item not in (common, rare))
+    for slope in (2.0, -2.0):
+        prior.slope.data.fill_(slope)
+        chances = fit.explain([common, rare], target)["prior"]
+        assert np.sign(chances[common] - chances[rare]) == np.sign(slope)
+
+
+@pytest.mark.parametrize("objective", ["elbo", "importance", "marginal"])
+def test_the_model_written_by_hand_trains_and_loads(objective, tmp_path):
+    fit = cs.fit(DATA, SaturatingModel(DATA.items, 3, limit=0.002), objective=objective, **QUICK)
+    loaded = reloaded(fit, tmp_path, model="models/saturating.py:SaturatingModel")
+    assert loaded.model.log_limit != SaturatingModel(DATA.items, 3, limit=0.002).log_limit
+
+
+def test_the_model_written_by_hand_is_the_papers_at_a_far_limit():
+    batch = next(DATA.batches(0))
+    paper, far, near = cs.CSEFE(DATA.items, 3), *(SaturatingModel(DATA.items, 3, limit=x) for x in (1e4, 0.1))
+    selection = paper.prior(batch).sample()
+    for model in (far, near):
+        model.load_state_dict(scrambled(cs.CSEFE(DATA.items, 3)).state_dict(), strict=False)
+    scrambled(paper)
+    log_joint = [
+        poutine.trace(poutine.condition(model, {"selection": selection})).get_trace(batch).log_prob_sum().item()
+        for model in (paper, far, near)
+    ]
+    assert log_joint[1] == pytest.approx(log_joint[0], rel=1e-5)
+    assert log_joint[2] != pytest.approx(log_joint[0], rel=1e-2)
+
+
+def test_guides_see_the_scores_of_the_model_written_by_hand():
+    model, batch = scrambled(SaturatingModel(DATA.items, 3, limit=0.5)), next(DATA.batches(0))
+    guide = cs.ExactGuide().bind(model)
+    # Under the true posterior every draw gives the same ELBO.
+    assert cs.ELBO().loss(model, guide, batch) == pytest.approx(cs.ELBO().loss(model, guide, batch), rel=1e-5)
+    assert not cs.Evidence(model, batch).scores.requires_grad
+
+
+@pytest.mark.parametrize("sizes", [1, 2, 4, 7])
+@pytest.mark.parametrize("centre", [-25.0, 0.0, 20.0])
+def test_size_then_members_matches_its_formula(sizes, centre):
+    context = torch.tensor([[1, 1, 1, 1, 1], [0, 1, 0, 1, 1], [0, 0, 1, 0, 0]]).bool()
+    logits = (centre + torch.randn(3, sizes, 5)).requires_grad_()
+    distribution = SizeThenMembers(logits, context)
+    subsets = distribution.enumerate_support()
+    lines = subsets[:, 0].sum(-1).long().clamp(max=sizes) - 1
+    energy = (subsets * logits[:, lines].transpose(0, 1)).sum(-1)
+    wanted = energy.masked_fill((subsets * ~context).any(-1), -torch.inf).softmax(0)
+    probs = distribution.log_prob(subsets).exp()
+    torch.testing.assert_close(probs, wanted, atol=1e-4, rtol=1e-3)
+    mix = torch.randn(probs.shape)
+    slopes = [torch.autograd.grad((mix * each).sum(), logits)[0] for each in (probs, wanted)]
+    torch.testing.assert_close(*slopes, atol=1e-4, rtol=1e-3)
+    drawn = (distribution.sample((4000, 1)) == subsets).all(-1).float().mean(0)
+    torch.testing.assert_close(drawn, wanted, atol=0.04, rtol=0)
+
+
+def test_particles_share_one_draw_of_the_vectors(monkeypatch):
+    model, batch, shapes = cs.CSEFE(DATA.items, 3), next(DATA.batches(0)), []
+    scores = model.scores
+    monkeypatch.setattr(model, "scores", lambda *args: shapes.append(args[1].shape) or scores(*args))
+    cs.ELBO(particles=8).loss_and_grads(model, NormalVectorsGuide().bind(model), batch)
+    assert shapes == [model.rho.shape] * 2  # once for the guide, and once for the model
+
+
+@pytest.mark.parametrize("loss", [cs.ELBO(4), cs.ImportanceLoss(4)])
+def test_an_unused_vector_has_the_gradient_of_its_kl_from_the_prior(loss):
+    """The KL is counted once, whatever the particles: its slope is 4 s^2 - 1 in log s, and 4 m in the mean."""
+    data = DATA.align(range(400))[0]
+    model, guide = cs.CSEFE(data.items, 50, penalty=4.0), NormalVectorsGuide(start=0.25)
+    model.alpha.data.fill_(0.5)
+    slopes = []
+    optim = pyro.optim.SGD({"lr": 0.0})
+    bound = guide.bind(model)
+    for table in (guide.log_spread["alpha"], model.alpha):
+        table.register_post_accumulate_grad_hook(lambda table: slopes.append(table.grad[12:].mean().item()))
+    pyro.infer.SVI(model, bound, optim, loss).step(next(data.batches(0, max_zeros=2)))
+    assert sorted(slopes) == pytest.approx([4 * 0.25**2 - 1, 4 * 0.5], abs=0.03)
+
+
+def test_vectors_with_more_data_are_more_certain(themed, tmp_path):
+    train = themed[0].align([*themed[0].items, "unseen"])[0]
+    guide = NormalVectorsGuide()
+    fit = cs.fit(train, guide=guide, preset="paper", dim=4, epochs=4, learning_rate=0.05, device="cpu", progress=False)
+    spread = guide.uncertainty(train.items)
+    assert spread["alpha"].drop("unseen").max() < 0.6 * spread.loc["unseen", "alpha"]
+    fit.save(tmp_path)
+    loaded = cs.load(tmp_path, guide=NormalVectorsGuide)
+    assert loaded.model.latent_vectors
+    assert loaded.guide.part.uncertainty(train.items).equals(spread)
