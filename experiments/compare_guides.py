@@ -1,0 +1,236 @@
+"""Compares guides with the exact posterior, under one frozen model.
+
+    python -m experiments.compare_guides [--train FILE --test FILE] [--quick] [--seeds N] [--out FILE]
+
+The model is the paper's. Every guide gets the same training baskets, batches, steps, particles and learning
+rates, and is scored on the same held-out targets, in baskets short enough to list every selection.
+"""
+
+from __future__ import annotations
+
+import json
+import platform
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+import pyro
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+import csefe_pyro as cs
+from guides.deep_sets import DeepSetsGuide
+from guides.size_then_members import SizeThenMembersGuide
+
+LONGEST = 12
+PARTICLES = 4
+GUIDES: dict[str, Callable[[], cs.Guide]] = {
+    "binning": cs.BinningGuide,
+    "binning, gradient_share=1": partial(cs.BinningGuide, gradient_share=1.0),
+    "tilted": cs.TiltedGuide,
+    "deep sets": DeepSetsGuide,
+    "size then members": SizeThenMembersGuide,
+}
+_SUBSETS_AT_ONCE = 400_000
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much work the comparison does. ``stages`` are the guides' learning rates, each with its epochs."""
+
+    rows: int | None = None
+    model_epochs: int | None = None
+    stages: tuple[tuple[float, int], ...] = ((0.02, 4), (0.005, 2))
+    seeds: tuple[int, ...] = (0, 1, 2)
+    gradient_repeats: int = 30
+    mean_field_steps: int = 100
+
+
+QUICK = Budget(rows=1500, model_epochs=3, stages=((0.02, 2),), seeds=(0,), gradient_repeats=3, mean_field_steps=20)
+
+
+@dataclass(frozen=True)
+class Case:
+    """Held-out targets, with all that the frozen model says of them."""
+
+    evidence: cs.Evidence
+    subsets: Tensor
+    """(subsets, 1, width)."""
+    log_posterior: Tensor
+    """(subsets, targets)."""
+
+    def kl(self, log_q: Tensor) -> Tensor:
+        """(targets,): KL(q, posterior), from the (subsets, targets) log probabilities of q."""
+        return torch.where(log_q > -torch.inf, log_q.exp() * (log_q - self.log_posterior), 0.0).sum(0)
+
+
+def short(data: cs.Dataset) -> cs.Dataset:
+    """The rows whose selections can be listed."""
+    return data.take(data.lengths <= LONGEST)
+
+
+def first(data: cs.Dataset, rows: int) -> cs.Dataset:
+    """At most so many rows."""
+    return data.take(np.arange(min(rows, len(data))))
+
+
+def enumerate_cases(model: cs.CSEFE, data: cs.Dataset) -> list[Case]:
+    """Every non-zero at weight 1, and a tenth of the zeros, which carry the weight of them all at 0.1 each."""
+    cases = []
+    for length in np.unique(data.lengths[data.lengths > 0]):
+        for whole in data.take(data.lengths == length).batches(seed=0):
+            for targets in torch.arange(len(whole)).split(_SUBSETS_AT_ONCE >> int(length)):
+                evidence = cs.Evidence(model, whole.take(targets))
+                subsets = evidence.prior.enumerate_support(expand=False)
+                log_joint = evidence.prior.log_prob(subsets) + evidence.log_likelihood(evidence.predictor(subsets))
+                cases.append(Case(evidence, subsets, log_joint.log_softmax(0)))
+    return cases
+
+
+def averages(cases: Sequence[Case], kl: Callable[[Case], Tensor]) -> dict[str, float]:
+    """The weighted mean of a divergence over all targets, and over the non-zero ones."""
+    values = torch.cat([kl(case) for case in cases]).double()
+    weight = torch.cat([case.evidence.batch.weight for case in cases]).double()
+    present = torch.cat([case.evidence.batch.value > 0 for case in cases])
+    return {"kl": float(values @ weight / weight.sum()), "kl_nonzero": float(values[present].mean())}
+
+
+@torch.no_grad()
+def guide_kl(guide: cs.Guide, case: Case) -> Tensor:
+    """(targets,): KL(guide, posterior)."""
+    return case.kl(guide(case.evidence).log_prob(case.subsets))
+
+
+def best_mean_field_kl(steps: int, case: Case) -> Tensor:
+    """(targets,): the least KL found with free logits for each target, in place of a network.
+
+    They start from the posterior's probability for each item, and follow the exact gradient.
+    """
+    mask, subsets = case.evidence.batch.mask, case.subsets[:, 0]
+    possible, size = (case.log_posterior > -torch.inf).float(), subsets.sum(-1)
+    log_posterior, posterior = case.log_posterior.nan_to_num(neginf=0.0), case.log_posterior.exp()
+    share = (posterior.T @ subsets).clamp(1e-6, 1 - 1e-6)
+    spare = (size @ posterior - 1).clamp(min=1e-3)[:, None]
+    logits = (share * (2 * spare).clamp(max=1)).logit().requires_grad_()
+    optimiser, least = torch.optim.Adam([logits], lr=0.3, betas=(0.8, 0.95)), torch.full(mask.shape[:1], torch.inf)
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = 0.3 * (1 - step / steps)
+        log_free = (softplus(logits) * mask).sum(-1)
+        log_q = subsets @ (logits * mask).T - (log_free + (-(-log_free).expm1()).log())
+        kl = (log_q.clamp(-60, 0).exp() * possible * (log_q - log_posterior)).sum(0)
+        least = torch.minimum(least, kl.detach())
+        optimiser.zero_grad()
+        kl.sum().backward()
+        optimiser.step()
+    return least
+
+
+def train_guide(guide: cs.Guide, model: cs.CSEFE, data: cs.Dataset, budget: Budget, seed: int) -> float:
+    """Trains a guide in place, from starting weights that the seed decides, and returns the CPU seconds."""
+    torch.manual_seed(seed)
+    for layer in guide.modules():
+        if isinstance(layer, torch.nn.Linear) and layer.weight.any():
+            layer.reset_parameters()
+    start = time.process_time()
+    for stage, (rate, epochs) in enumerate(budget.stages):
+        options: dict[str, Any] = {"learning_rate": rate, "epochs": epochs, "seed": seed * len(budget.stages) + stage}
+        cs.fit(data, model, guide, particles=PARTICLES, device="cpu", progress=False, **options)
+    return time.process_time() - start
+
+
+def gradient_variance(guide: cs.Guide, model: cs.CSEFE, batch: cs.Batch, repeats: int) -> float:
+    """The variance of the ELBO's gradient on one batch, for a unit of weight, summed over the guide's weights."""
+    bound, elbo, gradients = guide.bind(model), cs.ELBO(PARTICLES), []
+    with pyro.get_param_store().scope():
+        for _ in range(repeats):
+            guide.zero_grad()
+            elbo.loss_and_grads(model, bound, batch)
+            gradients.append(torch.cat([each.grad.flatten() for each in guide.parameters() if each.grad is not None]))
+    guide.zero_grad()
+    return float((torch.stack(gradients) / (batch.scale * batch.weight.sum())).var(0).sum())
+
+
+def compare(train: cs.Dataset, test: cs.Dataset, budget: Budget) -> dict[str, Any]:
+    """Fits and freezes the model, then trains and scores each guide once for each seed."""
+    if budget.rows is not None:
+        train, test = first(train, budget.rows), first(test, budget.rows // 15)
+    fit = cs.fit(train, preset="paper", epochs=budget.model_epochs, seed=0, device="cpu", progress=False)
+    model = fit.model.requires_grad_(False)
+    train, test = short(train), short(test.align(model.items)[0])
+    if not (train.lengths.max(initial=0) > 1 and test.lengths.max(initial=0) > 1):
+        raise cs.InputError(f"The training and the test file each need rows of 2 to {LONGEST} items.")
+    cases = enumerate_cases(model, test)
+    batch = next(first(test, 100).batches(seed=0))
+
+    runs: list[dict[str, Any]] = [{"guide": "prior", **averages(cases, partial(guide_kl, cs.PriorGuide()))}]
+    for name, build in GUIDES.items():
+        for seed in budget.seeds:
+            guide = build()
+            seconds = train_guide(guide, model, train, budget, seed)
+            variance = gradient_variance(guide, model, batch, budget.gradient_repeats)
+            figures = averages(cases, partial(guide_kl, guide))
+            runs.append({"guide": name, "seed": seed, **figures, "gradient_variance": variance, "cpu_seconds": seconds})
+            click.echo(f"{name}, seed {seed}: KL {figures['kl']:.5f}", err=True)
+    floor = averages(cases, partial(best_mean_field_kl, budget.mean_field_steps))
+    return {
+        "model": {"preset": "paper", "seed": 0, "epochs": len(fit.history), "pi": fit.summary()["pi"]},
+        "budget": asdict(budget) | {"particles": PARTICLES},
+        "train_rows": len(train),
+        "test_rows": len(test),
+        "test_targets": sum(len(case.evidence.batch) for case in cases),
+        "runs": [*runs, {"guide": "free mean-field logits", **floor}],
+    }
+
+
+def table(result: dict[str, Any]) -> pd.DataFrame:
+    """Each guide's means over the seeds, the range of its KL, and the share of the prior's KL that it removes."""
+    runs = pd.DataFrame(result["runs"]).drop(columns="seed").groupby("guide", sort=False)
+    means = runs.mean()
+    means.insert(1, "kl_least", runs["kl"].min())
+    means.insert(2, "kl_most", runs["kl"].max())
+    means.insert(3, "removed", 1 - means["kl"] / means.loc["prior", "kl"])
+    return means
+
+
+@click.command()
+@click.option("--train", metavar="FILE", help="Training baskets.  [default: nine tenths of the built-in trips]")
+@click.option("--test", metavar="FILE", help="Held-out baskets.  [default: the other tenth]")
+@click.option("--quick", is_flag=True, help="A few rows and steps, to see that it runs.")
+@click.option("--seeds", type=click.IntRange(1), help="How many times each guide is trained.  [default: 3]")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write the result here, as JSON.")
+def main(train: str | None, test: str | None, quick: bool, seeds: int | None, out: Path | None) -> None:
+    """Compares guides with the exact posterior, under one frozen model."""
+    if (train is None) != (test is None):
+        raise click.UsageError("--train and --test go together.")
+    budget = QUICK if quick else Budget()
+    budget = replace(budget, seeds=tuple(range(seeds))) if seeds else budget
+    try:
+        if train is None or test is None:
+            training, _, held_out = cs.trips().split(valid=0, test=0.1, seed=0)
+            data = "cs.trips().split(valid=0, test=0.1, seed=0)"
+        else:
+            training, held_out = cs.read(train), cs.read(test)
+            data = f"{Path(train).name}, {Path(test).name}"
+        result: dict[str, Any] = {"data": data} | compare(training, held_out, budget)
+    except cs.InputError as error:
+        raise click.ClickException(str(error)) from error
+    result["versions"] = {name: version(name) for name in ("csefe_pyro", "pyro-ppl", "torch", "numpy")}
+    result["versions"]["python"] = platform.python_version()
+    result["threads"] = torch.get_num_threads()
+    click.echo(f"pi = {result['model']['pi']:.3f}; {result['test_targets']:,} targets in {result['test_rows']:,} rows")
+    click.echo(table(result).to_string(float_format="{:.3g}".format, na_rep=""))
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(json.dumps(result, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
