@@ -14,7 +14,11 @@ import torch
 
 from csefe_pyro.analysis import answers, neighbours
 from csefe_pyro.analysis.baskets import Baskets, Label, for_each
-from csefe_pyro.api import scoring, storage
+from csefe_pyro.analysis.draws import to_arviz
+from csefe_pyro.analysis.posterior import DRAWS
+from csefe_pyro.analysis.targets import blind
+from csefe_pyro.api import markup, scoring, storage
+from csefe_pyro.api.diagnosis import Diagnosis, diagnose
 from csefe_pyro.api.export import export
 from csefe_pyro.api.presets import model_options
 from csefe_pyro.data.dataset import Dataset
@@ -82,6 +86,9 @@ class Fit:
     def __repr__(self) -> str:
         return f"<Fit\n{self.summary().to_string()}>"
 
+    def _repr_html_(self) -> str:
+        return markup.of_fit(self)
+
     def evaluate(
         self, data: Dataset, *, ranking: bool = False, zero_weight: float = 0.1, draws: int = 1000
     ) -> pd.Series:
@@ -145,6 +152,39 @@ class Fit:
         table = neighbours.table(self.model, by).cpu().numpy()
         return pd.DataFrame(table, index=self.model.items.rename("item"), copy=True)
 
+    def diagnose(self, data: Dataset, *, targets: int | None = None, draws: int = DRAWS, seed: int = 0) -> Diagnosis:
+        """Checks the guide, the training and the predictions on held-out rows, and says what to try.
+
+        The guide is checked with ``draws`` selections for each of a sample of ``targets``, half of them
+        non-zeros: by default 2,000, or fewer where rows are long.
+        """
+        return diagnose(self, self._aligned(data), targets, draws, seed)
+
+    def to_arviz(self, data: Dataset, *, targets: int | None = None, draws: int = DRAWS, seed: int = 0) -> Any:
+        """Draws of selections and values for ArviZ: an ``InferenceData`` on 0.23, and a ``DataTree`` on 1.x.
+
+        They are for a sample of ``targets``, chosen blind to their values: by default 2,000, or fewer where
+        rows are long. Predictive values and the log-likelihood undo the training zero weight. The draws are
+        independent and the vectors are fixed, so R-hat means nothing, and no leave-one-out refits the vectors.
+        """
+        sample = blind(self._aligned(data), self.guide, targets, seed)
+        return to_arviz(self.model, self.guide, sample, self._settings.zero_weight, draws, seed)
+
+    def report(
+        self,
+        data: Dataset,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        targets: int | None = None,
+        draws: int = DRAWS,
+        seed: int = 0,
+    ) -> Diagnosis:
+        """Writes the diagnosis and the plots as one self-contained HTML page, and returns the diagnosis."""
+        from csefe_pyro.api.report import report
+
+        return report(self, self._aligned(data), Path(path).expanduser(), overwrite, targets, draws, seed)
+
     def export(
         self, path: str | os.PathLike[str], *, by: str = "rho", space: str = "_", overwrite: bool = False
     ) -> None:
@@ -177,6 +217,9 @@ class Fit:
             "names": self.names,
             "reading": self.reading,
         }
+
+    def _aligned(self, data: Dataset) -> Dataset:
+        return scoring.on_model_items(self.model, data)[0]
 
     def _set_history(self, records: list[dict[str, float]]) -> None:
         self.history = pd.DataFrame(records, columns=_HISTORY, dtype=float).astype({"epoch": int}).set_index("epoch")

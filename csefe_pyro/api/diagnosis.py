@@ -1,0 +1,118 @@
+"""``diagnose``: the checks of a fit on some rows, gathered into one answer."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from csefe_pyro.analysis import arviz_adapter, posterior, predictive, verdicts
+from csefe_pyro.analysis.targets import balanced, check_count
+from csefe_pyro.api import markup
+from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.model.priors import WHOLE_CONTEXT
+
+if TYPE_CHECKING:
+    from csefe_pyro.api.fitted import Fit
+
+HEALTHY = "No warnings."
+_FEWEST_DRAWS = 50
+_HIGH_K = 0.7
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    """What ``Fit.diagnose`` returns. Print it, or show it in a notebook cell."""
+
+    summary: pd.Series
+    """The figures for the whole sample."""
+    targets: pd.DataFrame
+    """The figures for each sampled target, by row and item."""
+    calibration: pd.DataFrame
+    """The predicted against the observed number of items present, overall and by band of probability."""
+    warnings: dict[str, str]
+    """By a fixed name: what is wrong, and what to try. Empty for a healthy fit."""
+    notes: list[str]
+    """Sentences on what could not be checked, or need not be."""
+    _pairs: pd.DataFrame = field(kw_only=True)
+    _frequencies: pd.DataFrame = field(kw_only=True)
+
+    def __repr__(self) -> str:
+        figures = self.summary.dropna().map(markup.shown).rename(lambda name: name.replace("_", " "))
+        bands = self.calibration.rename_axis(index=None, columns="probability").astype(object).map(markup.shown)
+        closing = [f"Warning: {warning}" for warning in self.warnings.values()] or [HEALTHY]
+        sentences = [textwrap.fill(text, 100, break_on_hyphens=False) for text in self.notes + closing]
+        return "\n\n".join([figures.to_string(), bands.to_string(), *sentences])
+
+    def _repr_html_(self) -> str:
+        closing = markup.sentences(self.notes + [HEALTHY] * (not self.warnings), self.warnings)
+        return markup.cell("Diagnosis", markup.facts(self.summary.dropna(), 3), markup.table(self.calibration), closing)
+
+
+def diagnose(fit: Fit, data: Dataset, count: int | None, draws: int, seed: int) -> Diagnosis:
+    """See ``Fit.diagnose``. ``data`` is on the model's items."""
+    check_count("draws", draws, _FEWEST_DRAWS)
+    model, guide, zero_weight = fit.model, fit.guide, fit._settings.zero_weight
+    targets = balanced(data, guide, count, seed)
+    comparison = posterior.compare(model, guide, targets, draws, seed)
+    table = comparison.targets.assign(pareto_k=arviz_adapter.pareto_k(comparison.log_weights))
+    predictions = predictive.predict(model, data, zero_weight, seed)
+    calibration, dispersion = predictive.calibration(predictions), predictive.dispersion(predictions)
+
+    gap, prior_gap, shapes = table["gap"].mean(), table["prior_gap"].mean(), table["pareto_k"].dropna()
+    worth_removing = prior_gap >= verdicts.KL_WORTH_REMOVING
+    figures = {
+        "targets": len(table),
+        "exact_targets": table["distance"].count(),
+        "draws": draws,
+        "gap": gap,
+        "prior_gap": prior_gap,
+        "gap_removed": 1 - gap / prior_gap if guide and worth_removing else math.nan,
+        "distance": table["distance"].mean(),
+        "ess": table["ess"].median(),
+        "lowest_ess": table["ess"].min(),
+        "pareto_k": shapes.median(),
+        "pareto_k_targets": len(shapes),
+        "high_pareto_k_targets": (shapes > _HIGH_K).sum(),
+        "pi": getattr(model.prior, "pi", math.nan),
+        "outside_bins": table["outside_bins"].mean() if "outside_bins" in table else math.nan,
+        "predicted_over_observed": calibration["ratio"]["all"],
+        "dispersion": dispersion[0],
+    }
+    summary = pd.Series({name: np.asarray(figure).item() for name, figure in figures.items()}, dtype=object)
+    warnings = (
+        verdicts.on_guide(model, guide, summary)
+        | verdicts.on_pi(model, targets, seed)
+        | verdicts.on_training(fit.history, fit.finished)
+        | verdicts.on_held_out(fit.history, *predictive.log_likelihood(model, data, zero_weight, seed))
+        | verdicts.on_dispersion(model, *dispersion)
+    )
+    return Diagnosis(
+        summary,
+        table,
+        calibration,
+        warnings,
+        _notes(fit, data, worth_removing),
+        _pairs=comparison.pairs,
+        _frequencies=predictive.frequencies(predictions),
+    )
+
+
+def _notes(fit: Fit, data: Dataset, worth_removing: bool) -> list[str]:
+    notes = []
+    if fit.model.prior.support == WHOLE_CONTEXT:
+        notes.append("The prior selects the whole context, so there is no posterior to check.")
+    elif fit.guide is None:
+        notes.append("This fit has no guide, so the figures are those of the prior as the proposal.")
+    elif not worth_removing:
+        notes.append("The posterior is so near the prior that the guide has little to learn.")
+    longest = fit.guide.part.max_context if fit.guide else None
+    if longest is not None and data.lengths.max() > longest:
+        notes.append(f"The guide was checked on contexts of at most {longest} items, which is all that it takes.")
+    if fit.history.empty:
+        notes.append("There is no training history, so convergence and overfitting were not checked.")
+    return notes

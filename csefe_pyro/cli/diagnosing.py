@@ -1,0 +1,43 @@
+"""The commands that say whether a run can be trusted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from csefe_pyro.cli.command import Report, command, given
+from csefe_pyro.cli.opening import FILE_GROUPS, LOADING, open_run, read_file
+
+SAMPLING = [
+    click.Option(
+        ["--targets"], type=int, metavar="N", help="How many to check.  [default: 2000, fewer if rows are long]"
+    ),
+    click.Option(["--draws"], type=int, metavar="N", help="Selections for each target.  [default: 500]"),
+    click.Option(["--seed"], type=int, metavar="N", help="For the sample and the draws.  [default: 0]"),
+]
+_GROUPS = {"Sampling": SAMPLING, **FILE_GROUPS, "Loading": LOADING}
+
+
+@command(_GROUPS)
+@click.argument("run", metavar="DIR")
+@click.argument("file")
+def diagnose(run: str, file: str, **flags: Any) -> Report:
+    """Check a run's guide, training and predictions on the rows of FILE, and say what to try."""
+    fit = open_run(run, flags)
+    found = fit.diagnose(read_file(file, flags, fit.reading), **given(flags, SAMPLING))
+    bands = found.calibration.reset_index().to_dict("records")
+    return Report({**found.summary, "calibration": bands, "warnings": found.warnings, "notes": found.notes}, str(found))
+
+
+@command(_GROUPS)
+@click.argument("run", metavar="DIR")
+@click.argument("file")
+@click.option("--out", metavar="PAGE", required=True, help="The HTML file to write.")
+@click.option("--overwrite", is_flag=True, help="Replace PAGE if it exists.")
+def report(run: str, file: str, out: str, overwrite: bool, **flags: Any) -> Report:
+    """Write a run's diagnosis and plots as one self-contained HTML page."""
+    fit = open_run(run, flags)
+    found = fit.report(read_file(file, flags, fit.reading), out, overwrite=overwrite, **given(flags, SAMPLING))
+    lines = [f"Wrote {out}.", *(f"Warning: {warning}" for warning in found.warnings.values())]
+    return Report({"out": out, "warnings": found.warnings}, "\n".join(lines))
