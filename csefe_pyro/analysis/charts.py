@@ -93,15 +93,17 @@ def rootogram(ax: Axes, table: pd.DataFrame) -> Axes:
     places, roots = np.arange(len(table)), table**0.5
     bottom = roots["predicted"] - roots["observed"]
     ax.use_sticky_edges = False
-    ax.bar(places, roots["observed"], 0.8, bottom, color=_BLUE, alpha=0.55, label="observed, hung from the prediction")
-    ax.plot(places, roots["predicted"], "o-", color=_ORANGE, markersize=4, label="predicted")
+    ax.bar(places, roots["observed"], 0.8, bottom, color=_BLUE, alpha=0.55, label="observed, hung from it")
+    ax.plot(places, roots["predicted"], "o-", color=_ORANGE, markersize=4, label="prediction")
     ax.axhline(0, color="black", linewidth=0.8)
     crowded = len(table) * max(map(len, table.index)) > 45
     ax.set_xticks(places, table.index, rotation=60 if crowded else 0, fontsize=9)
     ax.set_xlim(min(-0.7, len(table) / 2 - 2.5), max(len(table) - 0.3, len(table) / 2 + 1.5))
     ax.yaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True))
     ax.yaxis.set_major_formatter(FuncFormatter(lambda root, _: f"{root * abs(root):,.0f}"))
-    ax.legend(frameon=False)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.1 * (high - low))
+    ax.legend(frameon=False, ncols=2, loc="upper right", borderaxespad=0)
     return ax
 
 
@@ -114,7 +116,7 @@ def item_map(ax: Axes, vectors: np.ndarray, labels: Sequence[str], by: str) -> A
     names = [f"principal axis {axis + 1} ({share:.0%} of the variance)" for axis, share in enumerate(shares)]
     _frame(ax, f"Items by the direction of {by}", *names)
     ax.set(xticks=[], yticks=[])
-    ax.scatter(*points.T, s=9, color=_GREY, alpha=0.45, linewidths=0, rasterized=len(points) > 500)
+    ax.scatter(points[:, 0], points[:, 1], s=9, color=_GREY, alpha=0.45, linewidths=0, rasterized=len(points) > 500)
     ax.autoscale_view()
     taken: list[Bbox] = []
     named, middle = [], np.mean(ax.get_xlim())
@@ -131,7 +133,7 @@ def item_map(ax: Axes, vectors: np.ndarray, labels: Sequence[str], by: str) -> A
         else:
             taken.append(box)
             named.append(place)
-    ax.scatter(*points[named].T, s=14, color=_BLUE, linewidths=0)
+    ax.scatter(points[named, 0], points[named, 1], s=14, color=_BLUE, linewidths=0)
     return ax
 
 
@@ -139,7 +141,7 @@ def _scatter(ax: Axes, x: pd.Series, y: pd.Series, present: pd.Series) -> Axes:
     ax.axhline(0, color=_GREY, linewidth=0.6)
     for chosen, colour, label in [(present, _BLUE, "target present"), (~present, _ORANGE, "target absent")]:
         ax.scatter(x[chosen], y[chosen], s=10, color=colour, alpha=0.5, linewidths=0, label=label, rasterized=True)
-    ax.legend(frameon=False, loc="upper left", markerscale=2)
+    ax.legend(frameon=False, loc="best", markerscale=2)
     return ax
 
 

@@ -34,7 +34,7 @@ def to_arviz(
     """See ``Fit.to_arviz``. Selections lie along ``pair``, each target's context after the last, with no padding."""
     check_count("draws", draws, 1)
     ends = targets.context_size.cumsum()
-    needed = draws * (2 * int(ends[-1]) + 28 * len(targets))
+    needed = draws * (2 * int(ends[-1]) + 36 * len(targets))
     if needed > _MOST_BYTES:
         raise InputError(
             f"{draws:,} draws for {len(targets):,} targets would take {needed / 1e9:.1f} GB. "
@@ -58,7 +58,6 @@ def to_arviz(
     context = _texts(data.items[data.matrix.indices[cells]])
     labels = rows + ": " + items
     owners = labels.repeat(targets.context_size)
-    groups["observed_data"] = {"value": targets.value}
     groups["constant_data"] |= {
         "row": rows,
         "item": items,
@@ -79,7 +78,7 @@ def to_arviz(
 def _arrays(
     model: CSEFE, guide: BoundGuide | None, batch: Batch, zero_weight: float, draws: int
 ) -> dict[tuple[str, str], Tensor]:
-    """By group and name: a batch's (draws, targets), (draws, pairs) and (pairs,) arrays."""
+    """By group and name: a batch's (draws, targets), (draws, pairs), (targets,) and (pairs,) arrays."""
     evidence = Evidence(model, batch)
     q = proposal(guide, evidence)
     selection, size, predictor, log_prior, log_q = _draw(evidence, q, q, draws)
@@ -90,18 +89,20 @@ def _arrays(
     log_total, present = _undone(model, batch, predictor, zero_weight)
     prior_total, prior_present = _undone(model, batch, prior_predictor, zero_weight)
     again = torch.multinomial(prior_total.softmax(0).T, draws, replacement=True).T
+    prior_values = _values(model, batch, prior_predictor.gather(0, again), prior_present.gather(0, again))
+    # ArviZ tells counts from amounts by their type.
+    kind = torch.long if model.likelihood(predictor, batch).support.is_discrete else predictor.dtype
     return {
         ("posterior", "selection"): selection,
         ("posterior", "selection_size"): size,
         ("sample_stats", "log_p"): log_prior + log_likelihood,
         ("sample_stats", "log_q"): log_q,
         ("log_likelihood", "value"): log_likelihood + (batch.value > 0) * math.log(zero_weight) - log_total,
-        ("posterior_predictive", "value"): _values(model, batch, predictor, present),
+        ("posterior_predictive", "value"): _values(model, batch, predictor, present).to(kind),
         ("prior", "selection"): prior_selection,
         ("prior", "selection_size"): prior_size,
-        ("prior_predictive", "value"): _values(
-            model, batch, prior_predictor.gather(0, again), prior_present.gather(0, again)
-        ),
+        ("prior_predictive", "value"): prior_values.to(kind),
+        ("observed_data", "value"): batch.value.to(kind),
         ("constant_data", "score"): evidence.scores[batch.mask],
     }
 

@@ -151,7 +151,9 @@ def _batches(model: CSEFE, data: Dataset, seed: int, *, zero_weight: float, all_
     rows = np.flatnonzero(lengths)
     rows = rng.choice(rows, min(len(rows), _PAIRS // SHARED_WIDTH), replace=False)
     targets = lengths[rows] + np.minimum(len(data.items) - lengths[rows], _MOST_ZEROS)
-    pairs = targets * (SHARED_WIDTH + lengths[rows].clip(max=SHARED_WIDTH if shares_draws(model) else None))
+    pairs = targets * (
+        SHARED_WIDTH + np.minimum(lengths[rows], SHARED_WIDTH if shares_draws(model) else len(data.items))
+    )
     sample = data.take(np.sort(rows[: max(_FEWEST_ROWS, int(np.searchsorted(pairs.cumsum(), _PAIRS)))]))
     batcher = answer_batcher(model, sample, zero_weight=zero_weight, all_zeros=all_zeros, max_zeros=_MOST_ZEROS)
     if not len(batcher):

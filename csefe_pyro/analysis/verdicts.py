@@ -42,7 +42,7 @@ def on_guide(model: CSEFE, guide: BoundGuide | None, summary: pd.Series) -> dict
         way_out = (
             "The prior guide learns nothing: use --guide binning or --guide tilted."
             if isinstance(guide.part, PriorGuide)
-            else "Train for more epochs, raise --particles, or try another --guide or --objective importance."
+            else "Lower --learning-rate, raise --particles, or try another --guide."
         )
         found["guide_collapsed"] = (
             f"The guide has collapsed to the prior: it removes {max(0, 1 - gap / prior_gap):.0%} of the "

@@ -71,7 +71,7 @@ def diagnose(fit: Fit, data: Dataset, count: int | None, draws: int, seed: int) 
         "draws": draws,
         "gap": gap,
         "prior_gap": prior_gap,
-        "gap_removed": 1 - gap / prior_gap if guide and worth_removing else math.nan,
+        "gap_removed": round(1 - gap / prior_gap, 4) if guide and worth_removing else math.nan,
         "distance": table["distance"].mean(),
         "ess": table["ess"].median(),
         "lowest_ess": table["ess"].min(),
