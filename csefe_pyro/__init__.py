@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from csefe_pyro.api.diagnosis import Diagnosis as Diagnosis
     from csefe_pyro.api.fitted import Fit as Fit
     from csefe_pyro.api.fitted import load as load
     from csefe_pyro.api.fitting import fit as fit
     from csefe_pyro.api.scoring import compare as compare
+    from csefe_pyro.api.tuning import tune as tune
     from csefe_pyro.data.batch import Batch as Batch
     from csefe_pyro.data.builtin import trips as trips
     from csefe_pyro.data.dataset import Dataset as Dataset
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from csefe_pyro.distributions.subsets import SubsetDistribution as SubsetDistribution
     from csefe_pyro.errors import InputError as InputError
     from csefe_pyro.errors import TrainingError as TrainingError
+    from csefe_pyro.guide.base import BoundGuide as BoundGuide
     from csefe_pyro.guide.base import Guide as Guide
     from csefe_pyro.guide.binning import BinningGuide as BinningGuide
     from csefe_pyro.guide.evidence import Evidence as Evidence
@@ -40,14 +43,17 @@ if TYPE_CHECKING:
     from csefe_pyro.model.priors import ConstrainedBernoulliPrior as ConstrainedBernoulliPrior
     from csefe_pyro.model.priors import NoSelection as NoSelection
     from csefe_pyro.model.priors import Prior as Prior
+    from csefe_pyro.model.scores import Scores as Scores
 
 __version__ = "0.1.0"
 
 # Each name is imported when first used, so that the command line can start without torch.
 _PUBLIC = {
+    "api.diagnosis": ["Diagnosis"],
     "api.fitted": ["Fit", "load"],
     "api.fitting": ["fit"],
     "api.scoring": ["compare"],
+    "api.tuning": ["tune"],
     "data.batch": ["Batch"],
     "data.builtin": ["trips"],
     "data.dataset": ["Dataset"],
@@ -56,7 +62,7 @@ _PUBLIC = {
     "distributions.constrained_bernoulli": ["ConstrainedBernoulli"],
     "distributions.subsets": ["SubsetDistribution"],
     "errors": ["InputError", "TrainingError"],
-    "guide.base": ["Guide"],
+    "guide.base": ["BoundGuide", "Guide"],
     "guide.binning": ["BinningGuide"],
     "guide.evidence": ["Evidence"],
     "guide.reference": ["ExactGuide", "PriorGuide"],
@@ -73,6 +79,7 @@ _PUBLIC = {
         "NegativeBinomial",
         "Poisson",
     ],
+    "model.scores": ["Scores"],
     "model.parts": ["PerItem"],
     "model.priors": ["AffinityPrior", "ConstrainedBernoulliPrior", "NoSelection", "Prior"],
 }

@@ -1,7 +1,6 @@
 """A normal guide over the vectors, beside the binning guide over the selections."""
 
 import math
-from typing import Any
 
 import pandas as pd
 import pyro
@@ -24,7 +23,7 @@ class NormalVectorsGuide(cs.BinningGuide):
         self.start = start
         self.log_spread = nn.ParameterDict()
 
-    def bind(self, model: cs.CSEFE) -> Any:
+    def bind(self, model: cs.CSEFE) -> cs.BoundGuide:
         model.latent_vectors = True
         for name in ("rho", "alpha"):
             if name not in self.log_spread or self.log_spread[name].shape != model.rho.shape:

@@ -1,7 +1,6 @@
 """A whole model written by hand, in which no one context item can move the predictor without limit."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import pyro
 import torch
@@ -28,7 +27,7 @@ class SaturatingModel(cs.CSEFE):
         super().__init__(items, dim, likelihood, prior)
         self.log_limit = nn.Parameter(torch.tensor(limit).log())
 
-    def scores(self, batch: cs.Batch, rho: Tensor, alpha: Tensor) -> Any:
+    def scores(self, batch: cs.Batch, rho: Tensor, alpha: Tensor) -> cs.Scores:
         """Guides and explanations read the scores from here too, so they follow the change."""
         scores, limit = super().scores(batch, rho, alpha), self.log_limit.exp()
         scores.dense = limit * torch.tanh(scores.dense / limit)

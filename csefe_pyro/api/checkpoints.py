@@ -42,7 +42,7 @@ class Checkpoints:
         }
 
     def open(self, resume: bool, overwrite: bool) -> str | None:
-        """Claims the folder, and restores the trainer if asked. Returns a sentence on what was resumed."""
+        """Checks the folder, and restores the trainer if asked. Returns a sentence on what was resumed."""
         team = self._trainer.team
         found: Any = None
         if team.leads:
@@ -96,11 +96,11 @@ class Checkpoints:
         if resume and storage.holds_run(self.checkpoint):
             found = storage.read(self.checkpoint, {}, ("identity", "training", "history", "weights"))
             self._check_same(found["identity"], len(found["history"]))
-            storage.claim(self.folder, overwrite=True)
+            storage.check_free(self.folder, overwrite=True)
             return found
         if resume and storage.holds_run(self.folder):
             raise InputError(f"{self.folder} has no checkpoint to resume. Use --warm-start to train on from it.")
-        storage.claim(self.folder, overwrite)
+        storage.check_free(self.folder, overwrite)
         if storage.holds_run(self.checkpoint) and not storage.holds_run(self.folder):
             # An unfinished run too must outlive the checkpoints of its replacement.
             for path in sorted(self.checkpoint.glob("[!.]*"), key=lambda path: path.name == storage.MANIFEST):

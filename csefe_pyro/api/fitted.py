@@ -199,7 +199,7 @@ class Fit:
         folder = Path(folder).expanduser()
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise InputError("The model has parameters that are not finite, so it was not saved.")
-        storage.claim(folder, overwrite)
+        storage.check_free(folder, overwrite)
         storage.write(folder, self._contents())
         storage.remove(folder / storage.CHECKPOINT)
 

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from csefe_pyro.api.checkpoints import Checkpoints
 from csefe_pyro.api.fitted import Fit, load
-from csefe_pyro.api.presets import MODEL_OPTIONS, build_model, build_part
+from csefe_pyro.api.presets import MODEL_OPTIONS, PRESET_TRAINING, build_model, build_part
 from csefe_pyro.api.scoring import on_model_items
 from csefe_pyro.api.warm_start import carry_over, widened
 from csefe_pyro.data.dataset import Dataset
@@ -29,14 +29,13 @@ from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.isolation import choose_device, seeded
 from csefe_pyro.inference.objectives import MarginalLoss
 from csefe_pyro.inference.settings import Settings
-from csefe_pyro.inference.training import Trainer
+from csefe_pyro.inference.training import EPOCHS_WITHOUT_VALIDATION, Trainer
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.priors import NON_EMPTY
 from csefe_pyro.model.start import start
 
 Callback = Callable[[Fit], object]
 _TRAINING_OPTIONS = tuple(field.name for field in fields(Settings))
-_EPOCHS_WITHOUT_VALIDATION = 30
 
 
 def fit(
@@ -95,7 +94,11 @@ def fit(
         raise InputError("--resume needs the folder of the run as --out, and does not go with --overwrite.")
     team = Team.join(choose_device(device))
     old = warm_start if warm_start is None or isinstance(warm_start, Fit) else _load_old(warm_start, guide, chosen)
-    settings = Settings(**training) if old is None else replace(replace(old._settings, epochs=None), **training)
+    preset = preset or ("recommended" if model is None else "paper")
+    if preset not in PRESET_TRAINING:
+        raise InputError(f"The preset is one of {', '.join(PRESET_TRAINING)}, not {preset!r}.")
+    defaults = Settings(**PRESET_TRAINING[preset]) if old is None else replace(old._settings, epochs=None)
+    settings = replace(defaults, **training)
     if isinstance(loss, MarginalLoss):
         settings = replace(settings, objective="marginal")
 
@@ -107,7 +110,7 @@ def fit(
         )
     elif model is None:
         values = np.concatenate([part.matrix.data for part in (train, valid) if part is not None])
-        model, notes = build_model(preset or "recommended", chosen, train, values, settings.seed)
+        model, notes = build_model(preset, chosen, train, values, settings.seed)
     train = on_model_items(model, train, "the training rows")[0]
     if valid is not None:
         valid = on_model_items(model, valid, "the validation rows")[0]
@@ -115,7 +118,8 @@ def fit(
         train, valid, settings = _hold_out(train, settings, notes)
     _note_contexts(train, notes)
 
-    with seeded(settings.seed, team.device):
+    model.latent_vectors = False
+    with seeded(settings.seed, team.device), torch.no_grad():
         if not model.intercept.any():
             start(model, train, settings.zero_weight)
         bound = _bind(guide or (old and old.guide), model, train, settings, old, asked=guide is not None)
@@ -182,8 +186,8 @@ def _hold_out(data: Dataset, settings: Settings, notes: list[str]) -> tuple[Data
     order = np.random.default_rng(settings.seed % 2**64).permutation(len(data))
     valid, train = (data.take(np.sort(part)) for part in np.split(order, [len(data) // 10]))
     if min(part.lengths.max(initial=0) for part in (train, valid)) < 2:
-        notes.append(f"There are too few rows to hold some out, so all train, for {_EPOCHS_WITHOUT_VALIDATION} epochs.")
-        return data, None, replace(settings, epochs=_EPOCHS_WITHOUT_VALIDATION)
+        notes.append(f"There are too few rows to hold some out, so all train, for {EPOCHS_WITHOUT_VALIDATION} epochs.")
+        return data, None, replace(settings, epochs=EPOCHS_WITHOUT_VALIDATION)
     notes.append(f"Held out a tenth of the rows ({len(valid):,}) to decide when to stop.")
     return train, valid, settings
 

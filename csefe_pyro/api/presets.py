@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     "recommended": {
         "dim": 50,
         "prior": "constrained",
-        "beta": 50.0,
-        "penalty": 10.0,
+        "beta": math.inf,
+        "pi": 0.9,
+        "penalty": 8.0,
         "pooling": 0.5,
         "size_effect": True,
         "context_values": "presence",
     },
 }
+PRESET_TRAINING: dict[str, dict[str, Any]] = {"paper": {}, "recommended": {"zero_weight": 1.0, "learning_rate": 0.03}}
 
 
 def build_model(
@@ -38,8 +41,6 @@ def build_model(
 
     ``values`` are all the non-zero values that the model must be able to produce.
     """
-    if preset not in PRESETS:
-        raise InputError(f"The preset is one of {', '.join(PRESETS)}, not {preset!r}.")
     options, notes = PRESETS[preset] | chosen, []
     if preset == "recommended":
         name, trials, reason = pick_likelihood(values)
@@ -49,13 +50,12 @@ def build_model(
             trials = int(np.ceil(values.max()))
         if trials is not None:
             options.setdefault("trials", trials)
-    for kind, option in [("likelihood", "trials"), ("prior", "beta")]:
-        part = options[kind]
-        takes = not isinstance(part, Part) and option in inspect.signature(find(kind, part).__init__).parameters
-        arguments = {option: options.pop(option)} if option in options else {}
-        options[kind] = build_part(kind, part, **(arguments if takes else {}))
-        if option in chosen and not takes:
-            notes.append(f"--{option} was not used: the {options[kind].name} {kind} does not take it.")
+    for kind, names in [("likelihood", ["trials"]), ("prior", ["beta", "pi"])]:
+        part, arguments = options[kind], {name: options.pop(name) for name in names if name in options}
+        takes = () if isinstance(part, Part) else inspect.signature(find(kind, part).__init__).parameters
+        options[kind] = build_part(kind, part, **{name: value for name, value in arguments.items() if name in takes})
+        unused = [name for name in arguments if name in chosen and name not in takes]
+        notes += [f"--{name} was not used: the {options[kind].name} {kind} does not take it." for name in unused]
     return CSEFE(train.items, **options, seed=seed), notes
 
 

@@ -44,7 +44,7 @@ def remembered_reading(folder: str) -> dict[str, Any]:
     return read(locate(Path(folder).expanduser()), {}, ("reading",))["reading"]
 
 
-def claim(folder: Path, overwrite: bool) -> None:
+def check_free(folder: Path, overwrite: bool) -> None:
     """Makes sure, before any work, that a run can be written here and would destroy nothing unasked."""
     if not overwrite and (holds_run(folder) or holds_run(folder / CHECKPOINT)):
         raise InputError(
@@ -52,8 +52,8 @@ def claim(folder: Path, overwrite: bool) -> None:
             "or go on training it with --resume."
         )
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise InputError(f"Cannot write a run to {folder}: {error.strerror}. Choose another folder.") from error
 
@@ -70,7 +70,7 @@ def write(folder: Path, contents: Mapping[str, Any]) -> None:
         "run_sha256": _digest(json.dumps(run).encode()),
         "run": run,
     }
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     name = _tensor_file(manifest)
     write_whole(folder / name, data)
     write_whole(folder / MANIFEST, json.dumps(manifest, indent=1).encode())

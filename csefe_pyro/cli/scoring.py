@@ -8,7 +8,7 @@ import click
 
 import csefe_pyro as cs
 from csefe_pyro.cli.asking import records
-from csefe_pyro.cli.command import command, given
+from csefe_pyro.cli.command import command, given, say
 from csefe_pyro.cli.opening import FILE_GROUPS, LOADING, open_run, read_file
 from csefe_pyro.errors import InputError
 
@@ -26,7 +26,13 @@ _GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "Loading": LOADING}
 def evaluate(run: str, file: str, **flags: Any) -> dict[str, Any]:
     """Score a run on the rows of FILE, which is read as the run's own file was."""
     fit = open_run(run, flags)
-    return fit.evaluate(read_file(file, flags, fit.reading), **given(flags, SCORING)).to_dict()
+    figures = fit.evaluate(read_file(file, flags, fit.reading), **given(flags, SCORING))
+    if flags["zero_weight"] is None and (trained := fit.options["zero_weight"]) != 0.1:
+        say(
+            f"The log-likelihood gives zeros the paper's weight of 0.1, but this run was trained with {trained:g}, "
+            f"which counts against it. Use --zero-weight {trained:g} for the measure that it was trained on."
+        )
+    return figures.to_dict()
 
 
 @command(_GROUPS)

@@ -11,66 +11,10 @@ from csefe_pyro.cli.asking import records
 from csefe_pyro.cli.command import Report, as_text, command, given, say
 from csefe_pyro.cli.opening import FILE_GROUPS, read_file, read_names
 from csefe_pyro.cli.reading import PREPARATION
+from csefe_pyro.cli.settings import MODEL, TRAINING
 
 _INTERRUPTED = 130
-MODEL = [
-    click.Option(
-        ["--preset"],
-        type=click.Choice(["recommended", "paper"]),
-        help="Other flags override it.  [default: recommended]",
-    ),
-    click.Option(["--dim"], type=int, metavar="K", help="The length of the vectors."),
-    click.Option(
-        ["--likelihood"],
-        metavar="NAME",
-        help="poisson, binomial, bernoulli, negative-binomial, beta-binomial, hurdle, hurdle-lognormal "
-        "or FILE.py:CLASS.",
-    ),
-    click.Option(["--trials"], type=int, metavar="N", help="The highest rating."),
-    click.Option(["--prior"], metavar="NAME", help="constrained, none (plain EFE), affinity or FILE.py:CLASS."),
-    click.Option(["--beta"], type=float, metavar="X", help="About how many items may be selected, or inf."),
-    click.Option(["--penalty"], type=float, metavar="X", help="The precision of the normal prior on the vectors."),
-    click.Option(["--pooling"], type=float, metavar="X", help="Divide the scores' sum by their number to this power."),
-    click.Option(["--size-effect/--no-size-effect"], default=None, help="Let the row's length shift the intercepts."),
-    click.Option(
-        ["--context-values"],
-        type=click.Choice(["raw", "log", "presence"]),
-        help="What multiplies a context item's score.",
-    ),
-]
-SEED = click.Option(["--seed"], type=click.IntRange(0, 2**63 - 1), metavar="N", help="[default: 0]")
-DEVICE = click.Option(["--device"], metavar="NAME", help="cpu, cuda or cuda:N.  [default: cuda if present]")
-VALID = click.Option(["--valid"], metavar="FILE", help="Rows that decide when to stop.  [default: a tenth, held out]")
-EPOCHS = click.Option(["--epochs"], type=int, metavar="N", help="Run exactly N epochs.")
-OVERWRITE = click.Option(
-    ["--overwrite"], is_flag=True, default=None, help="Replace the run in --out, once the new one is whole."
-)
-TRAINING = [
-    click.Option(
-        ["--guide"],
-        metavar="NAME",
-        help="binning, tilted, prior, exact or FILE.py:CLASS.  [default: binning]",
-    ),
-    click.Option(["--objective"], type=click.Choice(["elbo", "importance", "marginal"]), help="[default: elbo]"),
-    click.Option(["--particles"], type=int, metavar="N", help="Selections drawn for each target in a step."),
-    click.Option(
-        ["--baseline"],
-        type=click.Choice(["leave-one-out", "learned", "none"]),
-        help="For the ELBO.  [default: leave-one-out]",
-    ),
-    click.Option(["--zero-weight"], type=float, metavar="X", help="The weight of an absent item.  [default: 0.1]"),
-    click.Option(["--max-zeros"], type=int, metavar="N", help="The most zeros sampled for a row.  [default: 200]"),
-    click.Option(["--batch-pairs"], type=int, metavar="N", help="The most target-context pairs in a batch."),
-    click.Option(["--learning-rate"], type=float, metavar="X", help="Adam's, at the start."),
-    VALID,
-    EPOCHS,
-    click.Option(["--patience"], type=int, metavar="N", help="Stop after N epochs with no progress.  [default: 3]"),
-    SEED,
-    DEVICE,
-    click.Option(["--resume"], is_flag=True, default=None, help="Go on from the checkpoint in --out."),
-    click.Option(["--warm-start"], metavar="DIR", help="Start from a saved run. FILE may have new items."),
-    OVERWRITE,
-]
+_TUNING = [option for option in TRAINING if option.name not in ("resume", "warm_start")]
 
 
 @command(FILE_GROUPS)
@@ -105,48 +49,39 @@ def inspect(file: str, **flags: Any) -> Report:
 @click.option("--out", metavar="DIR", required=True, help="The folder for the run and its checkpoints.")
 def fit(file: str, out: str, **flags: Any) -> Report:
     """Train a model on FILE."""
+    train, options = _inputs(file, flags)
+    result = cs.fit(train, out=out, **options)
+    facts = result.summary().to_dict() | {"out": out, "notes": train.notes + result.notes}
+    return Report(facts, status=0 if result.finished else _INTERRUPTED)
+
+
+@command({**FILE_GROUPS, "The model": MODEL, "Training": _TUNING})
+@click.argument("file")
+@click.option("--out", metavar="DIR", required=True, help="The folder for the best run, and tuning.csv.")
+@click.option("--seconds", type=float, default=600, show_default=True, help="The time budget.")
+@click.option(
+    "--measure", type=click.Choice(["recall_at_10", "log_likelihood"]), default="recall_at_10", show_default=True
+)
+def tune(file: str, out: str, seconds: float, measure: str, **flags: Any) -> Report:
+    """Search for better settings on validation rows, and save the best run. A setting that you give stays fixed."""
+    train, options = _inputs(file, flags)
+    _, table = cs.tune(train, out=out, seconds=seconds, measure=measure, **options)
+    best, trials = int(table[measure].idxmax()), records(table)
+    text = f"{as_text(trials)}\n\nTrial {best} was the best, and is saved in {out}."
+    return Report({"out": out, "best": best, "trials": trials}, text)
+
+
+def _inputs(file: str, flags: dict[str, Any]) -> tuple[cs.Dataset, dict[str, Any]]:
+    """The training rows, and the flags as keywords of ``cs.fit``."""
     from csefe_pyro.api.storage import remembered_reading
 
-    options = given(flags, MODEL, TRAINING)
+    options: dict[str, Any] = given(flags, MODEL, TRAINING) | {"names": read_names(flags)}
     train = read_file(file, flags, remembered_reading(options["warm_start"]) if "warm_start" in options else None)
     if "valid" in options:
         options["valid"] = read_file(options["valid"], {}, train.reading)
     for note in train.notes:
         say(note)
-    result = cs.fit(train, out=out, names=read_names(flags), **options)
-    facts = result.summary().to_dict() | {"out": out, "notes": train.notes + result.notes}
-    return Report(facts, status=0 if result.finished else _INTERRUPTED)
-
-
-@command({"Training": [EPOCHS, SEED, DEVICE]})
-@click.option("--out", metavar="DIR", help="Also save the run in this folder.")
-def demo(out: str | None, **flags: Any) -> Report:
-    """Train on the built-in shopping trips, and ask the model some questions."""
-    train, valid, test = cs.trips().split(valid=0.09, test=0.1)
-    options = given(flags, TRAINING)
-    say(f"Training on {len(train):,} real shopping trips from Complete Journey (84.51°, CC0).")
-    fits = {}
-    models: dict[str, dict[str, Any]] = {
-        "EFE": {"preset": "paper", "prior": "none"},
-        "CS-EFE, the paper's": {"preset": "paper"},
-        "CS-EFE, recommended": {"out": out},
-    }
-    for name, choices in models.items():
-        say(f"\n{name}:")
-        fits[name] = result = cs.fit(train, valid=valid, **options, **choices)
-        if not result.finished:
-            raise click.Abort
-    scores = cs.compare(fits, test).loc["log_likelihood"].rename(columns={"value": "log_likelihood"})
-    basket, target = ["PASTA SAUCE", "CHEESE"], "CAT LITTER"
-    mixed = ["CAT FOOD", "DOG FOODS", "BABY FOODS", "SOFT DRINKS"]
-    sections = {
-        "held_out": (f"Log-likelihood of {len(test):,} held-out trips, and its gain over EFE", scores),
-        "similar": ("Categories most like BABY FOODS", result.similar("BABY FOODS", 5)),
-        "complete": (f"What else is in a basket with {' and '.join(basket)}?", result.complete(basket, 5)),
-        "explain": (f"Which of these explain {target}?", result.explain(mixed, target).drop(columns="error")),
-    }
-    text = "".join(f"\n{title}\n{as_text(records(frame))}\n" for title, frame in sections.values())
-    return Report({name: records(frame) for name, (_, frame) in sections.items()}, text.rstrip())
+    return train, options
 
 
 def _sizes(data: cs.Dataset) -> dict[str, Any]:

@@ -24,8 +24,9 @@ class Batcher:
     """Holds a rows-by-items matrix on a device, and deals it out an epoch at a time.
 
     Each epoch has every non-zero that has a context once, with weight 1. A row's zeros weigh
-    ``zero_weight`` each; that share of them is sampled, at most ``max_zeros``, and the sample carries
-    the weight of them all. ``all_zeros`` takes every zero instead, up to the same cap.
+    ``zero_weight`` each. That share of them is sampled, but no more than a tenth or three for each non-zero,
+    whichever is more, and the sample carries the weight of them all. ``all_zeros`` takes every zero
+    instead. ``max_zeros`` caps either.
 
     Rows of like length go together, so that targets times width stays within ``pairs``. With
     ``max_width``, a width above it costs no more: for work that is linear in a row's length. Batches
@@ -58,8 +59,9 @@ class Batcher:
         self._lengths = np.diff(matrix.indptr).astype(np.int64)
         self._nonzeros = np.where(self._lengths > 1, self._lengths, 0)
         absent = np.where(self._lengths > 0, self._items - self._lengths, 0)
-        share = 1.0 if all_zeros else min(zero_weight, 1.0)
-        self._zeros = np.minimum(np.ceil(share * absent).astype(np.int64), max_zeros or self._items)
+        enough = np.maximum(0.1 * absent, 3 * self._lengths)
+        wanted = absent if all_zeros else np.minimum(min(zero_weight, 1.0) * absent, enough)
+        self._zeros = np.minimum(np.ceil(wanted).astype(np.int64), max_zeros or self._items)
         self._indices = torch.tensor(matrix.indices, dtype=torch.long, device=device)
         self._values = torch.tensor(matrix.data, dtype=torch.get_default_dtype(), device=device)
         self._cuts = self._plan(pairs, min_batches, max_width or self._items)
@@ -104,7 +106,8 @@ class Batcher:
         by_length = np.argsort(self._lengths, kind="stable")
         lengths, targets = self._lengths[by_length], (self._nonzeros + self._zeros)[by_length]
         cost = np.minimum(lengths, max_width) + _TARGET_COST
-        pairs = min(pairs, max(_SMALL_BATCH, -(-int(targets @ cost) // min_batches)))
+        if min_batches > 1:
+            pairs = min(pairs, max(_SMALL_BATCH, int(targets @ cost) // min_batches))
         before = np.concatenate([[0], np.cumsum(targets)])
         cuts: list[tuple[int, int, int, int]] = []
         first = int(np.searchsorted(before, 0, side="right")) - 1

@@ -13,18 +13,21 @@ from torch.optim.adam import adam
 
 _BETAS = 0.9, 0.99
 _EPSILON = 1e-8
+# Guides and baselines take this share of the learning rate. At the full rate, a network's ReLUs die
+# while the scores are still near zero and it has nothing to learn.
+_GUIDE_SHARE = 0.125
 
 
 class Adam(PyroOptim):
     """Adam in one fused call for all dense gradients, and on the touched rows alone for sparse ones.
 
     Pyro's own builds one torch optimiser for each parameter, which costs more than the update. The
-    learning rate may be changed between steps; guides and baselines take ``guide_share`` of it.
+    learning rate may be changed between steps.
     """
 
-    def __init__(self, learning_rate: float, guide_share: float = 1.0) -> None:
+    def __init__(self, learning_rate: float) -> None:
         super().__init__(torch.optim.Adam, {})
-        self.learning_rate, self._guide_share = learning_rate, guide_share
+        self.learning_rate = learning_rate
         self._state: dict[str, dict[str, Tensor]] = {}
 
     def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
@@ -36,7 +39,7 @@ class Adam(PyroOptim):
                 continue
             parameter.grad = None
             state = self._state_of(name, parameter)
-            rate = self.learning_rate * (1.0 if name.startswith("csefe_model") else self._guide_share)
+            rate = self.learning_rate * (1.0 if name.startswith("csefe_model") else _GUIDE_SHARE)
             if gradient.is_sparse:
                 _sparse_step(parameter.data, gradient.coalesce(), state, rate)
             else:

@@ -20,7 +20,7 @@ OBJECTIVES = ("elbo", "importance", "marginal")
 # With shared draws, a target costs about as much as one with a context of this size.
 SHARED_WIDTH = 8
 # For each kind of device: the fewest steps wanted in an epoch, and the most pairs in a batch.
-_BUDGETS = {"cpu": (48, 150_000), "cuda": (10, 4_000_000)}
+_BUDGETS = {"cpu": (64, 150_000), "cuda": (32, 8_000_000)}
 # Above this many items, updating the touched vectors alone is faster than updating them all.
 _DENSE_ITEMS = {"cpu": 4_000, "cuda": 500_000}
 

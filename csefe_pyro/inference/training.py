@@ -26,11 +26,13 @@ from csefe_pyro.inference.settings import Settings, answer_batcher
 from csefe_pyro.model.csefe import CSEFE
 
 MAX_EPOCHS = 300
+EPOCHS_WITHOUT_VALIDATION = 30
 _VALIDATION_DRAWS = 64
 _VALIDATION_ROWS = 10_000
 # A gain in the validation log-likelihood below this is not progress.
 _MIN_GAIN = 2e-4
 _SNAPSHOTS = 8
+_MOST_HALVINGS = 6
 
 
 class Trainer:
@@ -67,7 +69,8 @@ class Trainer:
         self._store: Any = {"params": {}, "constraints": {}}
         self._waiting_state: dict[str, Any] = {}
         self._validation = None
-        if valid is not None:
+        # The validation score is the model's alone, so it says nothing of a guide for a frozen model.
+        if valid is not None and any(parameter.requires_grad for parameter in model.parameters()):
             if len(valid) > _VALIDATION_ROWS:
                 valid = valid.take(np.linspace(0, len(valid) - 1, _VALIDATION_ROWS).astype(int))
             options = {"zero_weight": settings.zero_weight, "max_zeros": settings.max_zeros}
@@ -76,15 +79,15 @@ class Trainer:
     @property
     def finished(self) -> bool:
         """Whether the epochs asked for have run, or else whether progress has stopped."""
-        if self.settings.epochs is not None:
-            return len(self.history) >= self.settings.epochs
+        if self.settings.epochs is not None or self._validation is None:
+            return len(self.history) >= (self.settings.epochs or EPOCHS_WITHOUT_VALIDATION)
         recent = self._stalls()[-self.settings.patience :]
         return len(self.history) >= MAX_EPOCHS or sum(recent) == self.settings.patience
 
     def run_epoch(self, on_step: Callable[[], object] = lambda: None) -> None:
         """Trains on every batch once, validates, and adds a record to ``history``."""
         epoch = len(self.history) + 1
-        rate = self.settings.learning_rate * 0.5 ** min(sum(self._stalls()), 6)
+        rate = self.settings.learning_rate * 0.5 ** min(sum(self._stalls()), _MOST_HALVINGS)
         if isinstance(self._optim, Adam):
             self._optim.learning_rate = rate
         wall, cpu = time.perf_counter(), time.process_time()

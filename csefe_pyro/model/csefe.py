@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
 CONTEXT_VALUES: dict[str, Callable[[Tensor], Tensor]] = {"raw": torch.clone, "log": torch.log1p, "presence": torch.sign}
+_START_SPREAD = 0.02
 _ANSWERING = ContextVar("answering", default=False)
 
 
@@ -78,8 +79,8 @@ class CSEFE(Part):
         self.pooling, self.context_values = pooling, context_values
 
         generator = torch.Generator().manual_seed(seed)
-        self.rho = nn.Parameter(0.02 * torch.randn(len(self.items), dim, generator=generator))
-        self.alpha = nn.Parameter(0.02 * torch.randn(len(self.items), dim, generator=generator))
+        self.rho = nn.Parameter(_START_SPREAD * torch.randn(len(self.items), dim, generator=generator))
+        self.alpha = nn.Parameter(_START_SPREAD * torch.randn(len(self.items), dim, generator=generator))
         self.intercept = nn.Parameter(torch.zeros(len(self.items)))
         self.size_slope = PerItem(around=0.0, scale=0.5) if size_effect else None
         if size_effect:

@@ -1,0 +1,116 @@
+"""A search over the few settings that matter, within a time budget."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from csefe_pyro.analysis.evaluation import pooled
+from csefe_pyro.analysis.ranking import model_ranks
+from csefe_pyro.api import storage
+from csefe_pyro.api.fitted import Fit
+from csefe_pyro.api.fitting import fit
+from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.errors import InputError
+
+MEASURES = ("recall_at_10", "log_likelihood")
+TABLE = "tuning.csv"
+# In the order in which they are tried, which is that of how much they usually matter.
+_SETTINGS = ("penalty", "zero_weight", "pooling", "context_values", "dim", "beta")
+_LADDERS: dict[str, list[Any]] = {
+    "zero_weight": [0.1, 0.3, 1.0],
+    "pooling": [0.25, 0.5, 0.75, 1.0],
+    "context_values": ["presence", "log", "raw"],
+    "beta": [2.0, 5.0, 20.0, 100.0, math.inf],
+}
+_SCORED_CELLS = 10_000_000
+
+
+def tune(
+    train: Dataset,
+    *,
+    valid: Dataset | None = None,
+    seconds: float = 600,
+    measure: str = "recall_at_10",
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **options: Any,
+) -> tuple[Fit, pd.DataFrame]:
+    """Returns the best fit found in about ``seconds``, and a table of what was tried.
+
+    It starts from the preset, and moves one setting at a time for as long as that improves ``measure``
+    (``recall_at_10`` or ``log_likelihood``) on the validation rows. Other keywords go to ``fit``, and a
+    setting given there is not searched. A trial that the budget cuts short ends with its epoch.
+
+    ``out`` holds the best run so far and ``tuning.csv``, and is brought up to date after each trial.
+    """
+    if measure not in MEASURES or not seconds > 0:
+        raise InputError(f"Tuning needs some seconds, and a measure from {', '.join(MEASURES)}.")
+    if valid is None:
+        train, valid, _ = train.split(valid=0.1, test=0, seed=options.get("seed", 0))
+    if valid.lengths.max(initial=0) < 2:
+        raise InputError("Tuning needs validation rows with two or more items. Give more rows, or --valid.")
+    if measure == "log_likelihood":
+        options = {"zero_weight": 0.1} | options
+    folder, deadline = Path(out).expanduser() if out else None, time.monotonic() + seconds
+    trials: list[dict[str, Any]] = []
+
+    def out_of_time(_: Fit) -> bool:
+        return time.monotonic() > deadline
+
+    if folder:
+        storage.check_free(folder, overwrite)
+    best: Fit | None = None
+    queue: list[dict[str, Any]] = [{}]
+    while queue and (best is None or time.monotonic() < deadline):
+        trial = fit(train, valid=valid, callbacks=[out_of_time], progress=False, **options | queue.pop(0))
+        if not trial.finished:
+            raise KeyboardInterrupt
+        cut_short = out_of_time(trial)
+        settings = {name: trial.options[name] for name in _SETTINGS if name in trial.options}
+        score = _score(trial, valid, measure)
+        trials.append(settings | {measure: score, "epochs": len(trial.history), "cut_short": cut_short})
+        if score > max((earlier[measure] for earlier in trials[:-1]), default=-math.inf):
+            best, queue = trial, list(_neighbours(settings, fixed=options))
+            if folder:
+                best.save(folder, overwrite=True)
+        queue = [move for move in queue if not any(move.items() <= earlier.items() for earlier in trials)]
+        table = pd.DataFrame(trials, index=pd.RangeIndex(1, len(trials) + 1, name="trial"))
+        if folder:
+            storage.write_whole(folder / TABLE, table.to_csv().encode())
+        if progress:
+            shown = ", ".join(f"{name} {value}" for name, value in settings.items())
+            print(f"Trial {len(trials)}: {measure} {score:.4f} with {shown}", file=sys.stderr)
+    assert best is not None
+    return best, table
+
+
+def _neighbours(settings: dict[str, Any], fixed: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The settings that are one move away, less the fixed ones."""
+    free = {name: value for name, value in settings.items() if fixed.get(name) is None}
+    for name, value in free.items():
+        if name in _LADDERS:
+            ladder = _LADDERS[name]
+            moves = [ladder[at] for at in (ladder.index(value) - 1, ladder.index(value) + 1) if 0 <= at < len(ladder)]
+        else:
+            moves = [value * 2, max(1, value // 2) if name == "dim" else value / 2]
+        yield from (free | {name: move} for move in moves)
+
+
+def _score(trial: Fit, valid: Dataset, measure: str) -> float:
+    if measure == "log_likelihood":
+        return float(trial.history["validation"].max())
+    rows = valid.align(trial.model.items)[0]
+    usable = np.random.default_rng(0).permutation(np.flatnonzero(rows.lengths > 1))
+    enough = np.searchsorted(rows.lengths[usable].cumsum(), _SCORED_CELLS / len(rows.items)) + 1
+    ranks = model_ranks(trial.model, rows.take(usable[:enough]), draws=32)
+    return pooled(ranks["hits"], ranks["hidden"])[0]

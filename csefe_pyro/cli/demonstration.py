@@ -1,0 +1,47 @@
+"""The command that needs no file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import csefe_pyro as cs
+from csefe_pyro.cli.asking import records
+from csefe_pyro.cli.command import Report, as_text, command, given, say
+from csefe_pyro.cli.settings import DEVICE, EPOCHS, SEED, TRAINING
+
+
+@command({"Training": [EPOCHS, SEED, DEVICE]})
+@click.option("--out", metavar="DIR", help="Also save the run in this folder.")
+def demo(out: str | None, **flags: Any) -> Report:
+    """Train on the built-in shopping trips, and ask the model some questions."""
+    train, valid, test = cs.trips().split(valid=0.09, test=0.1)
+    options = given(flags, TRAINING)
+    say(f"Training on {len(train):,} real shopping trips from Complete Journey (84.51°, CC0).")
+    fits = {}
+    models: dict[str, dict[str, Any]] = {
+        "EFE": {"preset": "paper", "prior": "none", "objective": "marginal"},
+        "CS-EFE, the paper's": {"preset": "paper"},
+        "CS-EFE, recommended": {"out": out},
+    }
+    for name, choices in models.items():
+        say(f"\n{name}:")
+        fits[name] = result = cs.fit(train, valid=valid, **options, **choices)
+        if not result.finished:
+            raise click.Abort
+    scores = cs.compare(fits, test, ranking=True, draws=200)
+    # The recommended preset weighs zeros in full, so its likelihood is not on the same scale.
+    likelihood = scores.loc["log_likelihood"][:2].rename(columns={"value": "log_likelihood"})
+    recall = scores.loc["recall_at_10"].rename(columns={"value": "recall_at_10"})
+    basket, target = ["PASTA SAUCE", "CHEESE"], "CAT LITTER"
+    mixed = ["CAT FOOD", "DOG FOODS", "BABY FOODS", "SOFT DRINKS"]
+    sections = {
+        "held_out": (f"Log-likelihood of {len(test):,} held-out trips, and its gain over EFE", likelihood),
+        "ranking": ("How often a hidden category is among the first ten guesses", recall),
+        "similar": ("Categories most like BABY FOODS", result.similar("BABY FOODS", 5)),
+        "complete": (f"What else is in a basket with {' and '.join(basket)}?", result.complete(basket, 5)),
+        "explain": (f"Which of these explain {target}?", result.explain(mixed, target).drop(columns="error")),
+    }
+    text = "".join(f"\n{title}\n{as_text(records(frame))}\n" for title, frame in sections.values())
+    return Report({name: records(frame) for name, (_, frame) in sections.items()}, text.rstrip())

@@ -1,0 +1,62 @@
+"""The flags for the model and its training. Each is named as in ``cs.fit``; None means not given."""
+
+import click
+
+MODEL = [
+    click.Option(
+        ["--preset"],
+        type=click.Choice(["recommended", "paper"]),
+        help="Other flags override it.  [default: recommended]",
+    ),
+    click.Option(["--dim"], type=int, metavar="K", help="The length of the vectors."),
+    click.Option(
+        ["--likelihood"],
+        metavar="NAME",
+        help="poisson, binomial, bernoulli, negative-binomial, beta-binomial, hurdle, hurdle-lognormal "
+        "or FILE.py:CLASS.",
+    ),
+    click.Option(["--trials"], type=int, metavar="N", help="The highest rating."),
+    click.Option(["--prior"], metavar="NAME", help="constrained, none (plain EFE), affinity or FILE.py:CLASS."),
+    click.Option(["--beta"], type=float, metavar="X", help="About how many items may be selected, or inf."),
+    click.Option(["--penalty"], type=float, metavar="X", help="The precision of the normal prior on the vectors."),
+    click.Option(["--pooling"], type=float, metavar="X", help="Divide the scores' sum by their number to this power."),
+    click.Option(["--size-effect/--no-size-effect"], default=None, help="Let the row's length shift the intercepts."),
+    click.Option(
+        ["--context-values"],
+        type=click.Choice(["raw", "log", "presence"]),
+        help="What multiplies a context item's score.",
+    ),
+]
+SEED = click.Option(["--seed"], type=click.IntRange(0, 2**63 - 1), metavar="N", help="[default: 0]")
+DEVICE = click.Option(["--device"], metavar="NAME", help="cpu, cuda or cuda:N.  [default: cuda if present]")
+VALID = click.Option(["--valid"], metavar="FILE", help="Rows that decide when to stop.  [default: a tenth, held out]")
+EPOCHS = click.Option(["--epochs"], type=int, metavar="N", help="Run exactly N epochs.")
+OVERWRITE = click.Option(
+    ["--overwrite"], is_flag=True, default=None, help="Replace the run in --out, once the new one is whole."
+)
+TRAINING = [
+    click.Option(
+        ["--guide"],
+        metavar="NAME",
+        help="binning, tilted, prior, exact or FILE.py:CLASS.  [default: binning]",
+    ),
+    click.Option(["--objective"], type=click.Choice(["elbo", "importance", "marginal"]), help="[default: elbo]"),
+    click.Option(["--particles"], type=int, metavar="N", help="Selections drawn for each target in a step."),
+    click.Option(
+        ["--baseline"],
+        type=click.Choice(["leave-one-out", "learned", "none"]),
+        help="For the ELBO.  [default: leave-one-out]",
+    ),
+    click.Option(["--zero-weight"], type=float, metavar="X", help="The weight of an absent item: 0.1 in the paper."),
+    click.Option(["--max-zeros"], type=int, metavar="N", help="The most zeros sampled for a row.  [default: 200]"),
+    click.Option(["--batch-pairs"], type=int, metavar="N", help="The most target-context pairs in a batch."),
+    click.Option(["--learning-rate"], type=float, metavar="X", help="Adam's, at the start."),
+    VALID,
+    EPOCHS,
+    click.Option(["--patience"], type=int, metavar="N", help="Stop after N epochs with no progress.  [default: 3]"),
+    SEED,
+    DEVICE,
+    click.Option(["--resume"], is_flag=True, default=None, help="Go on from the checkpoint in --out."),
+    click.Option(["--warm-start"], metavar="DIR", help="Start from a saved run. FILE may have new items."),
+    OVERWRITE,
+]

@@ -1,0 +1,1 @@
+"""The paper's tables, the controls that it lacks, and the comparison with peers."""

@@ -1,0 +1,140 @@
+"""A run is never lost: kills, Ctrl-C, full disks and losses that are not finite."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+
+import pyro
+import pytest
+import torch
+
+import csefe_pyro as cs
+from csefe_pyro.api import storage
+from tests.simulate import themed_baskets
+
+OPTIONS = {"dim": 4, "device": "cpu", "progress": False, "baseline": "learned", "epochs": 4}
+# Trains as `train` does, and sends itself a signal at the n-th call of a function.
+SCRIPT = """
+import os, sys, pyro
+from tests.api.test_checkpoints import train
+folder, function, nth, number = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
+owner = os if function == "fsync" else pyro.infer.SVI
+original, calls = getattr(owner, function), []
+def hooked(*args):
+    calls.append(1)
+    if len(calls) == nth:
+        if function == "fsync":
+            os.ftruncate(args[0], 100)
+        os.kill(os.getpid(), number)
+    return original(*args)
+setattr(owner, function, hooked)
+print(train(folder).finished)
+"""
+
+
+def train(folder, rows=200, **options):
+    data, valid, _ = themed_baskets(rows, themes=4, size=5).split(valid=0.2, test=0)
+    return cs.fit(data, valid=valid, out=folder, **OPTIONS | options)
+
+
+def same_bits(first, second):
+    weights = [fit._contents()["weights"] for fit in (first, second)]
+    histories = [fit.history[["objective", "validation"]] for fit in (first, second)]
+    return all(torch.equal(value, weights[1][name]) for name, value in weights[0].items()) and histories[0].equals(
+        histories[1]
+    )
+
+
+def signalled(folder, function, nth, number):
+    command = [sys.executable, "-c", SCRIPT, folder, function, str(nth), str(int(number))]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+@pytest.fixture(scope="module")
+def unbroken():
+    return train(None)
+
+
+@pytest.mark.parametrize(
+    ("function", "nth"), [("step", 8), ("fsync", 5), ("fsync", 6)], ids=["step", "tensors", "manifest"]
+)
+def test_a_killed_run_resumes_to_the_same_bits(tmp_path, unbroken, function, nth):
+    assert signalled(tmp_path, function, nth, signal.SIGKILL).returncode == -signal.SIGKILL
+    with pytest.warns(UserWarning, match="unfinished"):
+        assert 0 < len(cs.load(tmp_path).history) < 4
+    train(tmp_path, resume=True)
+    assert same_bits(cs.load(tmp_path), unbroken)
+    assert len(list((tmp_path / "checkpoint").iterdir())) == 2
+
+
+def test_ctrl_c_in_the_first_epoch_leaves_a_usable_model(tmp_path, unbroken):
+    result = signalled(tmp_path, "step", 2, signal.SIGINT)
+    assert result.stdout.strip() == "False"
+    assert "--resume" in result.stderr
+    with pytest.warns(UserWarning, match="unfinished"):
+        assert len(cs.load(tmp_path).complete("0-0")) == 10
+    assert same_bits(train(tmp_path, resume=True), unbroken)
+
+
+def test_a_users_optimiser_resumes_too(tmp_path):
+    def adam():
+        return pyro.optim.ClippedAdam({"lr": 0.01, "lrd": 0.9})
+
+    train(tmp_path, epochs=2, optim=adam())
+    assert same_bits(train(tmp_path, resume=True, optim=adam()), train(None, optim=adam()))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rows": 201}, "the training data is different"),
+        ({"dim": 5}, "dim was 4 and is now 5"),
+        ({"beta": 3}, "prior.beta"),
+        ({"seed": 1}, "seed was 0"),
+    ],
+)
+def test_resuming_with_other_data_or_settings_names_the_difference(tmp_path, change, message):
+    train(tmp_path, epochs=1)
+    with pytest.raises(cs.InputError, match=message):
+        train(tmp_path, resume=True, **change)
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_run_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path, finished):
+    old = train(tmp_path, epochs=1)
+    if not finished:
+        storage.remove(tmp_path)
+    with pytest.raises(cs.InputError, match="--overwrite"):
+        train(tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, seed=1, overwrite=True, callbacks=[lambda _: 1 / 0])
+    assert same_bits(cs.load(tmp_path), old)
+    assert same_bits(train(tmp_path, seed=1, overwrite=True), cs.load(tmp_path))
+
+
+def test_an_unwritable_folder_is_found_before_training(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.delattr(pyro.infer.SVI, "step")
+    with pytest.raises(cs.InputError, match="Cannot write"):
+        train(tmp_path / "file" / "run")
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, unbroken, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.raises(cs.TrainingError, match=r"No space left.*last good state"):
+        train(tmp_path, callbacks=[lambda _: monkeypatch.setattr(os, "fsync", fail)])
+    monkeypatch.undo()
+    assert same_bits(train(tmp_path, resume=True), unbroken)
+
+
+@pytest.mark.filterwarnings("ignore:Encountered NaN")
+def test_a_loss_that_is_not_finite_stops_the_fit_and_is_not_saved(tmp_path):
+    with pytest.raises(cs.TrainingError, match=r"epoch 2.*--learning-rate.*last good state"):
+        train(tmp_path, callbacks=[lambda fit: fit.model.rho.data.fill_(torch.nan)])
+    assert not storage.holds_run(tmp_path)
+    with pytest.warns(UserWarning, match="unfinished"):
+        assert cs.load(tmp_path).vectors().notna().all().all()

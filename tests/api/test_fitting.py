@@ -1,0 +1,151 @@
+import math
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from pyro.infer import TraceGraph_ELBO
+
+import csefe_pyro as cs
+from csefe_pyro.data.value_kinds import pick_likelihood
+from tests.simulate import random_rows, themed_baskets
+
+QUICK = {"dim": 4, "device": "cpu", "progress": False}
+
+
+@pytest.fixture(scope="module")
+def small():
+    return themed_baskets(200, themes=4, size=5).split(valid=0.2, test=0)[:2]
+
+
+def test_the_default_fit_runs_through_svi_and_tracegraph_elbo(small, monkeypatch):
+    steps, original = [], TraceGraph_ELBO.loss_and_grads
+    monkeypatch.setattr(TraceGraph_ELBO, "loss_and_grads", lambda *args: steps.append(args) or original(*args))
+    fit = cs.fit(small[0], epochs=1, **QUICK)
+    assert steps and all(guide is fit.guide for _, _, guide, _ in steps)
+    assert isinstance(fit.guide.part, cs.BinningGuide)
+    assert type(fit.model.prior) is cs.ConstrainedBernoulliPrior
+
+
+def test_the_same_seed_gives_the_same_fit(small):
+    first, again, other = (cs.fit(small[0], epochs=2, seed=seed, **QUICK).vectors() for seed in (1, 1, 2))
+    assert first.equals(again)
+    assert not first.equals(other)
+
+
+def test_global_state_is_left_as_it_was(small, tmp_path):
+    mine = pyro.param("csefe_model.rho", torch.ones(2))
+
+    def state():
+        generators = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()  # noqa: NPY002
+        validation = pyro.infer.is_validation_enabled(), torch.distributions.Distribution._validate_args
+        return generators, validation, torch.get_num_threads(), list(pyro.get_param_store())
+
+    before = state()
+    cs.fit(small[0], valid=small[1], epochs=1, baseline="learned", out=tmp_path, **QUICK)
+    fit = cs.load(tmp_path)
+    fit.evaluate(small[1], ranking=True, draws=10), fit.complete("0-0"), fit.explain(["0-0", "1-1"], "0-1")
+    assert state() == before
+    assert pyro.param("csefe_model.rho") is mine
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    train, valid, _ = random_rows([6] * 60, items=30).split(valid=0.3, test=0)
+    kept = []
+    options = {"preset": "paper", "penalty": 0.01, "learning_rate": 0.1, "patience": 2}
+    fit = cs.fit(train, valid=valid, callbacks=[lambda fit: kept.append(fit.vectors())], **options, **QUICK)
+    best = fit.summary().best_epoch
+    assert best < len(fit.history) <= best + 2
+    assert fit.vectors().equals(kept[best - 1])
+
+
+def test_a_users_optimiser_loss_and_callback_are_used(small):
+    calls = []
+
+    def loss(model, guide, batch):
+        calls.append(batch)
+        return cs.ImportanceLoss(2)(model, guide, batch)
+
+    model = cs.CSEFE(small[0].items, 4)
+    start, still = model.rho.detach().clone(), pyro.optim.SGD({"lr": 0.0})
+    fit = cs.fit(small[0], model, optim=still, loss=loss, epochs=9, callbacks=[lambda fit: len(fit.history) == 2])
+    assert calls and len(fit.history) == 2
+    assert torch.equal(fit.model.rho.cpu(), start)
+
+
+def test_what_was_decided_and_left_out_is_said(capsys):
+    fit = cs.fit(random_rows([1] * 4 + [3] * 96, items=8, highest=1), patience=1, dim=2)
+    said = capsys.readouterr().err
+    assert said.splitlines() == fit.notes
+    assert "bernoulli likelihood, because every value is 1" in said
+    assert "Held out a tenth of the rows (10)" in said
+    assert "with no context" in said
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([1] * 50, ("bernoulli", None)),
+        ([1] * 400 + [2] * 60 + [3] * 9, ("hurdle", None)),
+        ([1, 2, 3, 4, 5] * 40, ("hurdle", 5)),
+        ([0.5, 4.0], ("hurdle-lognormal", None)),
+    ],
+)
+def test_the_likelihood_follows_the_values(values, expected):
+    assert pick_likelihood(np.array(values, float))[:2] == expected
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (random_rows([3] * 20, 9, highest=5), {"likelihood": "binomial", "preset": "paper"}, "up to 3.*--trials 5"),
+        (cs.Dataset.from_baskets([{"a": 0.5, "b": 1}]), {"likelihood": "poisson"}, "item 'a'.*hurdle-lognormal"),
+        (random_rows([1] * 20, 9), {}, "no item ever has a context"),
+        (random_rows([3] * 20, 9), {"device": "cuda:99"}, "--device cpu"),
+        (random_rows([3] * 20, 9), {"objective": "marginal", "guide": "binning"}, "uses no guide"),
+        (random_rows([13] * 20, 20), {"guide": "exact"}, "at most 12"),
+        (random_rows([3] * 20, 9), {"particles": 1}, "leave-one-out baseline needs 2"),
+        (random_rows([3] * 20, 9), {"prior": "sparse"}, "constrained, none, affinity"),
+        (random_rows([3] * 20, 9), {"beta": math.nan}, "beta must be above 0"),
+        (random_rows([3] * 20, 9), {"epochs": 0}, "--epochs"),
+        ([["a", "b"]], {}, "Expected a Dataset"),
+    ],
+)
+def test_bad_input_is_refused_with_nothing_written(data, options, message, tmp_path):
+    with pytest.raises(cs.InputError, match=message):
+        cs.fit(data, out=tmp_path / "run", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_warm_start_keeps_what_was_learned_and_adds_items(themed, themed_fit):
+    frame = themed[0].to_frame()
+    twins = frame[frame["item"] == "0-0"].assign(item="new")
+    data = cs.Dataset.from_frame(frame.iloc[::-1].merge(twins, how="outer"))
+    frozen = cs.fit(data, warm_start=themed_fit, epochs=1, learning_rate=1e-9, progress=False)
+    assert list(frozen.model.items) == [*themed_fit.model.items, "new"]
+    assert np.allclose(frozen.vectors().iloc[:-1], themed_fit.vectors(), atol=1e-5)
+    assert torch.allclose(frozen.guide.part.from_score.cpu(), themed_fit.guide.part.from_score, atol=1e-5)
+    trained = cs.fit(data, warm_start=themed_fit, epochs=2, progress=False)
+    assert trained.similar("new", 1).index[0].startswith("0-")
+    with pytest.raises(cs.InputError, match="with dim 8, but --dim asks for 3"):
+        cs.fit(data, warm_start=themed_fit, dim=3)
+
+
+@pytest.mark.parametrize("preset", ["paper", "recommended"])
+def test_a_huge_count_and_a_long_row_train_to_finite_results(preset):
+    matrix = random_rows([600] + [4] * 30, items=700).matrix.toarray()
+    matrix[0, matrix[0].argmax()] = matrix[1, matrix[1].argmax()] = 80_000
+    data = cs.Dataset.from_sparse(matrix)
+    fit = cs.fit(data, preset=preset, epochs=2, **QUICK)
+    assert math.isfinite(fit.evaluate(data, draws=8).log_likelihood)
+
+
+def test_sparse_updates_reach_the_same_likelihood(themed, monkeypatch):
+    def score():
+        return cs.fit(themed[0], valid=themed[1], epochs=6, objective="marginal", **QUICK).history.validation.max()
+
+    dense = score()
+    monkeypatch.setitem(cs.inference.settings._DENSE_ITEMS, "cpu", 0)
+    sparse = score()
+    assert sparse != dense
+    assert sparse == pytest.approx(dense, abs=0.01)

@@ -1,0 +1,75 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from csefe_pyro.data.batching import Batcher
+from tests.simulate import random_rows
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    lengths=st.lists(st.integers(0, 25), min_size=1, max_size=12).filter(any),
+    pairs=st.sampled_from([40, 300, 10_000]),
+    zero_weight=st.sampled_from([0.1, 0.5, 1.0, 2.0]),
+    max_zeros=st.sampled_from([None, 2]),
+    ranks=st.integers(1, 3),
+)
+def test_an_epoch_covers_each_nonzero_once_and_weighs_the_zeros(lengths, pairs, zero_weight, max_zeros, ranks):
+    data = random_rows(lengths, items=25)
+    dense = data.matrix.toarray()
+    batcher = Batcher(data.matrix, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros)
+    batches = [batch for rank in range(ranks) for batch in batcher.epoch(1, rank=rank, ranks=ranks)]
+    seen, zeros = Counter(), np.zeros(len(data))
+    for batch in batches:
+        assert batch.scale == len(batches)
+        assert len(batch) * batch.width <= pairs
+        assert (batch.to_grid(batch.left_out + 1)[:, batch.leading :] == 0).all()
+        for target, row in enumerate(batch.row[batch.pool].tolist()):
+            item, mask = int(batch.item[target]), batch.mask[target]
+            context = batch.context_items[target, mask].tolist()
+            assert batch.value[target] == dense[row, item]
+            assert context == [other for other in np.flatnonzero(dense[row]) if other != item]
+            assert batch.pool_values[batch.pool[target], mask].tolist() == dense[row, context].tolist()
+            assert batch.context_size[target] == len(context) > 0
+            if dense[row, item]:
+                seen[row, item] += float(batch.weight[target])
+            else:
+                zeros[row] += float(batch.weight[target])
+    assert seen == {(row, item): 1 for row, item in zip(*dense.nonzero(), strict=True) if lengths[row] > 1}
+    assert zeros == pytest.approx([zero_weight * (25 - length) * (length > 0) for length in lengths], rel=1e-5)
+    assert sum(seen.values()) + zeros.sum() == pytest.approx(batcher.total_weight, rel=1e-5)
+
+
+def test_each_absent_item_has_the_zero_weight_on_average():
+    data = random_rows([7], items=30)
+    many = data.take([0]).matrix[[0] * 20_000]
+    weights = torch.zeros(30, dtype=torch.float64)
+    for batch in Batcher(many, max_zeros=2).epoch(0):
+        weights.index_add_(0, batch.item, (batch.weight * (batch.value == 0)).double() / 20_000)
+    absent = torch.from_numpy(data.matrix.toarray()[0] == 0)
+    assert (weights[absent] - 0.1).abs().max() < 0.01
+    assert (weights[~absent] == 0).all()
+
+
+def test_all_zeros_takes_each_once():
+    (batch,) = Batcher(random_rows([7], items=300).matrix, all_zeros=True).epoch(0)
+    assert sorted(batch.item.tolist()) == list(range(300))
+
+
+def test_the_seed_fixes_the_batches_and_leaves_torch_alone():
+    data, state = random_rows([3, 4, 9] * 5, items=80), torch.get_rng_state()
+    first, again, other = ([batch.item.tolist() for batch in data.batches(seed, pairs=200)] for seed in (0, 0, 1))
+    assert first == again != other
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_sparse_batches_count_each_items_prior_once_an_epoch():
+    batcher = Batcher(random_rows([1, 2, 2, 5, 20], items=60).matrix, pairs=100, sparse_updates=True)
+    shares = torch.zeros(60)
+    for batch in batcher.epoch(0):
+        shares.index_add_(0, *batch.touched)
+    assert torch.allclose(shares / len(batcher), torch.ones(60))

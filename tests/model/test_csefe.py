@@ -1,0 +1,136 @@
+import dataclasses
+import math
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from pyro import poutine
+from pyro.infer import SVI, Predictive, TraceGraph_ELBO
+from pyro.optim import Adam
+from scipy import stats
+
+import csefe_pyro as cs
+from csefe_pyro.data.batching import Batcher
+from csefe_pyro.guide.evidence import Evidence
+from tests.simulate import random_rows, scrambled
+
+
+@pytest.fixture
+def data():
+    return random_rows([1, 2, 3, 4, 6], items=9)
+
+
+@pytest.mark.parametrize(
+    ("context_values", "transform"), [("raw", lambda x: x), ("log", np.log1p), ("presence", np.ones_like)]
+)
+@pytest.mark.parametrize(("pooling", "size_effect"), [(1.0, False), (0.5, True)])
+def test_prior_none_is_efe(data, context_values, transform, pooling, size_effect):
+    options = {"context_values": context_values, "pooling": pooling, "size_effect": size_effect}
+    model = scrambled(cs.CSEFE(data.items, 3, prior=cs.NoSelection(), **options))
+    rho, alpha, intercept = (table.detach().numpy() for table in (model.rho, model.alpha, model.intercept))
+    slope = (model.size_slope.table + model.size_slope.shared).detach().numpy() if size_effect else np.zeros(9)
+    total = weights = 0.0
+    for row in data.matrix.toarray():
+        for item, value in enumerate(row):
+            context = [other for other in np.flatnonzero(row) if other != item]
+            if context:
+                eta = transform(row[context]) @ alpha[context] @ rho[item] / len(context) ** pooling
+                eta += intercept[item] + slope[item] * math.log(len(context))
+                weight = 1 if value else 0.1
+                total, weights = total + weight * stats.poisson.logpmf(value, np.logaddexp(0, eta)), weights + weight
+    (batch,) = Batcher(data.matrix, all_zeros=True).epoch(0)
+    trace = poutine.trace(model).get_trace(batch)
+    assert trace.log_prob_sum(lambda name, _: name != "parameter_prior").item() == pytest.approx(total, rel=1e-5)
+    assert cs.Fit(model).evaluate(data).log_likelihood == pytest.approx(total / weights, rel=1e-5)
+
+
+@pytest.mark.parametrize(("beta", "pi"), [(2.0, 0.3), (math.inf, 0.3), (math.inf, 1 - 1e-12), (2.0, 1e-15)])
+def test_the_prior_is_the_papers(beta, pi):
+    prior, sizes = cs.ConstrainedBernoulliPrior(beta, pi), torch.tensor([1.0, 2.0, 7.0, 5000.0])
+    p = pi * np.minimum(1, beta / sizes.double().numpy())
+    logit = prior.logit(sizes)
+    assert logit.tolist() == pytest.approx(np.log(p / (1 - p)).tolist(), rel=1e-5)
+    assert torch.autograd.grad(logit.sum(), prior.pi_logit)[0].isfinite()
+
+
+@pytest.mark.parametrize("prior", [cs.ConstrainedBernoulliPrior, cs.AffinityPrior])
+def test_padding_and_order_change_nothing(data, prior):
+    model = scrambled(cs.CSEFE(data.items, 3, prior=prior(), size_effect=True))
+    guide = scrambled(cs.BinningGuide(), 0.2).bind(model)
+    batch = next(data.take([4]).batches(0, zero_weight=1.0))
+    selection, order = model.prior(batch).sample(), torch.tensor([3, 0, 5, 1, 4, 2])
+    other = dataclasses.replace(
+        batch,
+        pool_items=torch.nn.functional.pad(batch.pool_items[:, order], (0, 3), value=2),
+        pool_values=torch.nn.functional.pad(batch.pool_values[:, order], (0, 3)),
+        left_out=torch.where(batch.left_out >= 0, order.argsort()[batch.left_out], -1),
+    )
+    moved = torch.nn.functional.pad(selection[:, order], (0, 3))
+    for program in (model, guide):
+        first, second = (
+            poutine.trace(poutine.condition(program, {"selection": bits})).get_trace(one).log_prob_sum().item()
+            for one, bits in [(batch, selection), (other, moved)]
+        )
+        assert first == pytest.approx(second, rel=1e-5)
+
+
+@pytest.mark.parametrize("dim", [1, 16, 50])
+@pytest.mark.parametrize("items", [12, 300])
+def test_the_fused_scores_and_pooling_match_their_twins(dim, items):
+    data = random_rows([1, 2, 3, 5, 11], items)
+    batch, results = next(data.batches(0)), []
+    model = scrambled(cs.CSEFE(data.items, dim, pooling=0.5))
+    selection, weights = model.prior(batch).sample((3,)), torch.randn(3, len(batch))
+    for dtype in (torch.float32, torch.float64):
+        model.to(dtype)
+        pooled = model.scores(batch, model.rho, model.alpha).pool(selection.to(dtype))
+        results.append([pooled, *torch.autograd.grad((weights * pooled).sum(), [model.rho, model.alpha])])
+    for fused, plain in zip(*results, strict=True):
+        assert torch.allclose(fused.double(), plain, atol=1e-4)
+
+
+def test_a_batch_of_other_items_is_refused():
+    batch = next(random_rows([2] * 30, items=9).batches(0, zero_weight=1.0))
+    with pytest.raises(IndexError):
+        poutine.trace(cs.CSEFE(range(5)))(dataclasses.replace(batch, pool_items=batch.pool_items % 5))
+
+
+def test_the_model_works_under_trace_condition_and_predictive(data):
+    model = scrambled(cs.CSEFE(data.items, 3))
+    guide, batch = cs.BinningGuide().bind(model), next(data.batches(0))
+    trace = poutine.trace(poutine.condition(model, {"selection": batch.mask.float()})).get_trace(batch)
+    assert torch.equal(trace.nodes["value"]["value"], batch.value)
+    evidence = Evidence(model, batch)
+    expected = torch.nn.functional.softplus(evidence.intercepts + evidence.mean_score)
+    assert torch.allclose(trace.nodes["value"]["fn"].mean, expected, atol=1e-5)
+    for options in [{}, {"guide": guide}, {"guide": guide, "parallel": True}]:
+        draws = Predictive(model, num_samples=20, return_sites=["selection", "value"], **options)(batch, observe=False)
+        assert draws["selection"].reshape(20, len(batch), batch.width).any(-1).all()
+        assert draws["value"].reshape(20, len(batch)).std(0).max() > 0
+
+
+def test_two_models_train_side_by_side_under_stock_svi(themed):
+    train, _, test = themed
+    runs = []
+    for likelihood in (cs.Poisson(), cs.Binomial(3)):
+        model, guide = cs.CSEFE(train.items, 8, likelihood), cs.BinningGuide()
+        svi = SVI(model, guide.bind(model), Adam({"lr": 0.05}), TraceGraph_ELBO(max_plate_nesting=1))
+        runs.append((svi, guide, cs.Fit(model).evaluate(test, draws=50).log_likelihood))
+    for batch in train.batches(seed=0, pairs=6000):
+        for svi, _, _ in runs:
+            svi.step(batch)
+    for svi, guide, before in runs:
+        assert cs.Fit(svi.model, guide).evaluate(test, draws=50).log_likelihood > before + 0.02
+        assert guide.rest[-1].weight.abs().max() > 0
+    assert pyro.param("csefe_model.rho") is runs[1][0].model.rho
+
+
+def test_the_penalty_is_a_normal_prior(data):
+    batch, gradients = next(data.batches(0)), []
+    for options in [{"penalty": 4.0}, {"vector_prior": pyro.distributions.Normal(0.0, 0.5)}]:
+        model = scrambled(cs.CSEFE(data.items, 3, **options))
+        prior = poutine.trace(model).get_trace(batch).log_prob_sum(lambda name, _: name == "parameter_prior")
+        gradients.append(torch.autograd.grad(prior, model.alpha)[0])
+    assert torch.allclose(gradients[0], -4 * model.alpha)
+    assert torch.allclose(gradients[1], -4 * model.alpha)
