@@ -1,20 +1,46 @@
 PYTHON ?= python3
+# ArviZ 1.x needs Python 3.12 or newer.
+NEWER_PYTHON ?= python3.12
 BIN := .venv/bin
+INSTALL := install --quiet --constraint $(CURDIR)/constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint cuda test-arviz1 test-installs
 
-$(BIN)/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	touch $@
-
-demo: $(BIN)/.installed
+demo: .venv/.product
 	$(BIN)/csefe demo
 
-test: $(BIN)/.installed
-	$(BIN)/pytest -n 2
+test: .venv/.tools
+	$(BIN)/pytest -n 2 --dist worksteal
 
-lint: $(BIN)/.installed
+lint: .venv/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The GPU tests and the benchmark. MOVIELENS=path/to/ml-100k adds that data set.
+cuda: .venv/.tools
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU')"
+	$(BIN)/pytest -m cuda
+	$(BIN)/python -m experiments.speed --device cuda $(if $(MOVIELENS),--movielens $(MOVIELENS))
+
+test-arviz1:
+	$(NEWER_PYTHON) -m venv .venv-arviz1
+	.venv-arviz1/bin/pip install --quiet "arviz>=1,<2" h5netcdf h5py pytest
+	.venv-arviz1/bin/pytest --noconftest tests/analysis/test_arviz_adapter.py
+
+# A wheel, and then the last commit by its git URL, each run the demo in a clean environment elsewhere.
+test-installs:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; cd "$$work"; \
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir . "$(CURDIR)"; \
+	for source in ./*.whl "git+file://$(CURDIR)"; do \
+		$(PYTHON) -m venv --clear env; env/bin/pip $(INSTALL) "$$source"; env/bin/csefe demo --epochs 2; \
+	done
+
+.venv/.product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip $(INSTALL) --editable .
+	touch $@
+
+.venv/.tools: .venv/.product
+	$(BIN)/pip $(INSTALL) --editable ".[dev,experiments]"
+	touch $@

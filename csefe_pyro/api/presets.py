@@ -24,7 +24,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "dim": 50,
         "prior": "constrained",
         "beta": math.inf,
-        "pi": 0.9,
+        "pi": 0.95,
         "penalty": 8.0,
         "pooling": 0.5,
         "size_effect": True,

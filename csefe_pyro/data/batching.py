@@ -18,14 +18,16 @@ DEFAULT_PAIRS = 100_000
 # A target costs about as much as this many more pairs, whatever its context.
 _TARGET_COST = 8
 _SMALL_BATCH = 8_000
+# So many zeros in an epoch cost too little to be worth the noise of thinning them.
+_CHEAP_ZEROS = 200_000
 
 
 class Batcher:
     """Holds a rows-by-items matrix on a device, and deals it out an epoch at a time.
 
     Each epoch has every non-zero that has a context once, with weight 1. A row's zeros weigh
-    ``zero_weight`` each. That share of them is sampled, but no more than a tenth or three for each non-zero,
-    whichever is more, and the sample carries the weight of them all. ``all_zeros`` takes every zero
+    ``zero_weight`` each. That share of them is sampled, though on large data no more than a tenth, or three
+    for each non-zero if that is more. The sample carries the weight of them all. ``all_zeros`` takes every zero
     instead. ``max_zeros`` caps either.
 
     Rows of like length go together, so that targets times width stays within ``pairs``. With
@@ -59,7 +61,7 @@ class Batcher:
         self._lengths = np.diff(matrix.indptr).astype(np.int64)
         self._nonzeros = np.where(self._lengths > 1, self._lengths, 0)
         absent = np.where(self._lengths > 0, self._items - self._lengths, 0)
-        enough = np.maximum(0.1 * absent, 3 * self._lengths)
+        enough = np.maximum(0.1 * absent, 3 * self._lengths).clip(min=_CHEAP_ZEROS / max(1, len(absent)))
         wanted = absent if all_zeros else np.minimum(min(zero_weight, 1.0) * absent, enough)
         self._zeros = np.minimum(np.ceil(wanted).astype(np.int64), max_zeros or self._items)
         self._indices = torch.tensor(matrix.indices, dtype=torch.long, device=device)
