@@ -1,10 +1,7 @@
 """A normal guide over the vectors, beside the binning guide over the selections."""
 
-import math
-
 import pandas as pd
 import pyro
-import torch
 from pyro.distributions import Normal
 from torch import Tensor, nn
 
@@ -21,21 +18,25 @@ class NormalVectorsGuide(cs.BinningGuide):
     def __init__(self, start: float = 0.1) -> None:
         super().__init__()
         self.start = start
-        self.log_spread = nn.ParameterDict()
+        self.log_spread = nn.ModuleDict()
 
     def bind(self, model: cs.CSEFE) -> cs.BoundGuide:
         model.latent_vectors = True
         for name in ("rho", "alpha"):
-            if name not in self.log_spread or self.log_spread[name].shape != model.rho.shape:
-                self.log_spread[name] = nn.Parameter(torch.full_like(model.rho, math.log(self.start)))
+            if name not in self.log_spread:
+                self.log_spread[name] = cs.PerItem(model.rho.shape[1])
         return super().bind(model)
 
     def vectors(self, model: cs.CSEFE, batch: cs.Batch) -> tuple[Tensor, Tensor]:
-        rho = pyro.sample("rho", cs.OneDraw(Normal(model.rho, self.log_spread["rho"].exp())))
-        alpha = pyro.sample("alpha", cs.OneDraw(Normal(model.alpha, self.log_spread["alpha"].exp())))
+        rho = pyro.sample("rho", cs.OneDraw(Normal(model.rho, self.spread("rho"))))
+        alpha = pyro.sample("alpha", cs.OneDraw(Normal(model.alpha, self.spread("alpha"))))
         return rho, alpha
 
     def uncertainty(self, items: pd.Index) -> pd.DataFrame:
         """For the model's items, the mean spread of the entries of each one's ``rho`` and ``alpha``."""
-        spreads = {name: table.detach().exp().mean(-1).cpu().numpy() for name, table in self.log_spread.items()}
+        spreads = {name: self.spread(name).detach().mean(-1).cpu().numpy() for name in self.log_spread}
         return pd.DataFrame(spreads, index=items)
+
+    def spread(self, name: str) -> Tensor:
+        """(items, dim): the standard deviations of ``rho`` or ``alpha``."""
+        return self.start * self.log_spread.get_parameter(f"{name}.table").exp()

@@ -64,8 +64,9 @@ class Batch:
     @cached_property
     def mask(self) -> Tensor:
         """(targets, width): which slots are in each target's context."""
-        slots = torch.arange(self.width, device=self.item.device)
-        return (self.pool_values > 0).index_select(0, self.pool) & (slots != self.left_out[:, None])
+        slot = self.left_out[:, None]
+        # A target that leaves nothing out sets the first slot, which is never padding.
+        return (self.pool_values > 0).index_select(0, self.pool).scatter_(1, slot.clamp(min=0), slot < 0)
 
     @cached_property
     def context_items(self) -> Tensor:

@@ -13,8 +13,8 @@ from torch.optim.adam import adam
 
 _BETAS = 0.9, 0.99
 _EPSILON = 1e-8
-# Guides and baselines take this share of the learning rate. At the full rate, a network's ReLUs die
-# while the scores are still near zero and it has nothing to learn.
+# Guides and baselines take this share of the learning rate, but for their ``PerItem`` tables. At the full
+# rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
 _GUIDE_SHARE = 0.125
 
 
@@ -39,7 +39,8 @@ class Adam(PyroOptim):
                 continue
             parameter.grad = None
             state = self._state_of(name, parameter)
-            rate = self.learning_rate * (1.0 if name.startswith("csefe_model") else _GUIDE_SHARE)
+            in_full = name.startswith("csefe_model") or name.endswith(".table")
+            rate = self.learning_rate * (1.0 if in_full else _GUIDE_SHARE)
             if gradient.is_sparse:
                 _sparse_step(parameter.data, gradient.coalesce(), state, rate)
             else:

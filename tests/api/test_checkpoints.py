@@ -17,8 +17,9 @@ from tests.simulate import themed_baskets
 OPTIONS = {"dim": 4, "device": "cpu", "progress": False, "baseline": "learned", "epochs": 4}
 # Trains as `train` does, and sends itself a signal at the n-th call of a function.
 SCRIPT = """
-import os, sys, pyro
+import os, signal, sys, pyro
 from tests.api.test_checkpoints import train
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 folder, function, nth, number = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
 owner = os if function == "fsync" else pyro.infer.SVI
 original, calls = getattr(owner, function), []
