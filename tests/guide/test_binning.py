@@ -73,5 +73,10 @@ def test_the_trained_guide_tells_items_apart_and_nears_the_posterior(themed, the
             return (batch.weight * (log_q.exp() * (log_q - exact.log_prob(subsets))).nan_to_num().sum(0)).sum()
 
         assert divergence(guide) < 0.3 * divergence(evidence.prior)
-    spread = guide.mean.max(-1).values - guide.mean.masked_fill(~batch.mask, 1).min(-1).values
-    assert spread[batch.value > 0].mean() > 0.05
+
+    def spread(distribution):
+        highest, lowest = distribution.mean.max(-1).values, distribution.mean.masked_fill(~batch.mask, 1).min(-1).values
+        return float((highest - lowest)[batch.value > 0].mean())
+
+    assert spread(exact) > 0.01
+    assert spread(guide) == pytest.approx(spread(exact), rel=0.25)
