@@ -185,7 +185,8 @@ def test_an_unused_vector_has_the_gradient_of_its_kl_from_the_prior(loss):
     slopes = []
     optim = pyro.optim.SGD({"lr": 0.0})
     bound = guide.bind(model)
-    for table in (guide.log_spread["alpha"], model.alpha):
+    guide.log_spread["alpha"].table.data.zero_()
+    for table in (guide.log_spread["alpha"].table, model.alpha):
         table.register_post_accumulate_grad_hook(lambda table: slopes.append(table.grad[12:].mean().item()))
     pyro.infer.SVI(model, bound, optim, loss).step(next(data.batches(0, max_zeros=2)))
     assert sorted(slopes) == pytest.approx([4 * 0.25**2 - 1, 4 * 0.5], abs=0.03)

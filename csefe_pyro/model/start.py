@@ -33,8 +33,9 @@ def check_values(model: CSEFE, data: Dataset) -> None:
     if (distinct % 1).any():
         way_out = "Fractions need --likelihood hurdle-lognormal, or --presence to keep presence alone."
     else:
+        trials = f"--trials {distinct[-1]:g} or " if "trials" in model.likelihood.settings else ""
         way_out = (
-            f"The largest is {distinct[-1]:g}: train with --trials {distinct[-1]:g} or a likelihood for counts, "
+            f"The largest is {distinct[-1]:g}: train with {trials}a likelihood for counts, "
             "or bring the values down with --shift, --cap or --presence."
         )
     raise InputError(

@@ -73,8 +73,8 @@ def peers(cells: Cells) -> Study:
 def example(cells: Cells) -> dict[str, dict[str, dict[str, float]]]:
     """Table 3: for two targets in a basket of two themes, each item's probability of being selected."""
     fit = cells.fit(cells.task.paper | {"dim": 50, "beta": cells.task.betas[0]})
-    answers = {target: fit.explain(PETS + BABIES, target, guide=True) for target in (PETS[0], BABIES[0])}
-    return {target: answer[["guide", "probability", "prior"]].to_dict() for target, answer in answers.items()}
+    answers = {target: fit.explain(PETS + BABIES, target, guide=True) for target in (PETS[1], BABIES[0])}
+    return {target: answer.round(4).to_dict() for target, answer in answers.items()}
 
 
 STUDIES = {"paper": paper, "controls": controls, "peers": peers}

@@ -1,9 +1,14 @@
-"""The docs' tables, from the stored results."""
+"""The docs' tables and picture, from the stored results."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+from matplotlib.figure import Figure
+
+from csefe_pyro.analysis import charts
 from experiments.paper.studies import BABIES, PETS
 from experiments.records import table
 
@@ -29,6 +34,14 @@ def render(results: dict[str, Any]) -> dict[str, str]:
     if "journey" in results:
         tables["example"] = _example(results["journey"]["example"])
     return tables
+
+
+def picture(answers: dict[str, Any], path: Path) -> None:
+    """Draws the example basket, with a panel for each target."""
+    figure = Figure((10, 2.9), layout="constrained")
+    for ax, (target, answer) in zip(figure.subplots(1, len(answers), sharex=True), answers.items(), strict=True):
+        charts.explanation(ax, pd.DataFrame(answer), target)
+    figure.savefig(path, dpi=110)
 
 
 def _value(figure: list[float]) -> str:

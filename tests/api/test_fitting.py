@@ -99,6 +99,7 @@ def test_the_likelihood_follows_the_values(values, expected):
     ("data", "options", "message"),
     [
         (random_rows([3] * 20, 9, highest=5), {"likelihood": "binomial", "preset": "paper"}, "up to 3.*--trials 5"),
+        (random_rows([3] * 20, 9, highest=5), {"likelihood": "bernoulli"}, "train with a likelihood for counts"),
         (cs.Dataset.from_baskets([{"a": 0.5, "b": 1}]), {"likelihood": "poisson"}, "item 'a'.*hurdle-lognormal"),
         (random_rows([1] * 20, 9), {}, "no item ever has a context"),
         (random_rows([3] * 20, 9), {"device": "cuda:99"}, "--device cpu"),

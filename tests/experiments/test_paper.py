@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from scipy import stats
 
 import csefe_pyro as cs
-from experiments.paper import peers
+from experiments.paper import peers, tables
 from experiments.paper.__main__ import main
 from experiments.paper.cells import Cells
 from experiments.paper.genres import agreement
@@ -22,6 +22,8 @@ def test_the_quick_mode_runs_and_a_second_run_trains_nothing(tmp_path, monkeypat
     result = json.loads((tmp_path / "paper.json").read_text())["journey"]
     assert result["peers"]["Popularity"]["recall"][0] > 0.2
     assert result["paper"]["K=50, EFE"]["log_likelihood"][2:] == [0, 0]
+    tables.picture(result["example"], tmp_path / "basket.png")
+    assert (tmp_path / "basket.png").read_bytes().startswith(b"\x89PNG")
     monkeypatch.setattr(cs, "fit", None, raising=False)
     assert first.endswith(CliRunner().invoke(main, words, catch_exceptions=False).stdout)
 
@@ -36,7 +38,10 @@ def test_tuning_walks_to_the_best_penalty(tmp_path, monkeypatch, best):
 def test_a_summary_is_the_mean_over_splits():
     def study(rows, totals, weights):
         cell = {"options": {}, "cpu_seconds": 1, "rows": {"row": rows, "total": totals, "weight": weights}}
-        return {"base": (cell, "base"), "half": (cell | {"rows": cell["rows"] | {"total": np.divide(totals, 2)}}, "base")}
+        return {
+            "base": (cell, "base"),
+            "half": (cell | {"rows": cell["rows"] | {"total": np.divide(totals, 2)}}, "base"),
+        }
 
     figures = summarise([study(["a", "b"], [-1, -3], [1, 1]), study(["b", "c"], [-10, -30], [4, 6])])
     assert figures["base"]["log_likelihood"][0] == -3
