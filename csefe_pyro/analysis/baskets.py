@@ -13,12 +13,12 @@ import pandas as pd
 
 from csefe_pyro.data import limits
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.labels import positions
 from csefe_pyro.errors import InputError
 
 Label = str | int
 Baskets = Label | Iterable[Any] | Mapping[Any, Any] | Dataset
 """One basket (an item, a list of items, or a dict from item to value), or a list, dict or Dataset of them."""
+_Finder = Callable[[list[Any]], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,11 @@ class Basket:
     values: np.ndarray
 
 
-def for_each(items: pd.Index, baskets: Baskets, answer: Callable[[Basket], pd.DataFrame]) -> pd.DataFrame:
-    """The answer for one basket, or those for many under an outer index level, ``basket``."""
+def for_each(find: _Finder, baskets: Baskets, answer: Callable[[Basket], pd.DataFrame]) -> pd.DataFrame:
+    """The answer for one basket, or those for many under an outer index level, ``basket``.
+
+    ``find`` gives the positions of some labels among the model's items.
+    """
     many: Mapping[Hashable, Any]
     if isinstance(baskets, Dataset):
         cells = np.split(np.arange(baskets.matrix.nnz), baskets.matrix.indptr[1:-1])
@@ -39,16 +42,16 @@ def for_each(items: pd.Index, baskets: Baskets, answer: Callable[[Basket], pd.Da
             row: dict(zip(labels[at], values[at], strict=True)) for row, at in zip(baskets.rows, cells, strict=False)
         }
     elif not _is_collection(baskets):
-        return answer(_parse(items, [baskets]))
+        return answer(_parse(find, [baskets]))
     else:
         keyed = isinstance(baskets, Mapping | pd.Series)
         many = dict(baskets.items() if keyed else enumerate(baskets))  # type: ignore[union-attr, arg-type]
         if not any(map(_is_collection, many.values())):
             valued = keyed and all(isinstance(value, Real) for value in many.values())
-            return answer(_parse(items, many if valued or isinstance(baskets, Mapping) else list(many.values())))
+            return answer(_parse(find, many if valued or isinstance(baskets, Mapping) else list(many.values())))
     if not many:
         raise InputError("There are no baskets in the question.")
-    answers = [answer(_parse(items, basket if _is_collection(basket) else [basket])) for basket in many.values()]
+    answers = [answer(_parse(find, basket if _is_collection(basket) else [basket])) for basket in many.values()]
     return pd.concat(answers, keys=pd.Index(list(many), tupleize_cols=False), names=["basket"])
 
 
@@ -56,14 +59,18 @@ def _is_collection(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
-def _parse(items: pd.Index, basket: Any) -> Basket:
-    values = dict(basket.items()) if isinstance(basket, Mapping | pd.Series) else Counter(map(str, basket))
+def _parse(find: _Finder, basket: Any) -> Basket:
+    values = (
+        dict(basket.items())
+        if isinstance(basket, Mapping | pd.Series)
+        else Counter(item if isinstance(item, Real) else str(item) for item in basket)
+    )
     for label, value in values.items():
         if not (isinstance(value, Real) and 0 <= float(value) <= limits.MAX_VALUE):
             raise InputError(
                 f"The value of {label!r} is {value!r}. It must be a number from 0 to {limits.MAX_VALUE:,}."
             )
-    totals = pd.Series(list(values.values()), dtype=float).groupby(positions(items, list(values))).sum()
+    totals = pd.Series(list(values.values()), dtype=float).groupby(find(list(values))).sum()
     totals = totals[totals > 0]
     if totals.empty:
         raise InputError("A basket needs at least one item.")

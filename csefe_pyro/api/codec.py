@@ -100,10 +100,12 @@ def _part_class(fields: dict[str, Any], custom: Mapping[str, Any]) -> type[Part]
     kind, name = fields["kind"], fields["name"]
     if not fields["custom"]:
         return catalogue.shipped(kind)[name]
-    found = catalogue.find(kind, _given(custom, kind, name))
-    if found.__name__ != name:
-        raise InputError(f"This run was trained with the {kind} {name}, not {found.__name__}.")
-    return found
+    given = _given(custom, kind, name)
+    classes = [catalogue.find(kind, one) for one in (given if isinstance(given, list | tuple) else [given])]
+    found = {part.__name__: part for part in classes}
+    if name not in found:
+        raise InputError(f"This run was trained with the {kind} {name}, not {' or '.join(found)}.")
+    return found[name]
 
 
 def _given(custom: Mapping[str, Any], kind: str, name: str) -> Any:

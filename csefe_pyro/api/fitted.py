@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -22,7 +23,7 @@ from csefe_pyro.api.diagnosis import Diagnosis, diagnose
 from csefe_pyro.api.export import export
 from csefe_pyro.api.presets import model_options
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.labels import positions
+from csefe_pyro.data.labels import checked_names, positions
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.inference.isolation import choose_device
@@ -47,8 +48,6 @@ class Fit:
     """By epoch: the training objective and the validation log-likelihood for a unit of weight, and the time."""
     notes: list[str]
     """Sentences on what was decided for you, and what was left out."""
-    names: dict[str, str]
-    """Titles by the text of an item's label. When set, answers gain a ``name`` column."""
     reading: dict[str, Any]
     """The options of ``read`` that the training file was read with."""
     finished: bool
@@ -59,6 +58,15 @@ class Fit:
         self.notes, self.names, self.reading, self.finished = [], {}, {}, True
         self._settings, self._rows = Settings(zero_weight=zero_weight), 0
         self._set_history([])
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Titles by item, set from a dict or a file. Questions may use them, and answers gain a ``name`` column."""
+        return self._names
+
+    @names.setter
+    def names(self, names: Mapping[Any, str] | str | os.PathLike[str]) -> None:
+        self._names = checked_names(names, self.model.items)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -90,15 +98,15 @@ class Fit:
         return markup.of_fit(self)
 
     def evaluate(
-        self, data: Dataset, *, ranking: bool = False, zero_weight: float = 0.1, draws: int = 1000
+        self, data: Dataset, *, ranking: bool = False, zero_weight: float | None = None, draws: int = 1000
     ) -> pd.Series:
         """The pooled ``log_likelihood`` of held-out rows, with its ``standard_error`` over rows.
 
-        Zeros weigh ``zero_weight`` here, whatever they weighed in training, and the selection is summed out
-        with ``draws`` from the prior. ``ranking`` adds ``recall_at_10`` and ``mrr``, from hiding each
-        non-zero in turn. Items that the model never saw are left out, counted, and warned of.
+        Zeros weigh ``zero_weight``: by default the paper's 0.1, with a warning if training used another. The
+        selection is summed out with ``draws`` from the prior. ``ranking`` adds ``recall_at_10`` and ``mrr``, from
+        hiding each non-zero in turn. Items that the model never saw are left out, counted, and warned of.
         """
-        return scoring.evaluate(self.model, data, ranking, zero_weight, draws)
+        return scoring.evaluate(self, data, ranking, zero_weight, draws)
 
     def complete(self, baskets: Baskets, top: int | None = 10) -> pd.DataFrame:
         """For each other item, the ``probability`` that it is in a row whose remaining items are exactly these.
@@ -109,7 +117,7 @@ class Fit:
         _check_top(top)
         weight = self._settings.zero_weight
         return self._named(
-            for_each(self.model.items, baskets, lambda one: answers.complete(self.model, one, weight, top))
+            for_each(self._positions, baskets, lambda one: answers.complete(self.model, one, weight, top))
         )
 
     def explain(
@@ -123,29 +131,25 @@ class Fit:
         """
         if guide and self.guide is None:
             raise InputError("This fit has no guide to show: its objective drew from the prior.")
-        position, shown = int(positions(self.model.items, [target])[0]), self.guide if guide else None
+        position, shown = int(self._positions([target])[0]), self.guide if guide else None
         return self._named(
-            for_each(
-                self.model.items,
-                baskets,
-                lambda one: answers.explain(self.model, one, position, value, shown),
-            )
+            for_each(self._positions, baskets, lambda one: answers.explain(self.model, one, position, value, shown))
         )
 
     def similar(self, items: Label | Iterable[Label], top: int | None = 10, *, by: str = "rho") -> pd.DataFrame:
         """The nearest items by the cosine ``similarity`` of ``rho`` or ``alpha``. A list adds a level, ``query``."""
         _check_top(top)
-        asked = positions(self.model.items, items)
+        asked = self._positions(items)
         if not len(asked):
             raise InputError("Name at least one item.")
         found = [neighbours.similar(self.model, int(position), top, by) for position in asked]
         many = isinstance(items, Iterable) and not isinstance(items, str)
         return self._named(pd.concat(found, keys=self.model.items[asked], names=["query"]) if many else found[0])
 
-    def pairs(self, top: int = 10, *, repel: bool = False) -> pd.DataFrame:
+    def pairs(self, top: int | None = 10, *, repel: bool = False) -> pd.DataFrame:
         """The pairs that most attract, or most repel, by the mean of each one's ``score`` for the other."""
         _check_top(top)
-        return self._named(neighbours.pairs(self.model, top, repel))
+        return self._named(neighbours.pairs(self.model, top or len(self.model.items) ** 2, repel))
 
     def vectors(self, by: str = "rho") -> pd.DataFrame:
         """A copy of ``rho`` or ``alpha``, one line for each item."""
@@ -218,6 +222,9 @@ class Fit:
             "reading": self.reading,
         }
 
+    def _positions(self, labels: Label | Iterable[Label]) -> np.ndarray:
+        return positions(self.model.items, labels, self.names)
+
     def _aligned(self, data: Dataset) -> Dataset:
         return scoring.on_model_items(self.model, data)[0]
 
@@ -244,7 +251,8 @@ def load(
 ) -> Fit:
     """Opens a saved run, or the last checkpoint of an unfinished one. It executes no code from the folder.
 
-    If the run has a part of your own, name it again, as a class or as ``"FILE.py:CLASS"``.
+    If the run has a part of your own, name it again, as a class or as ``"FILE.py:CLASS"``. A list of
+    them may be given, and the run takes its own.
     """
     folder, target = storage.locate(Path(folder).expanduser()), choose_device(device)
     custom = {
@@ -261,12 +269,7 @@ def load(
         parts.load_state_dict({name: value for name, value in run["weights"].items() if name.split(".")[0] in parts})
     except RuntimeError as error:
         raise InputError(f"A part of your own has changed since {folder} was saved. {error}") from error
-    fit.notes, fit.names, fit.reading, fit.finished = (
-        run["notes"],
-        run["names"],
-        run["reading"],
-        run["finished"],
-    )
+    fit.notes, fit._names, fit.reading, fit.finished = run["notes"], run["names"], run["reading"], run["finished"]
     fit._settings, fit._rows = Settings(**run["settings"]), run["rows"]
     fit._set_history(run["history"])
     if not fit.finished:

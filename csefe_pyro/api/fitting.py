@@ -6,7 +6,7 @@ import copy
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ def fit(
     resume: bool = False,
     overwrite: bool = False,
     warm_start: Fit | str | os.PathLike[str] | None = None,
-    names: dict[str, str] | None = None,
+    names: Mapping[Any, str] | str | os.PathLike[str] | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Fit:
@@ -61,7 +61,7 @@ def fit(
 
     Args:
         model: trained in place. By default one is built from ``preset``: ``recommended`` or ``paper``.
-        guide: a part, a name, or ``"FILE.py:CLASS"``. The binning guide by default.
+        guide: a part, which is trained in place, a name, or ``"FILE.py:CLASS"``. The binning guide by default.
         valid: rows that decide when to stop. With neither these nor ``epochs``, a tenth is held out.
         device: CUDA when present, by default.
         optim: a Pyro optimiser, in place of Adam and its schedule.
@@ -70,11 +70,12 @@ def fit(
         out: a folder for the result, and for a checkpoint after every epoch.
         resume: goes on from the checkpoint in ``out``.
         warm_start: a fit or saved run to start from. The data may have new items.
-        names: titles for the items, by the text of their labels.
+        names: titles for the items, as a dict or a file.
         progress: prints notes on standard error, and a bar if that is a terminal or a notebook.
 
     Options that override the preset: ``dim``, ``likelihood``, ``trials``, ``prior``, ``beta``, ``penalty``,
     ``pooling``, ``size_effect`` and ``context_values``. See ``CSEFE``; a part may be given by name.
+    A prior or likelihood given here is copied, and the trained one is in the fit's ``model``.
 
     Options for training: ``objective`` (``elbo``, ``importance`` or ``marginal``), ``particles``,
     ``baseline`` (``leave-one-out``, ``learned`` or ``none``), ``zero_weight``, ``max_zeros`` (sampled for a
@@ -94,23 +95,23 @@ def fit(
         raise InputError("--resume needs the folder of the run as --out, and does not go with --overwrite.")
     team = Team.join(choose_device(device))
     old = warm_start if warm_start is None or isinstance(warm_start, Fit) else _load_old(warm_start, guide, chosen)
-    preset = preset or ("recommended" if model is None else "paper")
-    if preset not in PRESET_TRAINING:
+    basis = preset or ("recommended" if model is None else "paper")
+    if basis not in PRESET_TRAINING:
         raise InputError(f"The preset is one of {', '.join(PRESET_TRAINING)}, not {preset!r}.")
-    defaults = Settings(**PRESET_TRAINING[preset]) if old is None else replace(old._settings, epochs=None)
+    defaults = Settings(**PRESET_TRAINING[basis]) if old is None else replace(old._settings, epochs=None)
     settings = replace(defaults, **training)
     if isinstance(loss, MarginalLoss):
         settings = replace(settings, objective="marginal")
 
     notes: list[str] = []
     if old is not None:
-        model = widened(old, train.items, chosen)
+        model = widened(old, train.items, chosen, preset)
         notes.append(
             f"Started from an earlier fit, with {counted(len(model.items) - len(old.model.items), 'new item')}."
         )
     elif model is None:
         values = np.concatenate([part.matrix.data for part in (train, valid) if part is not None])
-        model, notes = build_model(preset, chosen, train, values, settings.seed)
+        model, notes = build_model(basis, chosen, train, values, settings.seed)
     train = on_model_items(model, train, "the training rows")[0]
     if valid is not None:
         valid = on_model_items(model, valid, "the validation rows")[0]
@@ -128,7 +129,7 @@ def fit(
 
     result = Fit(model, bound)
     result.notes, result.reading, result.finished = notes, dict(train.reading), False
-    result.names = {str(item): name for item, name in (names or (old.names if old else {})).items()}
+    result.names = names or (old.names if old else {})
     result._settings, result._rows = settings, len(train)
     trainer = Trainer(model, bound, train, valid, settings, team, loss, optim)
     checkpoints, resumed = None, None

@@ -10,7 +10,6 @@ from csefe_pyro.analysis import charts, neighbours, posterior, predictive
 from csefe_pyro.analysis.targets import balanced
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.scoring import on_model_items
-from csefe_pyro.data.labels import positions
 from csefe_pyro.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def explanation(
     answer = _checked(fit).explain(basket, target, value=value)
     if isinstance(answer.index, pd.MultiIndex):
         raise InputError("The plot shows one basket. Give a list of items, or a dict from item to value.")
-    label = str(fit.model.items[positions(fit.model.items, [target])[0]])
+    label = str(fit.model.items[fit._positions([target])[0]])
     return charts.explanation(_axes(ax), answer, fit.names.get(label, label))
 
 

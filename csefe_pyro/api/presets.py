@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import math
 from typing import Any
 
 import numpy as np
 
-from csefe_pyro.api.catalogue import find
+from csefe_pyro.api.catalogue import find, shipped
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.value_kinds import pick_likelihood
 from csefe_pyro.errors import InputError
@@ -53,9 +54,15 @@ def build_model(
     for kind, names in [("likelihood", ["trials"]), ("prior", ["beta", "pi"])]:
         part, arguments = options[kind], {name: options.pop(name) for name in names if name in options}
         takes = () if isinstance(part, Part) else inspect.signature(find(kind, part).__init__).parameters
-        options[kind] = build_part(kind, part, **{name: value for name, value in arguments.items() if name in takes})
-        unused = [name for name in arguments if name in chosen and name not in takes]
-        notes += [f"--{name} was not used: the {options[kind].name} {kind} does not take it." for name in unused]
+        taken = {name: value for name, value in arguments.items() if name in takes}
+        # A copy, so that two fits never train one part.
+        options[kind] = built = build_part(kind, copy.deepcopy(part), **taken)
+        why = "came ready built" if isinstance(part, Part) else "does not take it"
+        unused = [name for name in arguments if name in chosen and name not in taken]
+        notes += [f"--{name} was not used: the {built.name} {kind} {why}." for name in unused]
+        if type(built) not in shipped(kind).values():
+            imposed = [name for name in taken if name not in chosen]
+            notes += [f"The {preset} preset gave {built.name} {name}={taken[name]:g}." for name in imposed]
     return CSEFE(train.items, **options, seed=seed), notes
 
 

@@ -20,6 +20,7 @@ from csefe_pyro.model.start import check_values
 if TYPE_CHECKING:
     from csefe_pyro.api.fitted import Fit
 
+_PAPER_ZERO_WEIGHT = 0.1
 # Each measure's name, the name of its error, and the columns of per-row sums whose ratio it is.
 _MEASURES = [
     ("log_likelihood", "standard_error", "total", "weight"),
@@ -51,10 +52,11 @@ def on_model_items(model: CSEFE, data: Dataset, what: str = "the data") -> tuple
     return aligned, unknown
 
 
-def evaluate(model: CSEFE, data: Dataset, ranking: bool, zero_weight: float, draws: int) -> pd.Series:
+def evaluate(fit: Fit, data: Dataset, ranking: bool, zero_weight: float | None, draws: int) -> pd.Series:
     """See ``Fit.evaluate``."""
+    model = fit.model
     aligned, unknown = on_model_items(model, data)
-    sums = _row_sums(model, aligned, ranking, zero_weight, draws)
+    sums = _row_sums(model, aligned, ranking, _weight(zero_weight, fit, "this run"), draws)
     figures: dict[str, Any] = {}
     for name, error, total, weight in _MEASURES[: 3 if ranking else 1]:
         figures[name], figures[error] = pooled(sums[total], sums[weight])
@@ -72,7 +74,7 @@ def compare(
     data: Dataset,
     *,
     ranking: bool = False,
-    zero_weight: float = 0.1,
+    zero_weight: float | None = None,
     draws: int = 1000,
 ) -> pd.DataFrame:
     """Scores fits on the same rows: each ``measure``'s value for each ``run``, and its difference from the first's.
@@ -91,7 +93,8 @@ def compare(
                 f"Runs {first} and {name} know different items ({listed(differing)}), so their scores would "
                 "cover different targets. Train them on the same items."
             )
-        sums[name] = _row_sums(fit.model, on_model_items(fit.model, data)[0], ranking, zero_weight, draws)
+        aligned = on_model_items(fit.model, data)[0]
+        sums[name] = _row_sums(fit.model, aligned, ranking, _weight(zero_weight, fit, f"run {name}"), draws)
     records = {}
     for measure, _, total, weight in _MEASURES[: 3 if ranking else 1]:
         for name, rows in sums.items():
@@ -99,6 +102,18 @@ def compare(
             records[measure, name] = (*pooled(rows[total], rows[weight]), *paired)
     index = pd.MultiIndex.from_tuples(list(records), names=["measure", "run"])
     return pd.DataFrame(list(records.values()), index, ["value", "standard_error", "difference", "difference_error"])
+
+
+def _weight(given: float | None, fit: Fit, called: str) -> float:
+    trained = fit._settings.zero_weight
+    if given is None and trained != _PAPER_ZERO_WEIGHT:
+        warnings.warn(
+            f"The log-likelihood gives zeros the paper's weight of {_PAPER_ZERO_WEIGHT}, but {called} was trained with "
+            f"{trained:g}, which counts against it. Use --zero-weight {trained:g} for the measure that it was trained "
+            "on. Ranking does not depend on this.",
+            stacklevel=4,
+        )
+    return _PAPER_ZERO_WEIGHT if given is None else given
 
 
 def _row_sums(model: CSEFE, data: Dataset, ranking: bool, zero_weight: float, draws: int) -> pd.DataFrame:

@@ -99,7 +99,7 @@ def _neighbours(settings: dict[str, Any], fixed: dict[str, Any]) -> Iterator[dic
     free = {name: value for name, value in settings.items() if fixed.get(name) is None}
     for name, value in free.items():
         if name in _LADDERS:
-            ladder = _LADDERS[name]
+            ladder = _LADDERS[name] if value in _LADDERS[name] else sorted([*_LADDERS[name], value])
             moves = [ladder[at] for at in (ladder.index(value) - 1, ladder.index(value) + 1) if 0 <= at < len(ladder)]
         else:
             moves = [value * 2, max(1, value // 2) if name == "dim" else value / 2]

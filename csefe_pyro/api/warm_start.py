@@ -11,19 +11,21 @@ from torch import nn
 
 from csefe_pyro.api.catalogue import find
 from csefe_pyro.api.fitted import Fit
+from csefe_pyro.api.presets import PRESETS
 from csefe_pyro.data.labels import texts
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.csefe import CSEFE
 
 
-def widened(old: Fit, items: pd.Index, chosen: dict[str, Any]) -> CSEFE:
+def widened(old: Fit, items: pd.Index, chosen: dict[str, Any], preset: str | None) -> CSEFE:
     """A model like the old one, for its items and then those of ``items`` that it lacks."""
-    for name, value in chosen.items():
+    for name, value in (PRESETS.get(preset or "", {}) | chosen).items():
         wanted = find(name, value).name if name in ("prior", "likelihood") else value
         if wanted != old.options.get(name, wanted):
+            flag = f"--{name.replace('_', '-')}" if name in chosen else f"--preset {preset}"
             raise InputError(
                 f"A warm start keeps the model as it was, with {name} {old.options[name]}, but "
-                f"--{name.replace('_', '-')} asks for {wanted}. Leave that out, or train from the beginning."
+                f"{flag} asks for {wanted}. Leave that out, or train from the beginning."
             )
     new = items[~texts(items).isin(texts(old.model.items))]
     settings = old.model.settings | {"items": old.model.items.append(new) if len(new) else old.model.items}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from csefe_pyro.cli.command import command
+from csefe_pyro.cli.command import command, say
 from csefe_pyro.cli.opening import LOADING, NAMES, NAMES_ENCODING, open_run
 
 if TYPE_CHECKING:
@@ -29,8 +29,7 @@ _by = click.option("--by", type=click.Choice(["rho", "alpha"]), default="rho", s
 @_by
 def similar(run: str, item: str, top: int, by: str, **flags: Any) -> list[dict[str, Any]]:
     """List the items whose vectors are nearest to ITEM's."""
-    fit = open_run(run, flags)
-    return records(fit.similar(_label(fit, item), top, by=by))
+    return records(open_run(run, flags).similar(item, top, by=by))
 
 
 @command(_GROUPS)
@@ -63,7 +62,7 @@ def explain(
 ) -> list[dict[str, Any]]:
     """Give the probability that the target depends on each of these items."""
     fit = open_run(run, flags)
-    return records(fit.explain(_parsed(fit, items), _label(fit, target), value=value, guide=show_guide))
+    return records(fit.explain(_parsed(fit, items), target, value=value, guide=show_guide))
 
 
 @command(_GROUPS)
@@ -73,7 +72,7 @@ def explain(
 @click.option("--space", default="_", metavar="CHAR", show_default=True, help="Stands for a space in word2vec labels.")
 @click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
 def export(run: str, out: str, by: str, space: str, overwrite: bool, **flags: Any) -> dict[str, Any]:
-    """Write a run as arrays (.npz), a table (.csv) or word2vec text (.txt)."""
+    """Write a run as arrays (.npz), a table (.csv) or word2vec text (.txt), which holds the vectors of --by."""
     fit = open_run(run, flags)
     fit.export(out, by=by, space=space, overwrite=overwrite)
     return {"out": out, "items": len(fit.model.items)}
@@ -88,23 +87,17 @@ def records(answer: pd.DataFrame) -> list[dict[str, Any]]:
     return frame.to_dict("records")
 
 
-def _label(fit: Fit, text: str) -> str:
-    """The label that was typed, or the label of the one item with that title."""
-    from csefe_pyro.data.labels import texts
-
-    titled = [label for label, title in fit.names.items() if title == text]
-    return titled[0] if len(titled) == 1 and text not in texts(fit.model.items) else text
-
-
 def _parsed(fit: Fit, words: Iterable[str]) -> dict[str, float]:
-    """A basket from words. One that is a known label is taken whole, even if it holds an equals sign."""
+    """A basket from words. One that is a known label or title is taken whole, even if it holds an equals sign."""
     from csefe_pyro.data.labels import texts
 
     basket: dict[str, float] = {}
     for word in words:
-        label, value = _label(fit, word), 1.0
-        if label not in texts(fit.model.items) and "=" in word:
-            text, _, number = word.rpartition("=")
-            label, value = _label(fit, text), click.FLOAT(number)
+        label, value = word, 1.0
+        if "=" in word and word not in texts(fit.model.items) and word not in fit.names.values():
+            label, _, number = word.rpartition("=")
+            value = click.FLOAT(number)
         basket[label] = basket.get(label, 0.0) + value
+    if fit.model.context_values == "presence" and set(basket.values()) - {0, 1}:
+        say("The values of context items play no part in this run. Train with --context-values log or raw to use them.")
     return basket

@@ -30,7 +30,7 @@ def demo(out: str | None, **flags: Any) -> Report:
         fits[name] = result = cs.fit(train, valid=valid, **options, **choices)
         if not result.finished:
             raise click.Abort
-    scores = cs.compare(fits, test, ranking=True, draws=200)
+    scores = cs.compare(fits, test, ranking=True, zero_weight=0.1, draws=200)
     # The recommended preset weighs zeros in full, so its likelihood is not on the same scale.
     likelihood = scores.loc["log_likelihood"][:2].rename(columns={"value": "log_likelihood"})
     recall = scores.loc["recall_at_10"].rename(columns={"value": "recall_at_10"})

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from csefe_pyro.cli.command import Report, command, given
-from csefe_pyro.cli.opening import FILE_GROUPS, LOADING, open_run, read_file
+from csefe_pyro.cli.opening import FILE_GROUPS, LOADING, announced, open_run, read_file
 
 SAMPLING = [
     click.Option(
@@ -25,7 +25,7 @@ _GROUPS = {"Sampling": SAMPLING, **FILE_GROUPS, "Loading": LOADING}
 def diagnose(run: str, file: str, **flags: Any) -> Report:
     """Check a run's guide, training and predictions on the rows of FILE, and say what to try."""
     fit = open_run(run, flags)
-    found = fit.diagnose(read_file(file, flags, fit.reading), **given(flags, SAMPLING))
+    found = fit.diagnose(announced(read_file(file, flags, fit.reading)), **given(flags, SAMPLING))
     bands = found.calibration.reset_index().to_dict("records")
     return Report({**found.summary, "calibration": bands, "warnings": found.warnings, "notes": found.notes}, str(found))
 
@@ -38,6 +38,7 @@ def diagnose(run: str, file: str, **flags: Any) -> Report:
 def report(run: str, file: str, out: str, overwrite: bool, **flags: Any) -> Report:
     """Write a run's diagnosis and plots as one self-contained HTML page."""
     fit = open_run(run, flags)
-    found = fit.report(read_file(file, flags, fit.reading), out, overwrite=overwrite, **given(flags, SAMPLING))
+    data = announced(read_file(file, flags, fit.reading))
+    found = fit.report(data, out, overwrite=overwrite, **given(flags, SAMPLING))
     lines = [f"Wrote {out}.", *(f"Warning: {warning}" for warning in found.warnings.values())]
     return Report({"out": out, "warnings": found.warnings}, "\n".join(lines))

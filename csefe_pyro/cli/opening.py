@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import csefe_pyro as cs
-from csefe_pyro.cli.command import given
+from csefe_pyro.cli.command import given, say
 from csefe_pyro.cli.reading import PREPARATION, READING
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ NAMES_ENCODING = click.Option(["--encoding"], metavar="NAME", help="Of that file
 LOADING = [
     click.Option(["--device"], metavar="NAME", help="cpu, cuda or cuda:N.  [default: cpu]"),
     *(
-        click.Option([f"--{kind}"], metavar="FILE.py:CLASS", help=f"The run's {kind}, if it is your own.")
+        click.Option(
+            [f"--{kind}"], metavar="FILE.py:CLASS", multiple=True, help=f"The run's {kind}, if it is your own."
+        )
         for kind in ("prior", "likelihood", "guide", "model")
     ),
 ]
@@ -35,6 +37,13 @@ def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any]
             name: value for name, value in remembered.items() if name not in ("row", "item", "value", "sep", "header")
         }
     return cs.read(path, **remembered | options)
+
+
+def announced(data: Dataset) -> Dataset:
+    """The data, once the user has been told how it was read and what was done to it."""
+    for note in data.notes:
+        say(note)
+    return data
 
 
 def read_names(flags: Mapping[str, Any]) -> dict[str, str]:

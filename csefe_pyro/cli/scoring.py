@@ -8,8 +8,8 @@ import click
 
 import csefe_pyro as cs
 from csefe_pyro.cli.asking import records
-from csefe_pyro.cli.command import command, given, say
-from csefe_pyro.cli.opening import FILE_GROUPS, LOADING, open_run, read_file
+from csefe_pyro.cli.command import command, given
+from csefe_pyro.cli.opening import FILE_GROUPS, LOADING, announced, open_run, read_file
 from csefe_pyro.errors import InputError
 
 SCORING = [
@@ -26,13 +26,7 @@ _GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "Loading": LOADING}
 def evaluate(run: str, file: str, **flags: Any) -> dict[str, Any]:
     """Score a run on the rows of FILE, which is read as the run's own file was."""
     fit = open_run(run, flags)
-    figures = fit.evaluate(read_file(file, flags, fit.reading), **given(flags, SCORING))
-    if flags["zero_weight"] is None and (trained := fit.options["zero_weight"]) != 0.1:
-        say(
-            f"The log-likelihood gives zeros the paper's weight of 0.1, but this run was trained with {trained:g}, "
-            f"which counts against it. Use --zero-weight {trained:g} for the measure that it was trained on."
-        )
-    return figures.to_dict()
+    return fit.evaluate(announced(read_file(file, flags, fit.reading)), **given(flags, SCORING)).to_dict()
 
 
 @command(_GROUPS)
@@ -47,4 +41,4 @@ def compare(runs: tuple[str, ...], file: str, **flags: Any) -> list[dict[str, An
             f"These runs read or prepare {file} in different ways, so their scores would be of different "
             "values. Give the reading and preparation flags that should hold for all of them."
         )
-    return records(cs.compare(fits, data, **given(flags, SCORING)))
+    return records(cs.compare(fits, announced(data), **given(flags, SCORING)))

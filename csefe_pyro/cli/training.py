@@ -8,8 +8,8 @@ import click
 
 import csefe_pyro as cs
 from csefe_pyro.cli.asking import records
-from csefe_pyro.cli.command import Report, as_text, command, given, say
-from csefe_pyro.cli.opening import FILE_GROUPS, read_file, read_names
+from csefe_pyro.cli.command import Report, as_text, command, given
+from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file, read_names
 from csefe_pyro.cli.reading import PREPARATION
 from csefe_pyro.cli.settings import MODEL, TRAINING
 
@@ -22,6 +22,7 @@ _TUNING = [option for option in TRAINING if option.name not in ("resume", "warm_
 def inspect(file: str, **flags: Any) -> Report:
     """Say how FILE is read, and what it holds."""
     from csefe_pyro.data.value_kinds import pick_likelihood
+    from csefe_pyro.data.wording import listed
 
     steps = given(flags, PREPARATION)
     as_read = read_file(file, {name: value for name, value in flags.items() if name not in steps})
@@ -38,7 +39,12 @@ def inspect(file: str, **flags: Any) -> Report:
         "greatest_value": float(values.max()),
         "likelihood": likelihood,
     }
-    notes = [*data.notes, f"The recommended preset would pick the {likelihood} likelihood, because {reason}."]
+    commonest = data.items[(-(data.matrix > 0).sum(0)).argsort(kind="stable")[:5]]
+    notes = [
+        *data.notes,
+        f"The items in the most rows are {listed(commonest)}.",
+        f"The recommended preset would pick the {likelihood} likelihood, because {reason}.",
+    ]
     if lengths.max() < 2:
         notes.append("No row has two items, so no item has a context, and there is nothing to train on.")
     return Report(facts | {"notes": notes}, "\n".join([*notes, "", as_text(facts)]))
@@ -79,9 +85,7 @@ def _inputs(file: str, flags: dict[str, Any]) -> tuple[cs.Dataset, dict[str, Any
     train = read_file(file, flags, remembered_reading(options["warm_start"]) if "warm_start" in options else None)
     if "valid" in options:
         options["valid"] = read_file(options["valid"], {}, train.reading)
-    for note in train.notes:
-        say(note)
-    return train, options
+    return announced(train), options
 
 
 def _sizes(data: cs.Dataset) -> dict[str, Any]:

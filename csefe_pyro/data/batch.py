@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -42,6 +43,8 @@ class Batch:
     """(pools,): where each pool came from in its data set. For reports: no model reads it."""
     touched: tuple[Tensor, Tensor] | None = None
     """For sparse updates: items (n,), and how much of each one's prior this batch counts (n,)."""
+    labels: pd.Index | None = None
+    """The items that the positions refer to, for a model to check against its own."""
 
     def __len__(self) -> int:
         return len(self.item)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -200,21 +201,21 @@ class Dataset:
         self,
         seed: int | None = None,
         *,
-        pairs: int | None = None,
+        batch_pairs: int | None = None,
         zero_weight: float = 0.1,
         max_zeros: int | None = None,
         device: torch.device | str = "cpu",
     ) -> Iterator[Batch]:
-        """One epoch of batches for ``SVI.step``, each of at most ``pairs`` target-context pairs.
+        """One epoch of batches for ``SVI.step``, each of at most ``batch_pairs`` target-context pairs.
 
         Pass another ``seed`` each epoch: it fixes the order, and which zeros are sampled.
         """
         # Imported here so that reading and inspecting a file need not wait for torch.
         from csefe_pyro.data.batching import DEFAULT_PAIRS, Batcher
 
-        pairs = DEFAULT_PAIRS if pairs is None else pairs
+        pairs = DEFAULT_PAIRS if batch_pairs is None else batch_pairs
         batcher = Batcher(self.matrix, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros, device=device)
-        return batcher.epoch(seed)
+        return (replace(batch, labels=self.items) for batch in batcher.epoch(seed))
 
     def _hold(self, settled: Entries, reading: Mapping[str, Any] | None = None) -> Dataset:
         """Makes this the data set of entries that are positive, sorted and without repeats."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,14 +61,15 @@ def texts(items: pd.Index) -> pd.Index:
     return _texts[key]
 
 
-def positions(items: pd.Index, labels: Iterable[Any] | str | int) -> np.ndarray:
-    """Where each label is in ``items``, by its text. A bare string or number is one label."""
+def positions(items: pd.Index, labels: Iterable[Any] | str | int, names: Mapping[str, str] | None = None) -> np.ndarray:
+    """Where each label is in ``items``, by its text, or else by its title. A bare string or number is one label."""
     several = [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else labels
-    wanted = [str(label) for label in several]
-    known = texts(items)
+    known, names = texts(items), names or {}
+    wanted = [text if text in known else _titled(text, known, names) for text in map(str, map(_plain, several))]
     unknown = list(dict.fromkeys(text for text in wanted if text not in known))
     if unknown:
-        sentences = [_unknown(text, known) for text in unknown[:_MOST_SUGGESTIONS]]
+        choices = [*known, *(title for label, title in names.items() if label in known)]
+        sentences = [_unknown(text, choices) for text in unknown[:_MOST_SUGGESTIONS]]
         if len(unknown) > _MOST_SUGGESTIONS:
             sentences.append(f"Also unknown: {listed(unknown[_MOST_SUGGESTIONS:], most=50)}.")
         raise InputError(" ".join(sentences))
@@ -78,13 +79,13 @@ def positions(items: pd.Index, labels: Iterable[Any] | str | int) -> np.ndarray:
 def read_names(path: str | os.PathLike[str], encoding: str = "utf-8") -> dict[str, str]:
     """Titles by the text of their item, from a file whose lines start with an item and its title.
 
-    Fields may be separated by commas, semicolons, tabs, ``|`` or ``::``. Later fields are ignored.
+    Fields may be separated by commas, semicolons, tabs, ``|`` or ``::``. A header may put the titles in a later one.
     """
     with open_text(Path(path).expanduser(), encoding) as text:
-        records = text.records(separators.of_names(text))
-        pairs = [(line, fields[0], fields[1]) for line, fields in records if len(fields) > 1 and all(fields[:2])]
-    if pairs and pairs[0][2].casefold() in _TITLE_HEADS:
-        del pairs[0]
+        records = [(line, fields) for line, fields in text.records(separators.of_names(text)) if any(fields[1:])]
+    headed = [at for _, fields in records[:1] for at in range(1, len(fields)) if fields[at].casefold() in _TITLE_HEADS]
+    at, body = (headed[0], records[1:]) if headed else (1, records)
+    pairs = [(line, fields[0], fields[at]) for line, fields in body if len(fields) > at and fields[0] and fields[at]]
     names: dict[str, str] = {}
     for line, label, title in pairs:
         if names.setdefault(label, title) != title:
@@ -95,14 +96,37 @@ def read_names(path: str | os.PathLike[str], encoding: str = "utf-8") -> dict[st
     return names
 
 
+def checked_names(names: Mapping[Any, str] | str | os.PathLike[str], items: pd.Index) -> dict[str, str]:
+    """Titles by the text of their item, from a mapping or a file. Some of them must be for ``items``."""
+    pairs = read_names(names) if isinstance(names, str | os.PathLike) else names
+    titles = {str(_plain(label)): str(title) for label, title in pairs.items()}
+    if titles and not texts(items).isin(titles).any():
+        raise InputError(
+            f"The names are for {listed(titles)}, but the model's items are {listed(items)}. "
+            "Give each item's label first, and then its title."
+        )
+    return titles
+
+
 def _plain(label: object) -> str | int:
+    """A whole float is an int, since pandas makes floats of a column of ids that has a gap."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return int(label)
     return int(label) if isinstance(label, int | np.integer) and not isinstance(label, bool) else str(label)
 
 
-def _unknown(text: str, known: pd.Index) -> str:
+def _titled(text: str, known: pd.Index, names: Mapping[str, str]) -> str:
+    """The label of the item with this title, or the text itself if none has it."""
+    labels = [label for label, title in names.items() if title == text and label in known]
+    if len(labels) > 1:
+        raise InputError(f"{shown(text)} is the title of several items: {listed(labels)}. Give one of those instead.")
+    return labels[0] if labels else text
+
+
+def _unknown(text: str, known: list[str]) -> str:
     """Names an unknown item, with the labels that contain it or are spelled most like it."""
     sought = text.strip().casefold()
-    folded = {label.casefold(): label for label in known.tolist()}
+    folded = {label.casefold(): label for label in known}
     containing = sorted((label for label in folded if sought in label), key=len)[:3]
     compared = list(folded)
     if len(compared) > _MOST_COMPARED:

@@ -34,6 +34,11 @@ class Guide(Part):
         """The distribution of the selections: batch shape (targets,), event shape (width,)."""
         raise NotImplementedError
 
+    def __call__(self, evidence: Evidence, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(evidence, Batch):
+            raise InputError("A guide must be bound to its model first: give Pyro guide.bind(model).")
+        return super().__call__(evidence, *args, **kwargs)
+
     def vectors(self, model: CSEFE, batch: Batch) -> tuple[Tensor, Tensor]:
         """The (items, dim) ``rho`` and ``alpha`` to score with. A guide over the vectors samples them here."""
         return model.rho, model.alpha

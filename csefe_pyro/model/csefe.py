@@ -17,6 +17,7 @@ from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor, nn
 
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.data.labels import texts
 from csefe_pyro.distributions.base import OneDraw
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.likelihoods import Likelihood, Poisson
@@ -72,6 +73,12 @@ class CSEFE(Part):
             raise InputError(f"The penalty must be above 0, and pooling from 0 to 1, not {penalty} and {pooling}.")
         if context_values not in CONTEXT_VALUES:
             raise InputError(f"Context values are one of {', '.join(CONTEXT_VALUES)}, not {context_values!r}.")
+        for part, base in [(likelihood, Likelihood), (prior, Prior)]:
+            if not isinstance(part, base | None):
+                raise InputError(
+                    f"Expected a built cs.{base.__name__}, such as cs.Poisson() or cs.NoSelection(), not {part!r}. "
+                    "To give a part by name, pass it to cs.fit."
+                )
         self.items = items if isinstance(items, pd.Index) else pd.Index(list(items))
         self.likelihood = likelihood or Poisson()
         self.prior = prior or ConstrainedBernoulliPrior()
@@ -118,6 +125,8 @@ class CSEFE(Part):
 
     def scores(self, batch: Batch, rho: Tensor, alpha: Tensor) -> Scores:
         """Each target's score for each item of its context, from (items, dim) vectors."""
+        if batch.labels is not None and not texts(batch.labels).equals(texts(self.items)):
+            raise InputError("The batch's items are not the model's. Take batches of data.align(model.items)[0].")
         values = CONTEXT_VALUES[self.context_values](batch.pool_values)
         contexts = batch.lookup(alpha, batch.pool_items) * values[..., None]
         return Scores(batch, rho, contexts, self.pooling)

@@ -34,7 +34,7 @@ class Scores:
         if batch.touched is not None or len(rho) > len(batch):
             rho, item = batch.lookup(rho, item), torch.arange(len(batch))
         elif not 0 <= int(item.min()) <= int(item.max()) < len(rho):
-            raise IndexError("The batch has items that the model lacks. Use data.align(model.items).")
+            raise IndexError("The batch has items that the model lacks. Use data.align(model.items)[0].")
         return kernels.scores(rho, item, self._alpha, batch.pool)
 
     def pool(self, selection: Tensor | SharedSelections) -> Tensor:

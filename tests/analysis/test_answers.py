@@ -144,3 +144,23 @@ def test_the_default_fit_explains_a_target_by_its_planted_theme():
             same = answer.index.str.startswith(target.split("-")[0] + "-")
             own, others = [*own, *answer[same]], [*others, *answer[~same]]
     assert stats.mannwhitneyu(own, others).statistic / len(own) / len(others) > 0.95
+
+
+def test_questions_take_titles(tmp_path):
+    fit, path = made_up(), tmp_path / "names.csv"
+    path.write_text("item 1,Tea\nitem 2,Milk\n")
+    fit.names = path
+    assert fit.explain(["Tea", "item 3"], "Milk").equals(fit.explain(["item 1", "item 3"], "item 2"))
+    assert fit.similar("Tea", None).loc["item 2", "name"] == "Milk"
+    with pytest.raises(cs.InputError, match="label first"):
+        fit.names = {"Tea": "item 1"}
+
+
+def test_a_score_at_another_zero_weight_than_trainings_is_warned_of(recwarn):
+    fits, data = {"paper": made_up(), "full": made_up(zero_weight=1)}, cs.Dataset.from_baskets([BASKET] * 2)
+    asked = fits["full"].evaluate(data, zero_weight=0.1)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="--zero-weight 1"):
+        assert fits["full"].evaluate(data).equals(asked)
+    with pytest.warns(UserWarning, match="run full was trained with 1"):
+        cs.compare(fits, data)

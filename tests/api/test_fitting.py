@@ -150,3 +150,26 @@ def test_sparse_updates_reach_the_same_likelihood(themed, monkeypatch):
     sparse = score()
     assert sparse != dense
     assert sparse == pytest.approx(dense, abs=0.01)
+
+
+def test_two_fits_never_train_one_part(small):
+    parts = {"prior": cs.ConstrainedBernoulliPrior(), "likelihood": cs.Hurdle()}
+    first = cs.fit(small[0], epochs=1, **parts, **QUICK)
+    before = first.complete(["0-0"])
+    second = cs.fit(small[0], epochs=1, **parts, **QUICK)
+    assert first.complete(["0-0"]).equals(before)
+    assert second.complete(["0-0"]).equals(before)
+
+
+def test_what_a_preset_gives_a_custom_prior_is_said(small):
+    class Mine(cs.ConstrainedBernoulliPrior):
+        pass
+
+    assert "The recommended preset gave Mine beta=inf." in cs.fit(small[0], prior=Mine, epochs=1, **QUICK).notes
+    notes = cs.fit(small[0], prior=Mine(), beta=9, epochs=1, **QUICK).notes
+    assert "--beta was not used: the Mine prior came ready built." in notes
+
+
+def test_a_warm_start_refuses_another_preset(themed, themed_fit):
+    with pytest.raises(cs.InputError, match="--preset recommended asks for"):
+        cs.fit(themed[0], warm_start=themed_fit, preset="recommended")

@@ -59,6 +59,21 @@ def test_evaluate_and_compare_read_a_sibling_file_with_no_flags(files):
     assert second["difference"] == pytest.approx(second["value"] - first["value"])
 
 
+def test_evaluate_says_what_it_did_to_the_file(files):
+    assert "above 2" in csefe("evaluate", files[0] / "run", files[0] / "test.csv", "--draws", 2).stderr
+
+
+def test_runs_with_different_custom_priors_are_compared(files):
+    folder, flags, _ = files
+    kinds = "".join(f"class {name}(cs.ConstrainedBernoulliPrior): pass\n" for name in "AB")
+    (folder / "mine.py").write_text(f"import csefe_pyro as cs\n{kinds}")
+    priors = {name: ["--prior", f"{folder}/mine.py:{name}"] for name in "AB"}
+    for name, prior in priors.items():
+        csefe("fit", folder / "train.csv", *flags, *prior, "--epochs", 1, "--out", folder / name)
+    words = ["compare", folder / "A", folder / "B", "--on", folder / "test.csv", *priors["A"], *priors["B"]]
+    assert [line["difference"] for line in csefe(*words, "--draws", 2, "--json")] == [0, 0]
+
+
 def test_questions_match_the_library(files):
     run, fit = files[0] / "run", cs.load(files[0] / "run")
     for words, answer in [

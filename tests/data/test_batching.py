@@ -62,7 +62,7 @@ def test_all_zeros_takes_each_once():
 
 def test_the_seed_fixes_the_batches_and_leaves_torch_alone():
     data, state = random_rows([3, 4, 9] * 5, items=80), torch.get_rng_state()
-    first, again, other = ([batch.item.tolist() for batch in data.batches(seed, pairs=200)] for seed in (0, 0, 1))
+    first, again, other = ([batch.item.tolist() for batch in data.batches(seed, batch_pairs=200)] for seed in (0, 0, 1))
     assert first == again != other
     assert torch.equal(state, torch.get_rng_state())
 

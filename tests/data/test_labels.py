@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.labels import positions, read_names
 from tests.data.helpers import refusal, write
 
@@ -46,3 +47,22 @@ def test_names(tmp_path, text):
 def test_bad_names(tmp_path):
     assert "two fields" in refusal(read_names, write(tmp_path, "a\nb\n"))
     assert "Line 2" in refusal(read_names, write(tmp_path, "1,a\n1,b\n"))
+
+
+def test_a_header_says_where_the_titles_are(tmp_path):
+    assert read_names(write(tmp_path, "movie,year,title\n1,1995,Tide\n2,,Ebb\n")) == {"1": "Tide", "2": "Ebb"}
+
+
+def test_titles_find_items_and_are_suggested():
+    items, names = pd.Index([1, 2, 3]), {"1": "Tide (1995)", "2": "Twin", "3": "Twin", "9": "Absent"}
+    assert positions(items, ["Tide (1995)", 3], names).tolist() == [0, 2]
+    assert "nearest are 'Tide (1995)'" in refusal(positions, items, "tide", names)
+    assert "several items: '2'" in refusal(positions, items, "Twin", names)
+    assert "Unknown item 'Absent'" in refusal(positions, items, "Absent", names)
+
+
+def test_ids_that_pandas_made_floats_stay_whole():
+    frame = pd.DataFrame({"row": [1, 1, 2], "item": [50, 1, None]})
+    items = Dataset.from_frame(frame, missing="drop").items
+    assert list(map(str, items)) == ["50", "1"]
+    assert positions(items, [1.0]).tolist() == [1]

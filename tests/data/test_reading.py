@@ -301,3 +301,17 @@ def test_the_built_in_trips():
     assert data.matrix.shape == (20_000, 251)
     assert 0.3 < np.mean(data.lengths < 3) < 0.35
     assert "CAT FOOD" in data.items and not data.items.str.contains("FUEL|COUPON").any()
+
+
+@pytest.mark.parametrize("receipts", [["1001", "1002"], [f"T-{number}" for number in range(20)]])
+def test_receipt_numbers_are_not_taken_for_items(tmp_path, receipts):
+    path = write(tmp_path, "".join(f"{receipt},tea,milk\n" for receipt in receipts))
+    assert "--row 1" in refusal(read, path, layout="baskets")
+    assert list(read(path, layout="baskets", row=1).items) == ["tea", "milk"]
+    assert len(read(path, layout="baskets", row="none").items) == 2 + len(receipts)
+
+
+def test_a_year_is_not_taken_for_a_species(tmp_path):
+    path = write(tmp_path, "site,Year,oak,ash\na,2020,1,2\na,2021,0,3\n")
+    assert "'Year'" in refusal(read, path, layout="wide")
+    assert list(read(path, layout="wide", row=["site", "year"]).items) == ["oak", "ash"]

@@ -117,7 +117,7 @@ def test_two_models_train_side_by_side_under_stock_svi(themed):
         model, guide = cs.CSEFE(train.items, 8, likelihood), cs.BinningGuide()
         svi = SVI(model, guide.bind(model), Adam({"lr": 0.05}), TraceGraph_ELBO(max_plate_nesting=1))
         runs.append((svi, guide, cs.Fit(model).evaluate(test, draws=50).log_likelihood))
-    for batch in train.batches(seed=0, pairs=6000):
+    for batch in train.batches(seed=0, batch_pairs=6000):
         for svi, _, _ in runs:
             svi.step(batch)
     for svi, guide, before in runs:
@@ -134,3 +134,16 @@ def test_the_penalty_is_a_normal_prior(data):
         gradients.append(torch.autograd.grad(prior, model.alpha)[0])
     assert torch.allclose(gradients[0], -4 * model.alpha)
     assert torch.allclose(gradients[1], -4 * model.alpha)
+
+
+def test_mistakes_in_a_hand_written_loop_are_named():
+    data = cs.Dataset.from_baskets([["a", "b"], ["b", "c"]])
+    model, batch = cs.CSEFE(["c", "b", "a"], 2), next(data.batches(0))
+    for program in (model, cs.BinningGuide().bind(model)):
+        with pytest.raises(cs.InputError, match="data.align"):
+            program(batch)
+        program(next(data.align(model.items)[0].batches(0)))
+    with pytest.raises(cs.InputError, match="guide.bind"):
+        cs.BinningGuide()(batch)
+    with pytest.raises(cs.InputError, match="not 'poisson'"):
+        cs.CSEFE(data.items, likelihood="poisson")

@@ -9,24 +9,29 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.columns import Columns
+from csefe_pyro.data.columns import NO_COLUMN, Columns
 from csefe_pyro.data.entries import Entries
 from csefe_pyro.data.formats.coding import Column
 from csefe_pyro.data.formats.headers import first_records, names_rows, title_notes
 from csefe_pyro.data.formats.text import Record, Text
 from csefe_pyro.data.objects import row_codes
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.wording import listed
+from csefe_pyro.data.wording import listed, shown
 from csefe_pyro.errors import InputError
 
 _MOST_TITLE_LINES = 5
+_ENOUGH_LINES = 20
 _HEADING = re.compile(r"(# |```).*|items|item\(s\)|products", re.IGNORECASE)
 
 
 def read_baskets(text: Text, sep: str, columns: Columns, header: bool | None) -> Entries:
     """The entries of a file of baskets. Rows are numbered from 1, unless ``--row 1`` labels them."""
     labelled = [str(key) for key in columns.row] == ["1"]
-    if columns.item is not None or columns.value is not None or (columns.row and not labelled):
+    if (
+        columns.item is not None
+        or columns.value is not None
+        or (columns.row not in [(), (NO_COLUMN,)] and not labelled)
+    ):
         raise InputError(
             "The baskets layout has no columns to name: leave out --item and --value, "
             "and pass --row 1 only if each line starts with its basket's label."
@@ -57,6 +62,12 @@ def read_baskets(text: Text, sep: str, columns: Columns, header: bool | None) ->
     record = np.repeat(np.arange(len(lines)), np.asarray(lengths))
     source = of_rows.take(record)
     item = items.series(source).cat.codes.to_numpy(np.int32)
+    if not columns.row and _starts_with_labels(item, np.asarray(lengths), list(items)):
+        raise InputError(
+            f"Each line of {text.name} starts with something found nowhere else, such as "
+            f"{shown(sample[len(title)].fields[0])}. Pass --row 1 if these label the baskets, or --row {NO_COLUMN} if "
+            "they are items."
+        )
     notes = title_notes(title)
     notes += [f"Each line is a row, {'labelled by its first field' if labelled else 'numbered from 1'}."]
     unsure = header is None and len(lines) > 1 and lengths[0]
@@ -74,6 +85,16 @@ def _title(sample: list[Record], header: bool | None) -> list[Record]:
         if all(record.reach == 1 and " " in record.fields[0] and record.fields[0] not in known for record in above):
             return above
     return sample[:1] if header else []
+
+
+def _starts_with_labels(item: np.ndarray, lengths: np.ndarray, items: list[str]) -> bool:
+    """Whether the first fields look like receipt numbers: one-offs, where the others repeat or are not numbers."""
+    first, counts = item[(lengths.cumsum() - lengths)[lengths > 0]], np.bincount(item)
+    if len(first) < 2 or len(first) == len(item) or (counts[first] > 1).any():
+        return False
+    if len(first) >= _ENOUGH_LINES:
+        return True
+    return {at for at, label in enumerate(items) if label.isdecimal()} == set(first.tolist())
 
 
 def _unlike_the_rest(text: Text, first: Record, item: np.ndarray) -> str:

@@ -23,6 +23,7 @@ from csefe_pyro.errors import InputError
 
 _ZEROS = frozenset(["0", "0.0", "0,0", ""])
 _NO_LABELS = "Every column is an item, and rows are numbered from 1."
+_ROW_FACTS = frozenset(["year", "month", "day", "visit", "lat", "latitude", "lon", "longitude", "elevation"])
 _TOTALS = frozenset(["total", "totals", "sum", "grand total", "all"])
 
 
@@ -35,6 +36,12 @@ def read_wide(text: Text, sep: str, columns: Columns, header: bool | None, numer
     keys = columns.in_wide(names, text.name)
     keys = keys if columns.row else _label_column(text, names, body)
     item_at = [at for at, name in enumerate(names) if name and at not in keys]
+    facts = [names[at] for at in item_at if names[at].casefold() in _ROW_FACTS]
+    if facts and not columns.row:
+        raise InputError(
+            f"Line {first.line} of {text.name} has {listed(facts)}, which may describe the rows or be items. "
+            f"Name each column that is not an item with --row, or pass --row {NO_COLUMN}."
+        )
     unnamed = [at for at, name in enumerate(names) if not name and at > 0 and at not in keys]
     items = _items(text, first, [names[at] for at in item_at])
 
