@@ -60,7 +60,9 @@ def test_evaluate_and_compare_read_a_sibling_file_with_no_flags(files):
 
 
 def test_evaluate_says_what_it_did_to_the_file(files):
-    assert "above 2" in csefe("evaluate", files[0] / "run", files[0] / "test.csv", "--draws", 2).stderr
+    above = (themed_baskets(150, themes=4, size=5, seed=1).matrix.data > 2).sum()
+    said = csefe("evaluate", files[0] / "run", files[0] / "test.csv", "--draws", 2).stderr
+    assert f"Capped {above} values at 2." in said
 
 
 def test_runs_with_different_custom_priors_are_compared(files):

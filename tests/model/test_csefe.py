@@ -92,8 +92,9 @@ def test_the_fused_scores_and_pooling_match_their_twins(dim, items):
 
 def test_a_batch_of_other_items_is_refused():
     batch = next(random_rows([2] * 30, items=9).batches(0, zero_weight=1.0))
+    unlabelled = dataclasses.replace(batch, labels=None, pool_items=batch.pool_items % 5)
     with pytest.raises(IndexError):
-        poutine.trace(cs.CSEFE(range(5)))(dataclasses.replace(batch, pool_items=batch.pool_items % 5))
+        poutine.trace(cs.CSEFE(range(5)))(unlabelled)
 
 
 def test_the_model_works_under_trace_condition_and_predictive(data):
@@ -140,10 +141,10 @@ def test_mistakes_in_a_hand_written_loop_are_named():
     data = cs.Dataset.from_baskets([["a", "b"], ["b", "c"]])
     model, batch = cs.CSEFE(["c", "b", "a"], 2), next(data.batches(0))
     for program in (model, cs.BinningGuide().bind(model)):
-        with pytest.raises(cs.InputError, match="data.align"):
+        with pytest.raises(cs.InputError, match=r"data\.align"):
             program(batch)
         program(next(data.align(model.items)[0].batches(0)))
-    with pytest.raises(cs.InputError, match="guide.bind"):
+    with pytest.raises(cs.InputError, match=r"guide\.bind"):
         cs.BinningGuide()(batch)
     with pytest.raises(cs.InputError, match="not 'poisson'"):
         cs.CSEFE(data.items, likelihood="poisson")
