@@ -21,7 +21,7 @@ def test_the_search_leaves_a_bad_penalty_and_saves_the_best(tmp_path):
     best, table = cs.tune(train, valid=valid, out=tmp_path, measure="log_likelihood", epochs=8, **FIXED)
     assert table.penalty.is_unique and len(table) > 2
     assert table.dim.eq(4).all()
-    assert best.options["penalty"] == table.penalty[table.log_likelihood.idxmax()] < 8
+    assert best.options["penalty"] == table.penalty[table.log_likelihood.idxmax()] < table.penalty.iloc[0]
     assert cs.load(tmp_path).vectors().equals(best.vectors())
     assert pd.read_csv(tmp_path / "tuning.csv").penalty.tolist() == table.penalty.tolist()
     with pytest.raises(cs.InputError, match="--overwrite"):
