@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import re
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from csefe_pyro.data.wording import listed, shown
 from csefe_pyro.errors import InputError
 
 NO_COLUMN = "none"
+_ROW_NAME = re.compile(
+    r"|unnamed: 0|(.*[ _.])?id|(row|index|name|site|plot|sample|survey|checklist|station|transect|quadrat"
+    r"|user|customer|household|basket|trip|order|invoice|transaction|doc|document)"
+    r"s?[ _.]?(id|no|number|names?)?",
+    re.IGNORECASE,
+)
+_ROW_FACTS = frozenset(["year", "month", "day", "visit", "lat", "latitude", "lon", "longitude", "elevation"])
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,20 @@ class Columns:
         if self.item is not None or self.value is not None:
             raise InputError("In the wide layout each column is an item. Leave out --item and --value.")
         return [] if self.row == (NO_COLUMN,) else [find(header, key, name) for key in self.row]
+
+    def check_items(self, header: Iterable[Hashable], where: str) -> None:
+        """Refuses a wide table's items that sound like facts of its rows, unless the row's columns were named."""
+        facts = [name for name in map(str, header) if name and (names_rows(name) or name.casefold() in _ROW_FACTS)]
+        if facts and not self.row:
+            raise InputError(
+                f"{where} has {listed(facts)}, which may describe the rows or be items. "
+                f"Name each column that is not an item with --row, or pass --row {NO_COLUMN}."
+            )
+
+
+def names_rows(field: str) -> bool:
+    """Whether a header's field is blank, or a usual name for a column of row labels."""
+    return _ROW_NAME.fullmatch(field) is not None
 
 
 def matches(header: Sequence[Hashable], key: Hashable) -> list[int]:

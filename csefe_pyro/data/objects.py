@@ -56,6 +56,7 @@ def wide_frame(frame: pd.DataFrame, columns: Columns, numerals: Numerals, source
     others = [at for at in range(frame.shape[1]) if at not in keys]
     if not others:
         raise InputError(f"No column of {source.name} is left to be an item. Check its layout.")
+    columns.check_items(frame.columns[others], f"The header of {source.name}")
     records, values = [], []
     for at in others:
         column = frame.iloc[:, at]

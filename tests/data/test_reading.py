@@ -315,3 +315,14 @@ def test_a_year_is_not_taken_for_a_species(tmp_path):
     path = write(tmp_path, "site,Year,oak,ash\na,2020,1,2\na,2021,0,3\n")
     assert "'Year'" in refusal(read, path, layout="wide")
     assert list(read(path, layout="wide", row=["site", "year"]).items) == ["oak", "ash"]
+
+
+@pytest.mark.parametrize("text", ["oak,ash,site\n0,2,17\n0,3,18\n", "oak,Plot ID,ash\n0,17,2\n0,18,3\n"])
+def test_row_numbers_in_a_later_column_are_not_taken_for_a_species(tmp_path, text):
+    path = write(tmp_path, text)
+    frame = pd.read_csv(path)
+    (key,) = set(frame) - {"oak", "ash"}
+    for reader, source in [(read, path), (Dataset.from_frame, frame)]:
+        assert f"has {key!r}" in refusal(reader, source, layout="wide")
+        assert reader(source, layout="wide", row=key).matrix.sum() == 5
+        assert reader(source, layout="wide", row="none").matrix.sum() == 40

@@ -9,10 +9,10 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.columns import NO_COLUMN, Columns
+from csefe_pyro.data.columns import NO_COLUMN, Columns, names_rows
 from csefe_pyro.data.entries import Entries
 from csefe_pyro.data.formats.coding import Column
-from csefe_pyro.data.formats.headers import first_records, names_rows, title_notes
+from csefe_pyro.data.formats.headers import first_records, title_notes
 from csefe_pyro.data.formats.text import Record, Text
 from csefe_pyro.data.objects import row_codes
 from csefe_pyro.data.source import Source

@@ -2,23 +2,9 @@
 
 from __future__ import annotations
 
-import re
-
 from csefe_pyro.data.formats.text import Record, Text
 from csefe_pyro.data.wording import counted, shown
 from csefe_pyro.errors import InputError
-
-_ROW_NAME = re.compile(
-    r"|unnamed: 0|(.*[ _.])?id|(row|index|name|site|plot|sample|survey|checklist|station|transect|quadrat"
-    r"|user|customer|household|basket|trip|order|invoice|transaction|doc|document)"
-    r"s?[ _.]?(id|no|number|names?)?",
-    re.IGNORECASE,
-)
-
-
-def names_rows(field: str) -> bool:
-    """Whether a header's field is blank, or a usual name for a column of row labels."""
-    return _ROW_NAME.fullmatch(field) is not None
 
 
 def first_records(text: Text, sep: str) -> list[Record]:

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from csefe_pyro.data.columns import NO_COLUMN, Columns, describe, matches
+from csefe_pyro.data.columns import NO_COLUMN, Columns, describe, matches, names_rows
 from csefe_pyro.data.entries import Entries
 from csefe_pyro.data.formats import separators
 from csefe_pyro.data.formats.coding import Column
-from csefe_pyro.data.formats.headers import first_records, names_rows, title_notes, wrong_width
+from csefe_pyro.data.formats.headers import first_records, title_notes, wrong_width
 from csefe_pyro.data.formats.text import Record, Text
 from csefe_pyro.data.numerals import Numerals, is_number, is_value
 from csefe_pyro.data.objects import long_entries

@@ -9,10 +9,10 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.columns import NO_COLUMN, Columns, matches
+from csefe_pyro.data.columns import NO_COLUMN, Columns, matches, names_rows
 from csefe_pyro.data.entries import Entries
 from csefe_pyro.data.formats.coding import Column
-from csefe_pyro.data.formats.headers import first_records, names_rows, title_notes, wrong_width
+from csefe_pyro.data.formats.headers import first_records, title_notes, wrong_width
 from csefe_pyro.data.formats.separators import commonest
 from csefe_pyro.data.formats.text import Record, Text
 from csefe_pyro.data.numerals import Numerals, is_number, is_value
@@ -23,7 +23,6 @@ from csefe_pyro.errors import InputError
 
 _ZEROS = frozenset(["0", "0.0", "0,0", ""])
 _NO_LABELS = "Every column is an item, and rows are numbered from 1."
-_ROW_FACTS = frozenset(["year", "month", "day", "visit", "lat", "latitude", "lon", "longitude", "elevation"])
 _TOTALS = frozenset(["total", "totals", "sum", "grand total", "all"])
 
 
@@ -36,12 +35,7 @@ def read_wide(text: Text, sep: str, columns: Columns, header: bool | None, numer
     keys = columns.in_wide(names, text.name)
     keys = keys if columns.row else _label_column(text, names, body)
     item_at = [at for at, name in enumerate(names) if name and at not in keys]
-    facts = [names[at] for at in item_at if names[at].casefold() in _ROW_FACTS]
-    if facts and not columns.row:
-        raise InputError(
-            f"Line {first.line} of {text.name} has {listed(facts)}, which may describe the rows or be items. "
-            f"Name each column that is not an item with --row, or pass --row {NO_COLUMN}."
-        )
+    columns.check_items([names[at] for at in item_at], f"Line {first.line} of {text.name}")
     unnamed = [at for at, name in enumerate(names) if not name and at > 0 and at not in keys]
     items = _items(text, first, [names[at] for at in item_at])
 
