@@ -81,6 +81,11 @@ def broadcast(first: Sequence[int], second: Sequence[int]) -> torch.Size:
     return torch.Size(b if a == 1 else a for a, b in zip(first, second, strict=True))
 
 
+def masked(values: Tensor, mask: Tensor) -> Tensor:
+    """``values * mask`` for a boolean mask. Torch turns bytes into floats faster than it does booleans."""
+    return values * mask.view(torch.uint8)
+
+
 class OneDraw(BroadcastDistribution):
     """Makes all particles share one draw of a global variable, such as a table of vectors.
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from torch.distributions import constraints
-from torch.nn.functional import softplus
+from torch.nn.functional import hardtanh, softplus
 
 from csefe_pyro.distributions import kernels
-from csefe_pyro.distributions.base import broadcast
+from csefe_pyro.distributions.base import broadcast, masked
 from csefe_pyro.distributions.lanes import serves
 from csefe_pyro.distributions.subsets import SubsetDistribution
 
@@ -31,7 +31,7 @@ class ConstrainedBernoulli(SubsetDistribution):
     arg_constraints: ClassVar[dict[str, Any]] = {"logits": constraints.real_vector}
 
     def __init__(self, logits: Tensor, context: Tensor | None = None, validate_args: bool | None = None) -> None:
-        logits = self._plain(logits).clamp(-_LOGIT_LIMIT, _LOGIT_LIMIT)
+        logits = hardtanh(self._plain(logits), -_LOGIT_LIMIT, _LOGIT_LIMIT)  # A clamp, with a cheaper gradient.
         if context is None:
             context = torch.ones_like(logits, dtype=torch.bool)
         context = context.expand(broadcast(logits.shape, context.shape))
@@ -68,7 +68,7 @@ class ConstrainedBernoulli(SubsetDistribution):
 
     @property
     def _probs(self) -> Tensor:
-        return self.logits.sigmoid() * self.context
+        return masked(self.logits.sigmoid(), self.context)
 
     @cached_property
     def _normaliser(self) -> tuple[Tensor, Tensor, Tensor]:

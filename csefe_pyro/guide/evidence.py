@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.func import functional_call
 
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.distributions.base import masked
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.model.csefe import CSEFE
@@ -30,7 +31,7 @@ class Evidence:
     @torch.no_grad()
     def scores(self) -> Tensor:
         """(targets, width): zero outside ``batch.mask``."""
-        return self._model.scores(self.batch, *self._vectors).dense * self.batch.mask
+        return masked(self._model.scores(self.batch, *self._vectors).dense, self.batch.mask)
 
     @cached_property
     def mean_score(self) -> Tensor:

@@ -64,12 +64,15 @@ class ELBO(TraceGraph_ELBO):
         # The baseline is filled in here, once the costs are known, so that they are computed once.
         model_trace, guide_trace = super()._get_trace(model, guide, args, kwargs)
         site = guide_trace.nodes["selection"]
-        log_q = detach_provenance(site["log_prob"])
+        costs = [model_trace.nodes["selection"], model_trace.nodes["value"], site]
+        # Pyro reads what a cost depends on from its "log_prob_sum". Tracking the terms as well only slows it.
+        for node in costs:
+            node["log_prob"] = detach_provenance(node["log_prob"])
+        log_prior, log_likelihood, log_q = (node["log_prob"] for node in costs)
         if self.baseline == "none" or not log_q.requires_grad:
             return model_trace, guide_trace
         if self.network is None:
-            log_p = [detach_provenance(model_trace.nodes[name]["log_prob"]) for name in ("selection", "value")]
-            cost = (log_p[0] + log_p[1] - log_q).detach()
+            cost = (log_prior + log_likelihood - log_q).detach()
             baseline = (cost.sum(0) - cost) / (self.num_particles - 1)
         else:
             register("csefe_baseline", self.network.to(log_q))
