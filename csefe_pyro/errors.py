@@ -1,4 +1,8 @@
-"""The two errors that the library raises on purpose."""
+"""The two errors that the library raises on purpose.
+
+Messages and notes name a setting as its Python argument, in backticks: `layout='wide'`, `presence=True`, or `cap=`
+when no value is meant. The command line shows those as its flags.
+"""
 
 
 class InputError(ValueError):

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from csefe_pyro.cli.flags import as_flags
 from csefe_pyro.errors import InputError, TrainingError
 
 Groups = Mapping[str, Sequence[click.Option]]
@@ -39,14 +40,14 @@ class Command(click.Command):
             try:
                 result = super().invoke(ctx)
             except (InputError, TrainingError) as error:
-                raise click.ClickException(str(error)) from error
+                raise click.ClickException(as_flags(str(error))) from error
             except OSError as error:
                 raise click.ClickException(
                     f"{error.filename}: {error.strerror}." if error.filename else str(error)
                 ) from error
         report = result if isinstance(result, Report) else Report(result)
         if _leads():
-            click.echo(json.dumps(_plain(report.value), allow_nan=False) if as_json else report.text)
+            click.echo(json.dumps(_plain(report.value), allow_nan=False) if as_json else as_flags(report.text))
         ctx.exit(report.status)
 
 
@@ -71,7 +72,7 @@ def given(flags: Mapping[str, Any], *groups: Sequence[click.Option]) -> dict[str
 def say(message: str) -> None:
     """Tells the user something, apart from the result."""
     if _leads():
-        click.echo(message, err=True)
+        click.echo(as_flags(message), err=True)
 
 
 def as_text(value: Any) -> str:
@@ -104,6 +105,8 @@ def _plain(value: Any) -> Any:
         return [_plain(entry) for entry in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
+    if isinstance(value, str):
+        return as_flags(value)
     return value.item() if hasattr(value, "item") else value
 
 
