@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from csefe_pyro.data.wording import listed, shown
+from csefe_pyro.data.phrases import listed, shown
 from csefe_pyro.errors import InputError
 
 NO_COLUMN = "none"

@@ -13,20 +13,23 @@ import pandas as pd
 from scipy import sparse
 
 from csefe_pyro.data import limits, objects
+from csefe_pyro.data.baskets import basket_entries
 from csefe_pyro.data.columns import Columns
 from csefe_pyro.data.entries import Entries, Rules, check_choice
 from csefe_pyro.data.labels import as_index, item_index, texts
 from csefe_pyro.data.numerals import Numerals
+from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.data.source import Source
 from csefe_pyro.data.splitting import Groups, split_rows
-from csefe_pyro.data.wording import counted, shown
 from csefe_pyro.errors import InputError
 
 if TYPE_CHECKING:
     import torch
 
     from csefe_pyro.data.batch import Batch
+
+_ONE_ROW = pd.RangeIndex(1)
 
 
 class Dataset:
@@ -38,6 +41,8 @@ class Dataset:
     """Unique labels: a MultiIndex when several columns identify a row."""
     items: pd.Index
     """Unique labels, each a str or an int. They are matched by their text."""
+    names: dict[str, str]
+    """Titles by the text of their item, from the column that ``name`` chose. It is empty without one."""
     notes: list[str]
     """Sentences on how the data was read, and what was done to it."""
     reading: dict[str, Any]
@@ -101,7 +106,7 @@ class Dataset:
 
         Rows are labelled by ``rows``, by the keys of a dict or Series of baskets, or else 0, 1, 2...
         """
-        return from_entries(objects.basket_entries(baskets, rows), Rules(duplicates, negative, missing))
+        return from_entries(basket_entries(baskets, rows), Rules(duplicates, negative, missing))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -222,6 +227,7 @@ class Dataset:
         self.matrix, self._source = settled.matrix(), settled.source
         self.rows, self.items = as_index(settled.rows, "row"), item_index(settled.items)
         self.notes, self.reading = list(settled.notes), dict(reading or {})
+        self.names = dict(settled.names)
         return self
 
     def _select(
@@ -247,10 +253,11 @@ class Dataset:
             self.items if items is None else items,
             self._source.take(cells),
             self.notes,
+            names=self.names,
         )
         if place is not None:
             entries = Rules().settle(entries.take((entries.item >= 0) & (entries.value > 0)))
-        return object.__new__(Dataset)._hold(entries, self.reading)
+        return of_settled(entries, self.reading)
 
     def _prepared(self, steps: Preparation) -> Dataset:
         if not steps.given:
@@ -295,6 +302,21 @@ class Dataset:
             )
 
 
+def of_settled(entries: Entries, reading: Mapping[str, Any] | None = None) -> Dataset:
+    """The data set of entries that ``Rules.settle`` has passed."""
+    return object.__new__(Dataset)._hold(entries, reading)
+
+
+def one_row(cells: Mapping[int, float], items: pd.Index) -> Dataset:
+    """A row of positive values by their position in ``items``, built cheaply enough for a single question."""
+    order = sorted(cells)
+    parts = np.array([cells[at] for at in order], float), np.array(order, np.int32), np.array([0, len(order)], np.int32)
+    data = object.__new__(Dataset)
+    data.matrix, data.rows, data.items = sparse.csr_array(parts, shape=(1, len(items))), _ONE_ROW, items
+    data.names, data.notes, data.reading, data._source = {}, [], {}, Source("the basket")
+    return data
+
+
 def from_entries(
     entries: Entries,
     rules: Rules,
@@ -302,7 +324,7 @@ def from_entries(
     reading: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """The data set of unchecked entries. Limits apply after preparation, which may bring it within them."""
-    data = object.__new__(Dataset)._hold(rules.settle(entries), reading)
+    data = of_settled(rules.settle(entries), reading)
     if not data.matrix.nnz:
         raise InputError(" ".join([f"There is no value above zero in {entries.source.name}.", *data.notes]))
     data = data._prepared(steps or Preparation())

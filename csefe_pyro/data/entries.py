@@ -10,8 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 from csefe_pyro.data import limits
+from csefe_pyro.data.phrases import counted, listed, option, shown
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.wording import counted, listed, option, shown
 from csefe_pyro.errors import InputError
 
 
@@ -31,6 +31,8 @@ class Entries:
     notes: list[str] = field(default_factory=list)
     labels_declared: bool = False
     """Whether the input lists its rows and items apart from its entries, as a matrix does."""
+    names: dict[str, str] = field(default_factory=dict)
+    """Titles, by the text of their item."""
 
     def locate(self, entry: int) -> str:
         """Such as "line 12 of sales.csv (row '3', item 'tea')"."""

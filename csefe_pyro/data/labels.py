@@ -6,6 +6,8 @@ import difflib
 import os
 import weakref
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import pandas as pd
 
 from csefe_pyro.data.formats import separators
 from csefe_pyro.data.formats.text import open_text
-from csefe_pyro.data.wording import listed, shown
+from csefe_pyro.data.phrases import listed, shown
 from csefe_pyro.errors import InputError
 
 _MOST_SUGGESTIONS = 5
@@ -61,11 +63,49 @@ def texts(items: pd.Index) -> pd.Index:
     return _texts[key]
 
 
-def positions(items: pd.Index, labels: Iterable[Any] | str | int, names: Mapping[str, str] | None = None) -> np.ndarray:
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """A model's items, found by their text or else by their title."""
+
+    items: pd.Index
+    names: Mapping[str, str]
+
+    def __contains__(self, text: object) -> bool:
+        return text in texts(self.items) or bool(self._titled(text))
+
+    def text(self, label: object) -> str:
+        """The text of the item that ``label`` stands for, or its own text if there is none."""
+        text = text_of(label)
+        labels = [] if text in texts(self.items) else self._titled(text)
+        if len(labels) > 1:
+            raise InputError(
+                f"{shown(text)} is the title of several items: {listed(labels)}. Give one of those instead."
+            )
+        return labels[0] if labels else text
+
+    @cached_property
+    def _titles(self) -> set[str]:
+        return set(self.names.values())
+
+    def _titled(self, text: object) -> list[str]:
+        pairs = self.names.items() if text in self._titles else ()
+        return [label for label, title in pairs if title == text and label in texts(self.items)]
+
+
+def is_collection(value: object) -> bool:
+    """Whether this holds several labels, rather than being one."""
+    return not isinstance(value, str | int | bytes) and isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+
+
+def text_of(label: object) -> str:
+    """The text by which a label is matched. That of 12.0 is '12'."""
+    return label if type(label) is str else str(_plain(label))
+
+
+def positions(items: pd.Index, labels: Any, names: Mapping[str, str] | None = None) -> np.ndarray:
     """Where each label is in ``items``, by its text, or else by its title. A bare string or number is one label."""
-    several = [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else labels
     known, names = texts(items), names or {}
-    wanted = [text if text in known else _titled(text, known, names) for text in map(str, map(_plain, several))]
+    wanted = list(map(Catalogue(items, names).text, labels if is_collection(labels) else [labels]))
     unknown = list(dict.fromkeys(text for text in wanted if text not in known))
     if unknown:
         choices = [*known, *(title for label, title in names.items() if label in known)]
@@ -110,17 +150,11 @@ def checked_names(names: Mapping[Any, str] | str | os.PathLike[str], items: pd.I
 
 def _plain(label: object) -> str | int:
     """A whole float is an int, since pandas makes floats of a column of ids that has a gap."""
+    if getattr(label, "ndim", None) == 0 and not isinstance(label, np.generic):
+        label = label.item()  # type: ignore[attr-defined]
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return int(label)
     return int(label) if isinstance(label, int | np.integer) and not isinstance(label, bool) else str(label)
-
-
-def _titled(text: str, known: pd.Index, names: Mapping[str, str]) -> str:
-    """The label of the item with this title, or the text itself if none has it."""
-    labels = [label for label, title in names.items() if title == text and label in known]
-    if len(labels) > 1:
-        raise InputError(f"{shown(text)} is the title of several items: {listed(labels)}. Give one of those instead.")
-    return labels[0] if labels else text
 
 
 def _unknown(text: str, known: list[str]) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from csefe_pyro.data.entries import check_choice
-from csefe_pyro.data.wording import counted, shown
+from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.errors import InputError
 
 _WORDS = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +13,10 @@ from scipy import sparse
 from csefe_pyro.data import limits
 from csefe_pyro.data.columns import Columns, describe
 from csefe_pyro.data.entries import Entries
-from csefe_pyro.data.labels import as_index, item_index
+from csefe_pyro.data.labels import as_index, is_collection, item_index
 from csefe_pyro.data.numerals import Numerals
+from csefe_pyro.data.phrases import counted
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.wording import counted, shown
 from csefe_pyro.errors import InputError
 
 
@@ -41,7 +41,7 @@ def long_entries(
 ) -> Entries:
     """The entries of parallel columns: those that identify the row, the item, and perhaps the value."""
     row, rows = row_codes(keys)
-    codes, items = _codes(item)
+    codes, items = item_codes(item, source)
     entries = Entries(row, codes, np.ones(len(item)), rows, items.rename(None), source)
     return entries if value is None else with_values(entries, value, numerals)
 
@@ -98,43 +98,6 @@ def matrix_entries(matrix: Any, rows: Iterable[Any] | None, items: Iterable[Any]
     return Entries(cells.row, cells.col, cells.data.astype(float), rows, items, source, labels_declared=True)
 
 
-def basket_entries(baskets: Iterable[Any] | Mapping[Any, Any], rows: Iterable[Any] | None) -> Entries:
-    """Baskets that are each a list of items, or a mapping from item to value."""
-    if isinstance(baskets, str | bytes | pd.DataFrame) or not isinstance(baskets, Iterable):
-        raise InputError(
-            f"Baskets must be a list of lists of items, not a {type(baskets).__name__}. "
-            "For a file use read(path, layout='baskets'), and for a frame Dataset.from_frame."
-        )
-    if isinstance(baskets, Mapping | pd.Series):
-        rows = baskets.keys() if rows is None else rows
-        baskets = [basket for _, basket in baskets.items()]
-    labels: list[Any] = []
-    values: list[Any] = []
-    ends = []
-    for number, basket in enumerate(baskets):
-        if isinstance(basket, str | bytes) or not isinstance(basket, Iterable):
-            raise InputError(
-                f"Basket {number} is {shown(basket)}, which is not a list of items. "
-                "Write baskets as [['tea', 'milk'], ['bread']], or as [{'tea': 2, 'milk': 1}]."
-            )
-        if isinstance(basket, Mapping):
-            labels += basket.keys()
-            values += basket.values()
-        else:
-            # A set's order differs from one process to the next, and the order of the items must not.
-            labels += sorted(basket, key=str) if isinstance(basket, set | frozenset) else list(basket)
-            values += [1] * (len(labels) - len(values))
-        ends.append(len(labels))
-    index = as_index(range(len(ends)) if rows is None else rows, "row")
-    if len(index) != len(ends):
-        have = f"{counted(len(index), 'row label')} for {counted(len(ends), 'basket')}"
-        raise InputError(f"There are {have}. Give one label for each.")
-    row = np.repeat(np.arange(len(index)), np.diff([0, *ends]).astype(np.int64))
-    item, items = _codes(pd.Series(labels, dtype=object))
-    entries = Entries(row, item, np.ones(len(row)), index, items, Source("the baskets"), labels_declared=True)
-    return with_values(entries, pd.Series(values), Numerals())
-
-
 def check_shape(shape: tuple[int, ...], rows: pd.Index, items: pd.Index) -> None:
     """Refuses labels that do not fit a matrix."""
     if shape != (len(rows), len(items)):
@@ -157,6 +120,14 @@ def row_codes(keys: Sequence[pd.Series]) -> tuple[np.ndarray, pd.Index]:
     row[complete] = joint
     first = complete[np.unique(joint, return_index=True)[1]]
     return row, pd.MultiIndex.from_arrays([labels[codes[first]] for codes, labels in coded])
+
+
+def item_codes(column: pd.Series, source: Source) -> tuple[np.ndarray, pd.Index]:
+    """Each record's item, -1 where it is missing, and the items in order of first use."""
+    codes, items = _codes(column)
+    if items.inferred_type not in ("string", "integer") and any(map(is_collection, items)):
+        raise InputError(f"An item of {source.name} is itself a list. Give each item on its own.")
+    return codes, items
 
 
 def with_values(entries: Entries, column: pd.Series, numerals: Numerals) -> Entries:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from csefe_pyro.data.wording import counted
+from csefe_pyro.data.phrases import counted
 from csefe_pyro.errors import InputError
 
 _VALUE_STEPS = ["min_value", "shift", "cap", "presence"]

@@ -15,8 +15,8 @@ from csefe_pyro.data.entries import Entries, Rules, check_choice
 from csefe_pyro.data.formats import baskets, binary, long, separators, wide
 from csefe_pyro.data.formats.text import COMPRESSIONS, Text, open_text
 from csefe_pyro.data.numerals import Numerals
+from csefe_pyro.data.phrases import listed
 from csefe_pyro.data.preparation import Preparation
-from csefe_pyro.data.wording import listed
 from csefe_pyro.errors import InputError
 
 _MOST_COMPARED = 200_000

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.wording import counted, listed, shown
+from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.errors import InputError
 
 Groups = str | Iterable[Any] | Mapping[Any, Any]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.formats.text import DAMAGED
-from csefe_pyro.data.wording import counted, shown
+from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.errors import InputError
 from experiments.recipes.files import PathLike, find, require
 

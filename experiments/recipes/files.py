@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.wording import listed
+from csefe_pyro.data.phrases import listed
 from csefe_pyro.errors import InputError
 
 PathLike = str | os.PathLike[str]

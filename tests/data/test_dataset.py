@@ -70,12 +70,11 @@ def test_baskets():
 
 
 def test_labels_are_str_or_int():
-    items = Dataset.from_baskets([[np.int64(7), "007", 2.5, ("a", 1)]]).items
+    items = Dataset.from_baskets([[np.int64(7), "007", 2.5]]).items
     assert [(label, type(label)) for label in items] == [
         (7, int),
         ("007", str),
         ("2.5", str),
-        ("('a', 1)", str),
     ]
 
 

@@ -15,8 +15,8 @@ from csefe_pyro.data.formats.coding import Column
 from csefe_pyro.data.formats.headers import first_records, title_notes
 from csefe_pyro.data.formats.text import Record, Text
 from csefe_pyro.data.objects import row_codes
+from csefe_pyro.data.phrases import listed, shown
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.wording import listed, shown
 from csefe_pyro.errors import InputError
 
 _MOST_TITLE_LINES = 5

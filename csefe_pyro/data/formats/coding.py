@@ -7,8 +7,8 @@ from array import array
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.data.phrases import shown
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.wording import shown
 from csefe_pyro.errors import InputError
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from csefe_pyro.data.formats.text import Record, Text
-from csefe_pyro.data.wording import counted, shown
+from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.errors import InputError
 
 

@@ -15,8 +15,8 @@ from csefe_pyro.data.formats.headers import first_records, title_notes, wrong_wi
 from csefe_pyro.data.formats.text import Record, Text
 from csefe_pyro.data.numerals import Numerals, is_number, is_value
 from csefe_pyro.data.objects import long_entries
+from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.wording import counted, listed
 from csefe_pyro.errors import InputError
 
 _MOST_TITLE_LINES = 100

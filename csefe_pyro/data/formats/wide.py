@@ -17,8 +17,8 @@ from csefe_pyro.data.formats.separators import commonest
 from csefe_pyro.data.formats.text import Record, Text
 from csefe_pyro.data.numerals import Numerals, is_number, is_value
 from csefe_pyro.data.objects import row_codes, with_values
+from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.wording import counted, listed, shown
 from csefe_pyro.errors import InputError
 
 _ZEROS = frozenset(["0", "0.0", "0,0", ""])
