@@ -4,11 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from csefe_pyro.api.diagnosis import Diagnosis as Diagnosis
     from csefe_pyro.api.fitted import Fit as Fit
+    from csefe_pyro.api.fitted import compare as compare
     from csefe_pyro.api.fitted import load as load
     from csefe_pyro.api.fitting import fit as fit
-    from csefe_pyro.api.scoring import compare as compare
     from csefe_pyro.api.tuning import tune as tune
     from csefe_pyro.data.batch import Batch as Batch
     from csefe_pyro.data.builtin import trips as trips
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from csefe_pyro.distributions.base import OneDraw as OneDraw
     from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli as ConstrainedBernoulli
     from csefe_pyro.distributions.subsets import SubsetDistribution as SubsetDistribution
+    from csefe_pyro.distributions.supports import Subsets as Subsets
     from csefe_pyro.errors import InputError as InputError
     from csefe_pyro.errors import TrainingError as TrainingError
     from csefe_pyro.guide.base import BoundGuide as BoundGuide
@@ -29,6 +29,14 @@ if TYPE_CHECKING:
     from csefe_pyro.inference.objectives import ELBO as ELBO
     from csefe_pyro.inference.objectives import ImportanceLoss as ImportanceLoss
     from csefe_pyro.inference.objectives import MarginalLoss as MarginalLoss
+    from csefe_pyro.model.amounts import AmountLikelihood as AmountLikelihood
+    from csefe_pyro.model.amounts import Amounts as Amounts
+    from csefe_pyro.model.amounts import Counts as Counts
+    from csefe_pyro.model.amounts import Presence as Presence
+    from csefe_pyro.model.amounts import Ratings as Ratings
+    from csefe_pyro.model.callers import Callers as Callers
+    from csefe_pyro.model.causes import Causes as Causes
+    from csefe_pyro.model.conditional import Conditional as Conditional
     from csefe_pyro.model.csefe import CSEFE as CSEFE
     from csefe_pyro.model.likelihoods import Bernoulli as Bernoulli
     from csefe_pyro.model.likelihoods import BetaBinomial as BetaBinomial
@@ -44,15 +52,18 @@ if TYPE_CHECKING:
     from csefe_pyro.model.priors import NoSelection as NoSelection
     from csefe_pyro.model.priors import Prior as Prior
     from csefe_pyro.model.scores import Scores as Scores
+    from csefe_pyro.model.terms import Pooling as Pooling
+    from csefe_pyro.model.terms import Scorer as Scorer
+    from csefe_pyro.model.terms import Term as Term
+    from csefe_pyro.reporting.diagnosis import Diagnosis as Diagnosis
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported when first used, so that the command line can start without torch.
 _PUBLIC = {
-    "api.diagnosis": ["Diagnosis"],
-    "api.fitted": ["Fit", "load"],
+    "reporting.diagnosis": ["Diagnosis"],
+    "api.fitted": ["Fit", "compare", "load"],
     "api.fitting": ["fit"],
-    "api.scoring": ["compare"],
     "api.tuning": ["tune"],
     "data.batch": ["Batch"],
     "data.builtin": ["trips"],
@@ -68,7 +79,13 @@ _PUBLIC = {
     "guide.reference": ["ExactGuide", "PriorGuide"],
     "guide.tilted": ["TiltedGuide"],
     "inference.objectives": ["ELBO", "ImportanceLoss", "MarginalLoss"],
+    "model.amounts": ["AmountLikelihood", "Amounts", "Counts", "Presence", "Ratings"],
+    "model.callers": ["Callers"],
+    "model.causes": ["Causes"],
+    "model.conditional": ["Conditional"],
     "model.csefe": ["CSEFE"],
+    "model.terms": ["Pooling", "Scorer", "Term"],
+    "distributions.supports": ["Subsets"],
     "model.likelihoods": [
         "Bernoulli",
         "BetaBinomial",

@@ -1,5 +1,7 @@
 """A normal guide over the vectors, beside the binning guide over the selections."""
 
+from typing import Any
+
 import pandas as pd
 import pyro
 from pyro.distributions import Normal
@@ -12,7 +14,7 @@ class NormalVectorsGuide(cs.BinningGuide):
     """Each entry of ``rho`` and ``alpha`` is normal around the model's own, with a learned spread.
 
     All the particles of a step share one draw of the vectors, so the scores are computed once.
-    Evaluation and answers use the means.
+    Answers average over draws. The model needs ``latent_vectors=True``, which ``cs.fit`` sees to.
     """
 
     def __init__(self, start: float = 0.1) -> None:
@@ -20,12 +22,11 @@ class NormalVectorsGuide(cs.BinningGuide):
         self.start = start
         self.log_spread = nn.ModuleDict()
 
-    def bind(self, model: cs.CSEFE) -> cs.BoundGuide:
-        model.latent_vectors = True
+    def bind(self, model: cs.CSEFE, latents: Any = None) -> cs.BoundGuide:
         for name in ("rho", "alpha"):
             if name not in self.log_spread:
                 self.log_spread[name] = cs.PerItem(model.rho.shape[1])
-        return super().bind(model)
+        return super().bind(model, latents)
 
     def vectors(self, model: cs.CSEFE, batch: cs.Batch) -> tuple[Tensor, Tensor]:
         rho = pyro.sample("rho", cs.OneDraw(Normal(model.rho, self.spread("rho"))))

@@ -10,7 +10,7 @@ import torch
 from pyro.distributions import transforms
 
 import csefe_pyro as cs
-from csefe_pyro.api.catalogue import find, shipped
+from csefe_pyro.storage.registry import find, shipped
 from tests.simulate import random_rows
 
 DATA = random_rows([1, 2, 3, 3, 4, 5, 6, 6] * 3, items=12)

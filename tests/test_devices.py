@@ -7,13 +7,13 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from csefe_pyro.inference.marginal import log_marginal, presence_logit
 from pyro import poutine
 
 import csefe_pyro as cs
 from csefe_pyro.data.batching import Batcher
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.isolation import unvalidated
-from csefe_pyro.inference.marginal import log_marginal, presence_logit
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import Trainer
 from tests.simulate import random_rows, scrambled

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import softplus
 
 import csefe_pyro as cs
-from csefe_pyro.api.catalogue import shipped
+from csefe_pyro.storage.registry import shipped
 from csefe_pyro.testing import check_guide, check_likelihood, check_prior
 
 CHECKS = {"prior": check_prior, "guide": check_guide, "likelihood": check_likelihood}

@@ -9,27 +9,22 @@ import pandas as pd
 import torch
 
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.inference.isolation import repeatable
-from csefe_pyro.inference.marginal import log_marginal
-from csefe_pyro.inference.settings import answer_batcher
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.inference.batches import scoring_batcher
+from csefe_pyro.inference.ensemble import Ensemble
 
 
 def row_log_likelihoods(
-    model: CSEFE, data: Dataset, *, zero_weight: float = 0.1, draws: int = 1000, seed: int = 0
+    ensemble: Ensemble, data: Dataset, *, zero_weight: float = 0.1, draws: int = 1000, seed: int = 0
 ) -> pd.DataFrame:
     """For each row, over all its targets: the ``total`` of weight times log p(value | context), and the ``weight``."""
-    device = model.rho.device
-    sums = torch.zeros(len(data), 2, dtype=torch.float64, device=device)
-    with repeatable(seed, device):
-        for batch in answer_batcher(model, data, zero_weight=zero_weight, all_zeros=True).epoch(seed):
-            assert batch.row is not None
-            terms = torch.stack([batch.weight * log_marginal(model, batch, draws), batch.weight], -1)
-            sums[batch.row] += batch.to_grid(terms.double()).sum(1)
+    sums = torch.zeros(len(data), 2, dtype=torch.float64, device=ensemble.model.rho.device)
+    with ensemble.answering(seed):
+        for batch in scoring_batcher(ensemble, data, zero_weight).epoch(seed):
+            sums[batch.row] += ensemble.log_likelihoods(batch, draws).T
     return pd.DataFrame(sums.cpu().numpy(), index=data.rows, columns=["total", "weight"])
 
 
-def pooled(totals: pd.Series | np.ndarray, weights: pd.Series | np.ndarray) -> tuple[float, float]:
+def ratio_over_rows(totals: pd.Series | np.ndarray, weights: pd.Series | np.ndarray) -> tuple[float, float]:
     """``sum(totals) / sum(weights)`` over rows, and its standard error by the delta method.
 
     For a paired comparison, give it the differences of two models' totals.

@@ -2,47 +2,112 @@
 
 from __future__ import annotations
 
-import pandas as pd
-import torch
-from torch import Tensor
+from collections.abc import Iterator
 
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from csefe_pyro.analysis.completion import Columns
+from csefe_pyro.analysis.cuts import Cut, columns_of
+from csefe_pyro.data.rows import Rows
 from csefe_pyro.errors import InputError
+from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.model.csefe import CSEFE
 
-_PRODUCTS_AT_ONCE = 8_000_000
+_PRODUCTS_AT_ONCE = 4_000_000
+# To order pairs by their lower bound, this many times the number wanted are looked at.
+_SHORTLIST = 20
+_PAIRS_AT_ONCE = 512
 
 
 def table(model: CSEFE, by: str) -> Tensor:
     """(items, dim): the embeddings ``rho`` or the context vectors ``alpha``."""
     if by not in ("rho", "alpha"):
         raise InputError(f"The vectors are rho or alpha, not {by!r}.")
-    return getattr(model, by).detach()
+    return model.item_vectors(by).detach()
 
 
-def similar(model: CSEFE, item: int, top: int | None, by: str) -> pd.DataFrame:
-    """The other items by their cosine ``similarity`` to the one at this position."""
-    vectors = table(model, by)
-    lengths = vectors.norm(dim=1).clamp(min=1e-30)
-    similarity, order = (vectors @ (vectors[item] / lengths[item]) / lengths).cpu().sort(descending=True, stable=True)
-    others = order != item
-    index = model.items[order[others][:top].numpy()].rename("item")
-    return pd.DataFrame({"similarity": similarity[others][:top].double().clamp(-1, 1).numpy()}, index=index)
+def in_groups(ensemble: Ensemble, asked: np.ndarray, cut: Cut) -> Iterator[np.ndarray]:
+    """The items to answer for at once."""
+    at_once = max(1, _budget(ensemble.model) // len(ensemble.model.items) // (len(ensemble) if cut.level else 1))
+    return (asked[first : first + at_once] for first in range(0, len(asked), at_once))
 
 
-def pairs(model: CSEFE, top: int, repel: bool) -> pd.DataFrame:
-    """The pairs with the highest ``score``, or the lowest: the mean of each one's score for the other."""
-    rho, alpha, sign = table(model, "rho"), table(model, "alpha"), -1 if repel else 1
-    left, right = torch.cat([rho, alpha], 1) * (sign / 2), torch.cat([alpha, rho], 1)
-    count = len(left)
-    top, at_once = min(top, count * (count - 1) // 2), max(1, _PRODUCTS_AT_ONCE // count)
-    best, codes = left.new_empty(0), torch.empty(0, dtype=torch.long, device=left.device)
-    for first in range(0, count, at_once):
-        scores = left[first : first + at_once] @ right[first:].T
-        repeats = torch.ones_like(scores, dtype=torch.bool).tril()
-        found, where = scores.masked_fill_(repeats, -torch.inf).view(-1).topk(min(top, scores.numel()))
-        code = (first + where // scores.shape[1]) * count + first + where % scores.shape[1]
-        best, kept = torch.cat([best, found]).topk(min(top, len(best) + len(found)))
-        codes = torch.cat([codes, code])[kept]
-    items = [model.items[part.cpu().numpy()] for part in (codes // count, codes % count)]
-    index = pd.MultiIndex.from_arrays(items, names=["item", "other"])
-    return pd.DataFrame({"score": sign * best.double().cpu().numpy()}, index=index)
+def similar(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut, by: str) -> Columns:
+    """For each ``asked`` item as the ``query``, the other items by their cosine ``similarity`` to it."""
+    queries, items = torch.from_numpy(asked).to(model.rho.device), cut.candidates(len(model.items), model.rho.device)
+
+    def cosines(of: CSEFE) -> Tensor:
+        vectors = table(of, by)
+        return (normalize(vectors[queries], eps=1e-30) @ normalize(vectors[items], eps=1e-30).T).clamp(-1, 1)
+
+    return _ranked(queries, items, {"similarity": cosines(model)} | cut.interval(map(cosines, ensemble.models())), cut)
+
+
+def callers(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut) -> Columns:
+    """For each ``asked`` item as the ``query``, the other items by the ``score`` with which each draws it."""
+    queries, items = torch.from_numpy(asked).to(model.rho.device), cut.candidates(len(model.items), model.rho.device)
+    with ensemble.answering(presence_only=True):
+        bounds = cut.interval(_draws(each, items, queries).T for each in ensemble.models())
+        return _ranked(queries, items, {"score": _draws(model, items, queries).T} | bounds, cut)
+
+
+def pairs(model: CSEFE, ensemble: Ensemble, cut: Cut, repel: bool, usable: sparse.csr_array | None) -> Columns:
+    """The pairs with the highest ``score``, or the lowest: the mean of each one's score for the other.
+
+    Only pairs that are stored in ``usable`` (items, items) appear, if that is given.
+    """
+    items, sign = cut.candidates(len(model.items), model.rho.device), -1 if repel else 1
+    wanted = len(items) ** 2 if cut.top is None else cut.top * (_SHORTLIST if cut.order == "low" else 1)
+    best, ends = model.rho.new_empty(0), items.new_empty(2, 0)
+    at_once = max(1, _budget(model) // max(1, len(items)))
+    with ensemble.answering(presence_only=True):
+        for first in range(0, len(items), at_once):
+            some, rest = items[first : first + at_once], items[first:]
+            keys = _both_ways(model, some, rest) * sign
+            barred = some[:, None] >= rest
+            if usable is not None:
+                barred |= torch.from_numpy(usable[some.cpu().numpy()][:, rest.cpu().numpy()].toarray() == 0).to(barred)
+            found, where = keys.masked_fill_(barred, -torch.inf).reshape(-1).topk(min(wanted, int((~barred).sum())))
+            best, kept = torch.cat([best, found]).topk(min(wanted, len(best) + len(found)))
+            ends = torch.cat([ends, torch.stack([some[where // len(rest)], rest[where % len(rest)]])], 1)[:, kept]
+        lines = {"item": ends[0], "other": ends[1], "score": sign * best}
+        lines |= cut.interval(_of_pairs(each, ends) for each in ensemble.models())
+    if cut.order == "low":
+        # A pair surely repels if even its upper bound is low.
+        order = (-lines["high"] if repel else lines["low"]).argsort(descending=True, stable=True)[: cut.top]
+        lines = {name: column[order] for name, column in lines.items()}
+    return columns_of(lines)
+
+
+def _budget(model: CSEFE) -> int:
+    return _PRODUCTS_AT_ONCE if model.scores_are_inner_products else _PRODUCTS_AT_ONCE // model.rho.shape[1]
+
+
+def _ranked(queries: Tensor, items: Tensor, figures: dict[str, Tensor], cut: Cut) -> Columns:
+    """The top of (queries, items) figures, by the first of them, with no item beside itself."""
+    keys = figures["low"] if cut.order == "low" else next(iter(figures.values()))
+    line, column = cut.best(keys.masked_fill(queries[:, None] == items, -torch.inf))
+    found = {name: figure[line, column] for name, figure in figures.items()}
+    return columns_of({"query": queries[line], "item": items[column]} | found)
+
+
+def _draws(model: CSEFE, sources: Tensor, targets: Tensor) -> Tensor:
+    """(sources, targets): how strongly each source, alone in a context, draws each target."""
+    if not (len(sources) and len(targets)):
+        return model.rho.new_empty(len(sources), len(targets))
+    count = len(sources)
+    alone = sparse.csr_array((np.ones(count), sources.cpu().numpy(), np.arange(count + 1)), (count, len(model.items)))
+    singles = Rows(alone, device=model.rho.device, dtype=model.rho.dtype).pools(np.arange(count))
+    return model.pair_scores(singles.crossed(targets))
+
+
+def _both_ways(model: CSEFE, first: Tensor, second: Tensor) -> Tensor:
+    return (_draws(model, first, second) + _draws(model, second, first).T) / 2
+
+
+def _of_pairs(model: CSEFE, ends: Tensor) -> Tensor:
+    return torch.cat([_both_ways(model, *some).diagonal() for some in ends.split(_PAIRS_AT_ONCE, 1)])

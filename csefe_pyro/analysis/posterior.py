@@ -10,13 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from csefe_pyro.analysis.targets import ELEMENTS_AT_ONCE, Targets
+from csefe_pyro.analysis.targets import ELEMENTS_AT_ONCE, Targets, balanced
+from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.subsets import SubsetDistribution, all_subsets
-from csefe_pyro.guide.base import BoundGuide
 from csefe_pyro.guide.evidence import Evidence
-from csefe_pyro.guide.reference import MAX_EXACT_CONTEXT
-from csefe_pyro.inference.isolation import repeatable
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.inference.record import Record
+from csefe_pyro.model.conditional import MAX_EXACT_CONTEXT
 
 DRAWS = 500
 
@@ -33,20 +32,21 @@ class Comparison:
     """For each item of each listed context: its probability under the ``prior``, ``guide`` and ``exact`` posterior."""
 
 
-def proposal(guide: BoundGuide | None, evidence: Evidence) -> SubsetDistribution:
-    """The guide's distribution, or the prior where there is no guide."""
-    return evidence.prior if guide is None else guide.posterior(evidence)
+def selecting_targets(record: Record, data: Dataset, count: int | None, seed: int) -> Targets:
+    """A sample of the targets that make a selection: under causes non-zeros, and otherwise as many zeros too."""
+    return balanced(data, record.part, count, seed, with_zeros=not record.model.exact_presence)
 
 
-def compare(model: CSEFE, guide: BoundGuide | None, targets: Targets, draws: int, seed: int) -> Comparison:
+def compare(record: Record, targets: Targets, draws: int, seed: int) -> Comparison:
     """Lists every subset of a short context. For a long one, draws from the guide and the prior stand in."""
     frames, pairs = [], [np.empty((0, 4))]
     log_weights = np.empty((len(targets), draws))
-    reach = getattr(guide and guide.part, "reach", None)
-    with repeatable(seed, model.rho.device):
-        for places, batch in targets.batches(model, draws):
-            evidence = Evidence(model, batch)
-            q = proposal(guide, evidence)
+    model, ensemble, reach = record.model, record.ensemble(), getattr(record.part, "reach", None)
+    with ensemble.answering(seed):
+        for places, asked in targets.batches(model, draws):
+            selecting = ensemble.conditional(asked).selecting
+            assert selecting is not None
+            batch, evidence, q = selecting.batch, Evidence.of(selecting), record.proposal(asked, selecting)
             terms = _drawn(evidence, q, q, draws)
             weights = terms[0] + terms[2] - terms[1]
             log_weights[places] = weights.T.cpu().numpy()
@@ -62,7 +62,7 @@ def compare(model: CSEFE, guide: BoundGuide | None, targets: Targets, draws: int
                 columns, _ = _measures(terms, listed=False)
             columns["ess"] = 1 / weights.softmax(0).square().sum(0)
             if reach is not None:
-                columns["outside_bins"] = (evidence.scores.abs() > reach).sum(-1).double() / batch.context_size
+                columns["outside_bins"] = (evidence.signals.abs() > reach).sum(-1).double() / batch.context_size
             frames.append(pd.DataFrame({name: column.cpu().numpy() for name, column in columns.items()}, places))
     table = pd.concat(frames).sort_index().set_axis(targets.index)
     table.insert(0, "value", targets.value)
@@ -73,7 +73,7 @@ def compare(model: CSEFE, guide: BoundGuide | None, targets: Targets, draws: int
 
 def _terms(evidence: Evidence, q: SubsetDistribution, selections: Tensor) -> Tensor:
     """(4, n, targets): the log prior, log q, log-likelihood and size of (n, targets or 1, width) selections."""
-    log_likelihood = evidence.log_likelihood(evidence.predictor(selections))
+    log_likelihood = evidence.conditional.value(selections).log_prob(evidence.batch.value)
     terms = evidence.prior.log_prob(selections), q.log_prob(selections), log_likelihood, selections.sum(-1)
     return torch.stack(torch.broadcast_tensors(*(term.double() for term in terms)))
 

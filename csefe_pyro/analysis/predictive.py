@@ -10,18 +10,15 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 import torch
-from pyro import poutine
 from torch import Tensor
 
-from csefe_pyro.analysis.evaluation import pooled
+from csefe_pyro.analysis.evaluation import ratio_over_rows
 from csefe_pyro.analysis.targets import generator
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
-from csefe_pyro.inference.isolation import repeatable
-from csefe_pyro.inference.marginal import draw_from_prior, log_marginal, presence_logit, shares_draws
-from csefe_pyro.inference.settings import SHARED_WIDTH, answer_batcher
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.inference.batches import SHARED_WIDTH, listed_batcher
+from csefe_pyro.inference.ensemble import Ensemble
 
 BANDS = {"below 0.01": 0.0, "0.01-0.05": 0.01, "0.05-0.2": 0.05, "above 0.2": 0.2}
 _DRAWS = 64
@@ -49,22 +46,22 @@ class Predictions:
     """For non-zero targets: the ``row``, and the ``observed`` and ``predicted`` square of the log value's error."""
 
 
-def predict(model: CSEFE, data: Dataset, zero_weight: float, seed: int = 0) -> Predictions:
+def predict(ensemble: Ensemble, data: Dataset, seed: int = 0) -> Predictions:
     """Takes all of a small data set, and a seeded sample of a large one."""
     cells, simulated, spreads = [], [], [np.empty((0, 3))]
-    with repeatable(seed, model.rho.device):
-        for batch in _batches(model, data, seed, zero_weight=1.0, all_zeros=True):
+    with ensemble.answering(seed):
+        for batch in _batches(ensemble, data, seed, zero_weight=1.0, all_zeros=True):
             assert batch.row is not None
-            logit = presence_logit(model, batch, _DRAWS, zero_weight).double()
+            logit = ensemble.presence_logit(batch, _DRAWS).double()
             columns = batch.row[batch.pool], batch.value, logit.sigmoid(), batch.weight
             cells.append(torch.stack([column.double() for column in columns], 1).cpu().numpy())
-            values = _simulate(model, batch, _REPLICATES)
+            values = _simulate(ensemble, batch, _REPLICATES)
             # The model draws non-zeros as often as training showed them. Each counts for that much less.
-            thinning = logit.sigmoid() / (logit - math.log(zero_weight)).sigmoid()
+            thinning = logit.sigmoid() / (logit - math.log(ensemble.zero_weight)).sigmoid()
             count = (batch.weight * thinning / len(values)).expand(values.shape)
             simulated.append(torch.stack([values.double(), count], -1)[values > 0].cpu().numpy())
             if batch.value.any():
-                spreads.append(_spreads(model, batch.take(batch.value.nonzero()[:, 0])).cpu().numpy())
+                spreads.append(_spreads(ensemble, batch.take(batch.value.nonzero()[:, 0])).cpu().numpy())
     return Predictions(
         pd.DataFrame(np.concatenate(cells), columns=["row", "value", "probability", "count"]),
         pd.DataFrame(np.concatenate(simulated), columns=["value", "count"]),
@@ -84,7 +81,7 @@ def calibration(predictions: Predictions) -> pd.DataFrame:
     records = {}
     for name, chosen in {"all": band >= 0, **{name: band == place for place, name in enumerate(BANDS)}}.items():
         rows = numbers[chosen].groupby(cells["row"][chosen]).sum()
-        records[name] = [*rows.sum(), *pooled(rows["predicted"], rows["observed"])]
+        records[name] = [*rows.sum(), *ratio_over_rows(rows["predicted"], rows["observed"])]
     table = pd.DataFrame.from_dict(records, orient="index", columns=[*numbers, "ratio", "error"])
     return table.assign(cells=table["cells"].round()).astype({"cells": int, "observed": int}).rename_axis("band")
 
@@ -110,32 +107,31 @@ def dispersion(predictions: Predictions) -> tuple[float, float]:
     rows = predictions.spreads.groupby("row").sum()
     if not (rows > _NO_SPREAD).any(axis=None):
         return math.nan, math.nan
-    return pooled(rows["observed"], rows["predicted"].clip(lower=_NO_SPREAD))
+    return ratio_over_rows(rows["observed"], rows["predicted"].clip(lower=_NO_SPREAD))
 
 
-def log_likelihood(model: CSEFE, data: Dataset, zero_weight: float, seed: int = 0) -> tuple[float, float]:
+def log_likelihood(ensemble: Ensemble, data: Dataset, seed: int = 0) -> tuple[float, float]:
     """The pooled log-likelihood of a sample of the rows and of their zeros, and its standard error."""
     terms = []
-    with repeatable(seed, model.rho.device):
-        for batch in _batches(model, data, seed, zero_weight=zero_weight, all_zeros=False):
+    with ensemble.answering(seed):
+        for batch in _batches(ensemble, data, seed, zero_weight=ensemble.zero_weight, all_zeros=False):
             assert batch.row is not None
-            columns = batch.row[batch.pool], batch.weight * log_marginal(model, batch, _DRAWS), batch.weight
+            columns = batch.row[batch.pool], batch.weight * ensemble.log_marginal(batch, _DRAWS), batch.weight
             terms.append(torch.stack([column.double() for column in columns], 1).cpu().numpy())
     rows = pd.DataFrame(np.concatenate(terms)).groupby(0).sum()
-    return pooled(rows[1], rows[2])
+    return ratio_over_rows(rows[1], rows[2])
 
 
-def _simulate(model: CSEFE, batch: Batch, draws: int) -> Tensor:
+def _simulate(ensemble: Ensemble, batch: Batch, draws: int) -> Tensor:
     """(draws, targets): values from the model as it was trained."""
-    with poutine.block(), model.answering():
-        likelihood = draw_from_prior(model, batch, draws).likelihood
-    return likelihood.sample((draws // likelihood.batch_shape[0],)).flatten(0, 1)
+    members = list(islice(ensemble.members(), draws))
+    return torch.cat([member.conditional(batch).simulate(draws // len(members)) for member in members])
 
 
-def _spreads(model: CSEFE, batch: Batch) -> Tensor:
+def _spreads(ensemble: Ensemble, batch: Batch) -> Tensor:
     """(n, 3): ``Predictions.spreads``, for those of these non-zero targets that the model twice draws present."""
     assert batch.row is not None
-    values = _simulate(model, batch, _DRAWS).double()
+    values = _simulate(ensemble, batch, _DRAWS).double()
     present = values > 0
     count, logs = present.sum(0), torch.where(present, values.log(), 0.0)
     mean = logs.sum(0) / count
@@ -145,17 +141,17 @@ def _spreads(model: CSEFE, batch: Batch) -> Tensor:
     return torch.stack([batch.row[batch.pool].double(), square, variance], 1)[count > 1]
 
 
-def _batches(model: CSEFE, data: Dataset, seed: int, *, zero_weight: float, all_zeros: bool) -> Iterator[Batch]:
+def _batches(ensemble: Ensemble, data: Dataset, seed: int, *, zero_weight: float, all_zeros: bool) -> Iterator[Batch]:
     """Batches of as many rows, taken at random, as the budget allows."""
     lengths, rng = data.lengths, generator(seed)
     rows = np.flatnonzero(lengths)
     rows = rng.choice(rows, min(len(rows), _PAIRS // SHARED_WIDTH), replace=False)
     targets = lengths[rows] + np.minimum(len(data.items) - lengths[rows], _MOST_ZEROS)
     pairs = targets * (
-        SHARED_WIDTH + np.minimum(lengths[rows], SHARED_WIDTH if shares_draws(model) else len(data.items))
+        SHARED_WIDTH + np.minimum(lengths[rows], SHARED_WIDTH if ensemble.shares_draws else len(data.items))
     )
     sample = data.take(np.sort(rows[: max(_FEWEST_ROWS, int(np.searchsorted(pairs.cumsum(), _PAIRS)))]))
-    batcher = answer_batcher(model, sample, zero_weight=zero_weight, all_zeros=all_zeros, max_zeros=_MOST_ZEROS)
+    batcher = listed_batcher(ensemble, sample, zero_weight=zero_weight, all_zeros=all_zeros, max_zeros=_MOST_ZEROS)
     if not len(batcher):
         raise InputError("Found no target with a context. Give rows that have some.")
     return islice(batcher.epoch(seed % 2**64), _MOST_BATCHES)

@@ -12,9 +12,10 @@ import torch
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.rows import Rows
 from csefe_pyro.errors import InputError
-from csefe_pyro.guide.base import BoundGuide
-from csefe_pyro.guide.reference import MAX_EXACT_CONTEXT
+from csefe_pyro.guide.base import Guide
+from csefe_pyro.model.conditional import MAX_EXACT_CONTEXT
 from csefe_pyro.model.csefe import CSEFE
 
 ELEMENTS_AT_ONCE = 2_000_000
@@ -56,40 +57,27 @@ class Targets:
             size = int(self.context_size[target])
             return size if size <= MAX_EXACT_CONTEXT else MAX_EXACT_CONTEXT + size.bit_length()
 
+        rows = model.rows(self.data)
         for _, alike in groupby(np.argsort(self.context_size, kind="stable"), kind):
             places = np.array(list(alike))
             width = int(self.context_size[places[-1]])
-            selections = max(draws, model.rho.shape[1], 2**width if width <= MAX_EXACT_CONTEXT else 0)
+            selections = max(draws, model.rho.shape[1], 2 ** (width + 1) if width <= MAX_EXACT_CONTEXT else 0)
             at_once = max(1, ELEMENTS_AT_ONCE // (selections * width))
             for first in range(0, len(places), at_once):
-                yield places[first : first + at_once], self._batch(model, places[first : first + at_once])
+                yield places[first : first + at_once], self._batch(rows, places[first : first + at_once])
 
-    def _batch(self, model: CSEFE, places: np.ndarray) -> Batch:
-        shape, matrix = (len(places), int(self.context_size[places].max())), self.data.matrix
-        items, values = np.zeros(shape, np.int64), np.zeros(shape)
-        for pool, cells in enumerate(map(self.context, places)):
-            items[pool, : len(cells)], values[pool, : len(cells)] = matrix.indices[cells], matrix.data[cells]
-        device = model.rho.device
-        value, pool_index = model.rho.new_tensor(self.value[places]), torch.arange(len(places), device=device)
-        return Batch(
-            torch.tensor(items, device=device),
-            model.rho.new_tensor(values),
-            torch.tensor(self.item[places], device=device),
-            value,
-            weight=torch.ones_like(value),
-            pool=pool_index,
-            left_out=torch.full_like(pool_index, -1),
-            depth=1,
-            leading=0,
-        )
+    def _batch(self, rows: Rows, places: np.ndarray) -> Batch:
+        pools = rows.pools_without(self.row[places], rows.find(self.row[places], self.item[places])[0])
+        everyone, value = torch.arange(len(places), device=rows.device), rows.tensor(self.value[places])
+        return pools.with_targets(everyone, rows.tensor(self.item[places]), value.to(pools.value), depth=1)
 
 
-def balanced(data: Dataset, guide: BoundGuide | None, count: int | None, seed: int) -> Targets:
+def balanced(data: Dataset, guide: Guide | None, count: int | None, seed: int, with_zeros: bool = True) -> Targets:
     """Non-zeros and zeros in equal numbers, as far as the data has them, each kind at random."""
     rng, wanted = generator(seed), _wanted(count)
     matrix, lengths, longest = data.matrix, data.lengths, _longest(data, guide)
-    nonzeros = np.where((lengths > 1) & (lengths <= longest + 1), lengths, 0)
-    zeros = np.where((lengths > 0) & (lengths <= longest), len(data.items) - lengths, 0)
+    nonzeros = np.where((lengths > 1) & (lengths <= longest + with_zeros), lengths, 0)
+    zeros = np.where((lengths > 0) & (lengths <= longest) & with_zeros, len(data.items) - lengths, 0)
     present_rows, nth = _choose(nonzeros, max(-(-wanted // 2), wanted - int(zeros.sum())), rng)
     present_items = matrix.indices[matrix.indptr[present_rows] + nth]
     absent_rows, absent_items = _choose(zeros, wanted - len(present_rows), rng)
@@ -101,7 +89,7 @@ def balanced(data: Dataset, guide: BoundGuide | None, count: int | None, seed: i
     return _first(data, rows[order], items[order], longest, count)
 
 
-def blind(data: Dataset, guide: BoundGuide | None, count: int | None, seed: int) -> Targets:
+def blind(data: Dataset, guide: Guide | None, count: int | None, seed: int) -> Targets:
     """Cells chosen without a look at their own values, which may therefore be set against predicted ones.
 
     An item's chance is in proportion to one plus the number of *other* rows that have it. An even
@@ -137,8 +125,8 @@ def _wanted(count: int | None) -> int:
     return count
 
 
-def _longest(data: Dataset, guide: BoundGuide | None) -> int:
-    return (guide and guide.part.max_context) or len(data.items)
+def _longest(data: Dataset, guide: Guide | None) -> int:
+    return (guide and guide.max_context) or len(data.items)
 
 
 def _choose(counts: np.ndarray, wanted: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -6,21 +6,20 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from csefe_pyro.analysis import charts, neighbours, posterior, predictive
-from csefe_pyro.analysis.targets import balanced
+from csefe_pyro.analysis import posterior, predictive
 from csefe_pyro.api.fitted import Fit
-from csefe_pyro.api.scoring import on_model_items
+from csefe_pyro.api.inputs import on_model_items
+from csefe_pyro.data.labels import positions
 from csefe_pyro.errors import InputError
+from csefe_pyro.reporting import charts, figures
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from csefe_pyro.analysis.baskets import Baskets, Label
     from csefe_pyro.data.dataset import Dataset
+    from csefe_pyro.data.queries import Baskets, Label
 
 __all__ = ["calibration", "explanation", "guide_vs_exact", "item_map", "rootogram", "selection_size", "training"]
-
-_MOST_MAPPED = 3_000
 
 
 def training(fit: Fit, *, ax: Axes | None = None) -> Axes:
@@ -36,7 +35,7 @@ def explanation(
     answer = _checked(fit).explain(basket, target, value=value)
     if isinstance(answer.index, pd.MultiIndex):
         raise InputError("The plot shows one basket. Give a list of items, or a dict from item to value.")
-    label = str(fit.model.items[fit._positions([target])[0]])
+    label = str(fit.model.items[positions(fit.model.items, [target], fit.names)[0]])
     return charts.explanation(_axes(ax), answer, fit.names.get(label, label))
 
 
@@ -66,21 +65,18 @@ def rootogram(fit: Fit, data: Dataset, *, ax: Axes | None = None) -> Axes:
 
 def item_map(fit: Fit, *, by: str = "rho", ax: Axes | None = None) -> Axes:
     """The 3,000 items with the highest intercepts, on the first two principal axes of ``rho`` or ``alpha``."""
-    model = _checked(fit).model
-    common = model.intercept.detach().argsort(descending=True, stable=True)[:_MOST_MAPPED]
-    vectors = neighbours.table(model, by)[common].double().cpu().numpy()
-    labels = [fit.names.get(label, label) for label in map(str, model.items[common.cpu().numpy()])]
-    return charts.item_map(_axes(ax, (9, 6.5)), vectors, labels, by)
+    return figures.item_map(_axes(ax, (9, 6.5)), _checked(fit).record, by)
 
 
 def _compare(fit: Fit, data: Dataset) -> posterior.Comparison:
-    targets = balanced(on_model_items(_checked(fit).model, data)[0], fit.guide, None, seed=0)
-    return posterior.compare(fit.model, fit.guide, targets, posterior.DRAWS, seed=0)
+    record = _checked(fit).record
+    targets = posterior.selecting_targets(record, on_model_items(record.model, data)[0], None, seed=0)
+    return posterior.compare(record, targets, posterior.DRAWS, seed=0)
 
 
 def _predict(fit: Fit, data: Dataset) -> predictive.Predictions:
     aligned = on_model_items(_checked(fit).model, data)[0]
-    return predictive.predict(fit.model, aligned, fit._settings.zero_weight)
+    return predictive.predict(fit.record.ensemble(), aligned)
 
 
 def _checked(fit: Fit) -> Fit:

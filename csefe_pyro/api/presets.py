@@ -9,19 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from csefe_pyro.api.catalogue import find, shipped
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.value_kinds import pick_likelihood
+from csefe_pyro.data.value_kinds import pick_amount_likelihood, pick_likelihood
 from csefe_pyro.errors import InputError
+from csefe_pyro.model.amounts import AmountLikelihood
+from csefe_pyro.model.callers import Callers
+from csefe_pyro.model.causes import Causes
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.parts import Part
+from csefe_pyro.storage.registry import build, find, shipped
 
 MODEL_OPTIONS = (
     "dim", "likelihood", "trials", "prior", "beta", "penalty", "pooling", "size_effect", "context_values",
+    "terms", "scorer",
 )  # fmt: skip
 PRESETS: dict[str, dict[str, Any]] = {
-    "paper": {"dim": 50, "likelihood": "poisson", "prior": "constrained", "beta": 5.0},
-    "recommended": {
+    "recommended": {"prior": "callers"},
+    "pooled": {
         "dim": 50,
         "prior": "constrained",
         "beta": math.inf,
@@ -31,64 +35,87 @@ PRESETS: dict[str, dict[str, Any]] = {
         "size_effect": True,
         "context_values": "presence",
     },
+    "paper": {"dim": 50, "likelihood": "poisson", "prior": "constrained", "beta": 5.0},
 }
-PRESET_TRAINING: dict[str, dict[str, Any]] = {"paper": {}, "recommended": {"zero_weight": 1.0, "learning_rate": 0.03}}
+PRESET_TRAINING: dict[str, dict[str, Any]] = {
+    "recommended": {"zero_weight": 1.0, "learning_rate": 0.03, "max_zeros": 2000},
+    "pooled": {"zero_weight": 1.0, "learning_rate": 0.03},
+    "paper": {},
+}
+
+
+def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], earlier: str | None, notes: list[str]) -> str:
+    """The preset to build from and train by. ``earlier`` is what goes on from a run of the pooled model, if anything."""
+    if preset not in (None, *PRESETS):
+        raise InputError(f"The preset is one of {', '.join(PRESETS)}, not {preset!r}.")
+    if model is not None:
+        causes = issubclass(find("model", model), Causes)
+        if preset is not None and causes and preset != "recommended":
+            raise InputError(f"The {preset} preset is not for a causes model. Leave `preset=` out.")
+        return "recommended" if causes else {None: "paper", "recommended": "pooled"}.get(preset, str(preset))
+    if preset not in (None, "recommended"):
+        return str(preset)
+    bases = {"prior": Callers, "likelihood": AmountLikelihood}
+    pooled_only = [
+        name for name, base in bases.items() if name in chosen and not issubclass(find(name, chosen[name]), base)
+    ]
+    pooled_only += ["beta"] * ("beta" in chosen)
+    if not (pooled_only or earlier):
+        return "recommended"
+    why = (
+        earlier
+        or f"this {' and '.join(f'`{name}=`' for name in pooled_only)} belongs to it and not to the causes model"
+    )
+    notes.append(f"Used the pooled preset, because {why}.")
+    return "pooled"
 
 
 def build_model(
-    preset: str, chosen: dict[str, Any], train: Dataset, values: np.ndarray, seed: int
+    preset: str, chosen: dict[str, Any], train: Dataset, values: np.ndarray, seed: int, model: Any = None
 ) -> tuple[CSEFE, list[str]]:
     """A new model from a preset and the ``MODEL_OPTIONS`` that override it, and notes on what was decided.
 
-    ``values`` are all the non-zero values that the model must be able to produce.
+    ``values`` are all the non-zero values that the model must be able to produce. ``model`` names its class.
     """
     options, notes = PRESETS[preset] | chosen, []
-    if preset == "recommended":
-        name, trials, reason = pick_likelihood(values)
+    if preset != "paper":
+        name, trials, reason = (
+            pick_likelihood(values) if preset == "pooled" else pick_amount_likelihood(values, chosen.get("trials"))
+        )
         if "likelihood" not in options:
             notes.append(f"Picked the {name} likelihood, because {reason}.")
-        if options.setdefault("likelihood", name) in ("binomial", "beta-binomial"):
+        if options.setdefault("likelihood", name) in ("binomial", "beta-binomial", "ratings"):
             trials = int(np.ceil(values.max()))
         if trials is not None:
             options.setdefault("trials", trials)
     for kind, names in [("likelihood", ["trials"]), ("prior", ["beta", "pi"])]:
         part, arguments = options[kind], {name: options.pop(name) for name in names if name in options}
-        takes = () if isinstance(part, Part) else inspect.signature(find(kind, part).__init__).parameters
-        taken = {name: value for name, value in arguments.items() if name in takes}
+        taken = {} if isinstance(part, Part) else _taken(find(kind, part), arguments)
         # A copy, so that two fits never train one part.
-        options[kind] = built = build_part(kind, copy.deepcopy(part), **taken)
+        options[kind] = built = build(kind, copy.deepcopy(part), **taken)
         why = "came ready built" if isinstance(part, Part) else "does not take it"
         unused = [name for name in arguments if name in chosen and name not in taken]
-        notes += [f"--{name} was not used: the {built.name} {kind} {why}." for name in unused]
+        notes += [f"`{name}=` was not used: the {built.name} {kind} {why}." for name in unused]
         if type(built) not in shipped(kind).values():
             imposed = [name for name in taken if name not in chosen]
             notes += [f"The {preset} preset gave {built.name} {name}={taken[name]:g}." for name in imposed]
-    return CSEFE(train.items, **options, seed=seed), notes
+    for kind in ("pooling", "scorer"):
+        if not isinstance(options.get(kind, 0), int | float | np.number):
+            options[kind] = build(kind, copy.deepcopy(options[kind]))
+    if "terms" in options:
+        options["terms"] = [build("term", copy.deepcopy(term)) for term in options["terms"]]
+
+    family = find("model", model or (Causes if preset == "recommended" else CSEFE))
+    taken = _taken(family, options | {"seed": seed}, or_any=True)
+    if refused := [name for name in chosen if name in options and name not in taken]:
+        raise InputError(
+            f"{family.__name__} does not take `{refused[0]}=`. Leave that out, or add it to its constructor."
+        )
+    return build("model", family, train.items, **taken), notes
 
 
-def build_part(kind: str, choice: Any, **arguments: Any) -> Any:
-    """The part that ``choice`` is, or names."""
-    found = find(kind, choice)
-    if isinstance(choice, Part):
-        return choice
-    try:
-        inspect.signature(found.__init__).bind(None, **arguments)
-    except TypeError as error:
-        raise InputError(f"{found.__name__} cannot be built by name ({error}). Give that a default.") from error
-    return found(**arguments)
-
-
-def model_options(model: CSEFE) -> dict[str, Any]:
-    """The ``MODEL_OPTIONS`` that describe a model. Those that it lacks are left out."""
-    options = {
-        "dim": model.rho.shape[1],
-        "likelihood": model.likelihood.name,
-        "trials": model.likelihood.settings.get("trials"),
-        "prior": model.prior.name,
-        "beta": model.prior.settings.get("beta"),
-        "penalty": model.penalty,
-        "pooling": model.pooling,
-        "size_effect": model.size_slope is not None,
-        "context_values": model.context_values,
-    }
-    return {name: value for name, value in options.items() if value is not None}
+def _taken(family: type[Part], arguments: dict[str, Any], or_any: bool = False) -> dict[str, Any]:
+    """Those of the arguments that a constructor names. With ``or_any``, all of them if it takes any keyword."""
+    takes = inspect.signature(family.__init__).parameters
+    takes_any = or_any and any(parameter.kind is inspect.Parameter.VAR_KEYWORD for parameter in takes.values())
+    return {name: value for name, value in arguments.items() if takes_any or name in takes}

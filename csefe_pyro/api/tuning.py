@@ -7,19 +7,21 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis.evaluation import pooled
+from csefe_pyro.analysis.evaluation import ratio_over_rows
 from csefe_pyro.analysis.ranking import model_ranks
-from csefe_pyro.api import storage
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.fitting import fit
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
+from csefe_pyro.inference.distributed import Team
+from csefe_pyro.inference.isolation import choose_device
+from csefe_pyro.storage import runs
+from csefe_pyro.storage.files import as_path, write_whole
 
 MEASURES = ("recall_at_10", "log_likelihood")
 TABLE = "tuning.csv"
@@ -58,26 +60,30 @@ def tune(
     if valid is None:
         train, valid, _ = train.split(valid=0.1, test=0, seed=options.get("seed", 0))
     if valid.lengths.max(initial=0) < 2:
-        raise InputError("Tuning needs validation rows with two or more items. Give more rows, or --valid.")
+        raise InputError("Tuning needs validation rows with two or more items. Give more rows, or `valid=`.")
     if measure == "log_likelihood":
         options = {"zero_weight": 0.1} | options
-    folder, deadline = Path(out).expanduser() if out else None, time.monotonic() + seconds
+    folder, deadline = None if out is None else as_path(out), time.monotonic() + seconds
     trials: list[dict[str, Any]] = []
 
-    def out_of_time(_: Fit) -> bool:
-        return time.monotonic() > deadline
+    team = Team.join(choose_device(options.get("device")))
+
+    def out_of_time(_: Fit | None) -> bool:
+        # One clock decides, so that every process runs the same trials.
+        return bool(team.from_leader(time.monotonic() > deadline))
 
     if folder:
-        storage.check_free(folder, overwrite)
+        team.on_leader(lambda: runs.check_free(folder, overwrite))
     best: Fit | None = None
     queue: list[dict[str, Any]] = [{}]
-    while queue and (best is None or time.monotonic() < deadline):
+    while queue and (best is None or not out_of_time(None)):
         trial = fit(train, valid=valid, callbacks=[out_of_time], progress=False, **options | queue.pop(0))
         if not trial.finished:
             raise KeyboardInterrupt
         cut_short = out_of_time(trial)
         settings = {name: trial.options[name] for name in _SETTINGS if name in trial.options}
-        score = _score(trial, valid, measure)
+        settings = {name: value for name, value in settings.items() if name not in _fixed_by(trial)}
+        score = team.from_leader(_score(trial, valid, measure))
         trials.append(settings | {measure: score, "epochs": len(trial.history), "cut_short": cut_short})
         if score > max((earlier[measure] for earlier in trials[:-1]), default=-math.inf):
             best, queue = trial, list(_neighbours(settings, fixed=options))
@@ -85,13 +91,19 @@ def tune(
                 best.save(folder, overwrite=True)
         queue = [move for move in queue if not any(move.items() <= earlier.items() for earlier in trials)]
         table = pd.DataFrame(trials, index=pd.RangeIndex(1, len(trials) + 1, name="trial"))
-        if folder:
-            storage.write_whole(folder / TABLE, table.to_csv().encode())
-        if progress:
+        if folder and team.leads:
+            write_whole(folder / TABLE, table.to_csv().encode())
+        if progress and team.leads:
             shown = ", ".join(f"{name} {value}" for name, value in settings.items())
             print(f"Trial {len(trials)}: {measure} {score:.4f} with {shown}", file=sys.stderr)
     assert best is not None
     return best, table
+
+
+def _fixed_by(trial: Fit) -> list[str]:
+    """The settings that a search must leave alone: under causes, those that would change the model or its calibration."""
+    own_pooling = ["pooling"] * isinstance(trial.options["pooling"], str)
+    return own_pooling + ["beta", "zero_weight"] * trial.model.exact_presence
 
 
 def _neighbours(settings: dict[str, Any], fixed: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -112,5 +124,5 @@ def _score(trial: Fit, valid: Dataset, measure: str) -> float:
     rows = valid.align(trial.model.items)[0]
     usable = np.random.default_rng(0).permutation(np.flatnonzero(rows.lengths > 1))
     enough = np.searchsorted(rows.lengths[usable].cumsum(), _SCORED_CELLS / len(rows.items)) + 1
-    ranks = model_ranks(trial.model, rows.take(usable[:enough]), draws=32)
-    return pooled(ranks["hits"], ranks["hidden"])[0]
+    ranks = model_ranks(trial.record.ensemble(), rows.take(usable[:enough]), draws=32)
+    return ratio_over_rows(ranks["hits"], ranks["hidden"])[0]

@@ -9,27 +9,30 @@ import pandas as pd
 import torch
 from torch import nn
 
-from csefe_pyro.api.catalogue import find
-from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.presets import PRESETS
 from csefe_pyro.data.labels import texts
 from csefe_pyro.errors import InputError
+from csefe_pyro.inference.record import Record
 from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.storage.registry import find
 
 
-def widened(old: Fit, items: pd.Index, chosen: dict[str, Any], preset: str | None) -> CSEFE:
+def widened(old: Record, items: pd.Index, chosen: dict[str, Any], preset: str | None) -> CSEFE:
     """A model like the old one, for its items and then those of ``items`` that it lacks."""
     for name, value in (PRESETS.get(preset or "", {}) | chosen).items():
-        wanted = find(name, value).name if name in ("prior", "likelihood") else value
+        is_part = name in ("prior", "likelihood", "pooling") and not isinstance(value, int | float)
+        wanted = find(name, value).name if is_part else value
         if wanted != old.options.get(name, wanted):
-            flag = f"--{name.replace('_', '-')}" if name in chosen else f"--preset {preset}"
+            flag = f"`{name}=`" if name in chosen else f"`preset={preset!r}`"
             raise InputError(
                 f"A warm start keeps the model as it was, with {name} {old.options[name]}, but "
                 f"{flag} asks for {wanted}. Leave that out, or train from the beginning."
             )
     new = items[~texts(items).isin(texts(old.model.items))]
     settings = old.model.settings | {"items": old.model.items.append(new) if len(new) else old.model.items}
-    return type(old.model)(**copy.deepcopy(settings))
+    model = type(old.model)(**copy.deepcopy(settings)).to(old.model.rho.dtype)
+    model.latent_vectors = old.model.latent_vectors
+    return model
 
 
 @torch.no_grad()

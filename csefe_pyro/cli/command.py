@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import click
 
 from csefe_pyro.cli.flags import as_flags
 from csefe_pyro.errors import InputError, TrainingError
+from csefe_pyro.notes import REWORD
 
 Groups = Mapping[str, Sequence[click.Option]]
 
@@ -35,6 +39,10 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         as_json = ctx.params.pop("as_json")
+        ctx.call_on_close(partial(REWORD.reset, REWORD.set(as_flags)))
+        # A label that the terminal's encoding lacks is written as an escape, and not lost in a traceback.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
             try:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import csefe_pyro as cs
-from csefe_pyro.cli.asking import records
+from csefe_pyro.cli.answers import records
 from csefe_pyro.cli.command import Report, as_text, command, given, say
 from csefe_pyro.cli.settings import DEVICE, EPOCHS, SEED, TRAINING
 

@@ -2,24 +2,41 @@
 
 import click
 
+
+def _power_or_part(text: str) -> float | str:
+    return text if ":" in text else float(text)
+
+
 MODEL = [
     click.Option(
         ["--preset"],
-        type=click.Choice(["recommended", "paper"]),
-        help="Other flags override it.  [default: recommended]",
+        type=click.Choice(["recommended", "pooled", "paper"]),
+        help="Causes, the pooled model, or the paper's. Other flags override it.  [default: recommended]",
     ),
+    click.Option(["--model"], metavar="FILE.py:CLASS", help="A model of your own."),
     click.Option(["--dim"], type=int, metavar="K", help="The length of the vectors."),
     click.Option(
         ["--likelihood"],
         metavar="NAME",
-        help="poisson, binomial, bernoulli, negative-binomial, beta-binomial, hurdle, hurdle-lognormal "
-        "or FILE.py:CLASS.",
+        help="presence, counts, ratings or amounts. For the pooled model: poisson, binomial, bernoulli, "
+        "negative-binomial, beta-binomial, hurdle or hurdle-lognormal. Or FILE.py:CLASS.",
     ),
     click.Option(["--trials"], type=int, metavar="N", help="The highest rating."),
-    click.Option(["--prior"], metavar="NAME", help="constrained, none (plain EFE), affinity or FILE.py:CLASS."),
-    click.Option(["--beta"], type=float, metavar="X", help="About how many items may be selected, or inf."),
+    click.Option(
+        ["--prior"],
+        metavar="NAME",
+        help="callers. For the pooled model: constrained, none (plain EFE) or affinity. Or FILE.py:CLASS.",
+    ),
+    click.Option(["--beta"], type=float, metavar="X", help="About how many items the pooled model may select, or inf."),
     click.Option(["--penalty"], type=float, metavar="X", help="The precision of the normal prior on the vectors."),
-    click.Option(["--pooling"], type=float, metavar="X", help="Divide the scores' sum by their number to this power."),
+    click.Option(
+        ["--pooling"],
+        type=_power_or_part,
+        metavar="X",
+        help="Divide the scores' sum by their number to this power. Or FILE.py:CLASS.",
+    ),
+    click.Option(["--scorer"], metavar="FILE.py:CLASS", help="In place of the inner product."),
+    click.Option(["--term", "terms"], metavar="FILE.py:CLASS", multiple=True, help="One more term of the predictor."),
     click.Option(["--size-effect/--no-size-effect"], default=None, help="Let the row's length shift the intercepts."),
     click.Option(
         ["--context-values"],
@@ -48,7 +65,12 @@ TRAINING = [
         help="For the ELBO.  [default: leave-one-out]",
     ),
     click.Option(["--zero-weight"], type=float, metavar="X", help="The weight of an absent item: 0.1 in the paper."),
-    click.Option(["--max-zeros"], type=int, metavar="N", help="The most zeros sampled for a row.  [default: 200]"),
+    click.Option(
+        ["--max-zeros"],
+        type=int,
+        metavar="N",
+        help="The most zeros sampled for a row.  [default: 200; under causes 2000]",
+    ),
     click.Option(["--batch-pairs"], type=int, metavar="N", help="The most target-context pairs in a batch."),
     click.Option(["--learning-rate"], type=float, metavar="X", help="Adam's, at the start."),
     VALID,

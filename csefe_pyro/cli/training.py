@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import csefe_pyro as cs
-from csefe_pyro.cli.asking import records
+from csefe_pyro.cli.answers import records
 from csefe_pyro.cli.command import Report, as_text, command, given
 from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file, read_names
 from csefe_pyro.cli.reading import PREPARATION
@@ -21,8 +21,8 @@ _TUNING = [option for option in TRAINING if option.name not in ("resume", "warm_
 @click.argument("file")
 def inspect(file: str, **flags: Any) -> Report:
     """Say how FILE is read, and what it holds."""
-    from csefe_pyro.data.value_kinds import pick_likelihood
-    from csefe_pyro.data.wording import listed
+    from csefe_pyro.data.phrases import listed
+    from csefe_pyro.data.value_kinds import pick_amount_likelihood, pick_likelihood
 
     steps = given(flags, PREPARATION)
     as_read = read_file(file, {name: value for name, value in flags.items() if name not in steps})
@@ -43,7 +43,8 @@ def inspect(file: str, **flags: Any) -> Report:
     notes = [
         *data.notes,
         f"The items in the most rows are {listed(commonest)}.",
-        f"The recommended preset would pick the {likelihood} likelihood, because {reason}.",
+        f"The recommended preset would pick the {pick_amount_likelihood(values)[0]} likelihood and the pooled one "
+        f"{likelihood}, because {reason}.",
     ]
     if lengths.max() < 2:
         notes.append("No row has two items, so no item has a context, and there is nothing to train on.")
@@ -79,7 +80,7 @@ def tune(file: str, out: str, seconds: float, measure: str, **flags: Any) -> Rep
 
 def _inputs(file: str, flags: dict[str, Any]) -> tuple[cs.Dataset, dict[str, Any]]:
     """The training rows, and the flags as keywords of ``cs.fit``."""
-    from csefe_pyro.api.storage import remembered_reading
+    from csefe_pyro.storage.runs import remembered_reading
 
     options: dict[str, Any] = given(flags, MODEL, TRAINING) | {"names": read_names(flags)}
     train = read_file(file, flags, remembered_reading(options["warm_start"]) if "warm_start" in options else None)

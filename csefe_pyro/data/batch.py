@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 import torch
@@ -15,8 +16,12 @@ from torch import Tensor
 class Batch:
     """What the model and the guide are called with.
 
-    A target's context is its pool, less the one slot that the target leaves out. Targets are stored
-    pool by pool, and each has at least one context item.
+    A pool is the items that several targets share, usually a row. A target's context is its pool, less the one
+    slot that the target leaves out. Targets are listed pool by pool, and each has at least one context item.
+
+    In a *grid*, every pool has the same targets and none leaves a slot out. Its ``item`` is (1, n), its ``pool``
+    is (pools, 1), and whatever is (targets,) in a list broadcasts to (pools, n). Only a part that says that it
+    ``broadcasts`` is given a grid.
     """
 
     pool_items: Tensor
@@ -40,14 +45,26 @@ class Batch:
     scale: float = 1.0
     """The number of batches in the epoch, which makes this one stand for the whole data set."""
     row: Tensor | None = None
-    """(pools,): where each pool came from in its data set. For reports: no model reads it."""
+    """(pools,): where each pool came from in its data set."""
     touched: tuple[Tensor, Tensor] | None = None
     """For sparse updates: items (n,), and how much of each one's prior this batch counts (n,)."""
     labels: pd.Index | None = None
     """The items that the positions refer to, for a model to check against its own."""
+    zeros: Batch | None = None
+    """More targets, all absent, as a grid over the same pools. Its items rise, and include every listed target's.
+    A cell that is not a zero has weight 0."""
+    valued: tuple[Tensor, float] | None = None
+    """A sample of the non-zero targets (n,) whose values stand for all, and how many each stands for."""
+    open: bool = False
+    """Whether the pools are parts of rows, so that an item outside them may be present or not."""
 
     def __len__(self) -> int:
-        return len(self.item)
+        return len(self.pool) * self.item.shape[1] if self.is_grid else len(self.item)
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether the targets are a grid, and not a list."""
+        return self.item.dim() == 2
 
     @property
     def width(self) -> int:
@@ -75,6 +92,12 @@ class Batch:
     def context_items(self) -> Tensor:
         """(targets, width): the item in each slot. Read it together with ``mask``."""
         return self.pool_items.index_select(0, self.pool)
+
+    @cached_property
+    def filled(self) -> tuple[Tensor, Tensor]:
+        """The slots that are not padding, as places (n,) in a flattened (pools, width) table; and where in that
+        list each pool starts (pools,)."""
+        return self.pool_values.reshape(-1).nonzero()[:, 0], self.pool_size.cumsum(0) - self.pool_size
 
     def dot(self, of_targets: Tensor, of_pools: Tensor) -> Tensor:
         """Inner products of each target's vector with the vectors of its own pool.
@@ -108,46 +131,74 @@ class Batch:
         return torch.nn.functional.embedding(items, table, sparse=True)
 
     def prior_term(self, table: Tensor, log_density: Callable[[Tensor], Tensor]) -> Tensor:
-        """This batch's part of a log prior on an (items, ...) table: over an epoch it averages to the whole."""
-        if self.touched is None:
-            return log_density(table).sum()
-        items, share = self.touched
+        """For parts written for version 0.1: this batch's part of a log prior on an (items, ...) table."""
+        items, share = self.touched or (torch.arange(len(table), device=table.device), 1.0)
         return (log_density(self.lookup(table, items)).movedim(0, -1) * share).sum()
 
-    def take(self, targets: Tensor) -> Batch:
-        """The batch cut down to some of its targets, given as (n,) indices in rising order."""
-        used, pool, counts = self.pool[targets].unique_consecutive(return_inverse=True, return_counts=True)
-        return Batch(
-            self.pool_items[used],
-            self.pool_values[used],
-            self.item[targets],
-            self.value[targets],
-            self.weight[targets],
-            pool,
-            self.left_out[targets],
-            depth=int(counts.max()),
-            leading=self.leading,
-            scale=self.scale,
-            row=None if self.row is None else self.row[used],
+    def with_targets(
+        self, pool: Tensor, item: Tensor, value: Tensor | None = None, *, left_out: Tensor | None = None, depth: int
+    ) -> Batch:
+        """These pools with other (targets,) targets, of weight 1. By default they are absent and leave nothing out."""
+        weight = self.pool_values.new_ones(len(item))
+        return replace(
+            self,
+            item=item,
+            value=torch.zeros_like(weight) if value is None else value,
+            weight=weight,
+            pool=pool,
+            left_out=torch.full_like(item, -1) if left_out is None else left_out,
+            depth=depth,
+            leading=0 if left_out is None else depth,
+            zeros=None,
+            valued=None,
         )
+
+    def crossed(self, items: Tensor, weight: Tensor | None = None) -> Batch:
+        """The grid of these pools by (n,) items, each absent. ``weight`` is (pools, n), and 1 by default."""
+        pool = torch.arange(len(self.pool_items), device=items.device)[:, None]
+        absent = self.pool_values.new_zeros(1, 1)
+        return replace(
+            self,
+            item=items[None],
+            value=absent,
+            weight=absent + 1 if weight is None else weight,
+            pool=pool,
+            left_out=torch.full_like(pool, -1),
+            depth=len(items),
+            leading=0,
+            zeros=None,
+            valued=None,
+        )
+
+    def listed(self) -> Batch:
+        """A grid's targets as a list, pool by pool."""
+        names = "item", "value", "weight", "pool", "left_out"
+        grids = torch.broadcast_tensors(*(getattr(self, name) for name in names))
+        columns: dict[str, Any] = {name: grid.flatten() for name, grid in zip(names, grids, strict=True)}
+        return replace(self, **columns)
+
+    def take(self, targets: Tensor) -> Batch:
+        """The batch cut down to some of its listed targets, given as (n,) indices in rising order."""
+        used, pool, counts = self.pool[targets].unique_consecutive(return_inverse=True, return_counts=True)
+        left_out = self.left_out[targets]
+        kept = self.of_pools(used).with_targets(
+            pool, self.item[targets], self.value[targets], left_out=left_out, depth=int(counts.max())
+        )
+        return replace(kept, weight=self.weight[targets], leading=self.leading)
+
+    def trimmed(self) -> Batch:
+        """The batch without the slots that are padding in every pool."""
+        width = max(1, int(self.pool_size.max()))
+        return replace(self, pool_items=self.pool_items[:, :width], pool_values=self.pool_values[:, :width])
+
+    def of_pools(self, pools: Tensor) -> Batch:
+        """Some of the pools, given as (n,) indices, with no targets."""
+        row = None if self.row is None else self.row[pools]
+        kept = replace(self, pool_items=self.pool_items[pools], pool_values=self.pool_values[pools], row=row)
+        return kept.with_targets(pools[:0], pools[:0], depth=0)
 
     @cached_property
     def _cell(self) -> Tensor:
         """(targets,): each target's place in a flattened (pools, depth) grid."""
         first_of_pool = torch.searchsorted(self.pool, self.pool)
         return self.pool * self.depth + torch.arange(len(self), device=self.pool.device) - first_of_pool
-
-
-def single_context(items: Tensor, values: Tensor, target_items: Tensor, target_values: Tensor) -> Batch:
-    """A batch in which (targets,) targets all have the one context of (width,) items and values."""
-    return Batch(
-        items[None],
-        values[None],
-        target_items,
-        target_values,
-        weight=torch.ones_like(target_values),
-        pool=torch.zeros_like(target_items),
-        left_out=torch.full_like(target_items, -1),
-        depth=len(target_items),
-        leading=0,
-    )

@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.data.rows import Rows
 from csefe_pyro.errors import InputError
 
 DEFAULT_PAIRS = 100_000
@@ -23,7 +24,7 @@ _CHEAP_ZEROS = 200_000
 
 
 class Batcher:
-    """Holds a rows-by-items matrix on a device, and deals it out an epoch at a time.
+    """Deals rows out an epoch at a time, as lists of targets.
 
     Each epoch has every non-zero that has a context once, with weight 1. A row's zeros weigh
     ``zero_weight`` each. That share of them is sampled, though on large data no more than a tenth, or three
@@ -39,7 +40,7 @@ class Batcher:
 
     def __init__(
         self,
-        matrix: sparse.csr_array,
+        rows: Rows | sparse.csr_array,
         *,
         pairs: int = DEFAULT_PAIRS,
         min_batches: int = 1,
@@ -54,24 +55,17 @@ class Batcher:
             raise InputError(f"The zero weight must be above 0, not {zero_weight}. The paper uses 0.1.")
         if pairs < 1 or (max_zeros is not None and max_zeros < 1):
             raise InputError("The pairs in a batch and the cap on zeros must each be at least 1.")
-        self._device = torch.device(device)
-        self._items = matrix.shape[1]
+        self._rows = rows if isinstance(rows, Rows) else Rows(rows, device=device)
+        self._device, self._items = self._rows.device, self._rows.items
         self._zero_weight = zero_weight
-        self._starts = matrix.indptr[:-1].astype(np.int64)
-        self._lengths = np.diff(matrix.indptr).astype(np.int64)
+        self._lengths = self._rows.lengths
         self._nonzeros = np.where(self._lengths > 1, self._lengths, 0)
         absent = np.where(self._lengths > 0, self._items - self._lengths, 0)
         enough = np.maximum(0.1 * absent, 3 * self._lengths).clip(min=_CHEAP_ZEROS / max(1, len(absent)))
         wanted = absent if all_zeros else np.minimum(min(zero_weight, 1.0) * absent, enough)
         self._zeros = np.minimum(np.ceil(wanted).astype(np.int64), max_zeros or self._items)
-        self._indices = torch.tensor(matrix.indices, dtype=torch.long, device=device)
-        self._values = torch.tensor(matrix.data, dtype=torch.get_default_dtype(), device=device)
         self._cuts = self._plan(pairs, min_batches, max_width or self._items)
-        self._appearances = None
-        if sparse_updates:
-            has_context = np.repeat(self._lengths > 1, self._lengths)
-            counts = np.bincount(matrix.indices[has_context], minlength=self._items)
-            self._appearances = torch.tensor(counts, device=device)
+        self._shares = PriorShares(self._rows) if sparse_updates else None
 
     def __len__(self) -> int:
         return len(self._cuts)
@@ -92,16 +86,15 @@ class Batcher:
         rng = np.random.default_rng(seed)
         shuffled = rng.permutation(len(self._lengths))
         rows = shuffled[np.argsort(self._lengths[shuffled], kind="stable")]
-        columns = [rows, self._starts[rows], self._lengths[rows], self._nonzeros[rows], self._zeros[rows]]
+        columns = [rows, self._lengths[rows], self._nonzeros[rows], self._zeros[rows]]
         table = torch.from_numpy(np.stack(columns)).to(self._device, non_blocking=True)
         order, seeds = rng.permutation(len(self)), rng.integers(2**62, size=len(self))
-        unseen = None if self._appearances is None else (self._appearances == 0).nonzero()[:, 0]
         generator = torch.Generator("cpu" if self._device.type == "meta" else self._device)
         for step in range(rank, len(self), ranks):
             first, last, piece, pieces = self._cuts[order[step]]
             generator.manual_seed(int(seeds[step]))
             batch = self._build(rows[first:last], table[:, first:last], piece, pieces, generator)
-            yield batch if unseen is None else self._with_touched(batch, unseen[step :: len(self)])
+            yield batch if self._shares is None else self._shares.added_to(batch, step, len(self))
 
     def _plan(self, pairs: int, min_batches: int, max_width: int) -> list[tuple[int, int, int, int]]:
         """For each batch: its span of the rows sorted by length, and which piece of how many it is."""
@@ -125,13 +118,13 @@ class Batcher:
 
     def _build(self, rows: np.ndarray, table: Tensor, piece: int, pieces: int, generator: torch.Generator) -> Batch:
         """The batch of ``rows``, whose facts on the device are ``table``. A piece takes every n-th target."""
-        row, start, length, nonzeros, zeros = table
+        row, length, nonzeros, zeros = table
         counts = (self._nonzeros[rows] + self._zeros[rows] - piece + pieces - 1) // pieces
         width, depth, total = int(self._lengths[rows[-1]]), int(counts.max()), int(counts.sum())
         slots = torch.arange(width, device=self._device)
         real = slots < length[:, None]
-        cells = start[:, None] + slots * real
-        pool_items, pool_values = self._indices[cells], self._values[cells] * real
+        pools = self._rows.pools(rows, on_device=row)
+        pool_items, pool_values = pools.pool_items, pools.pool_values
 
         # Lay the targets on a (pools, depth) grid: a row's non-zeros, then one zero from each of
         # equal strata of its absent items.
@@ -159,12 +152,23 @@ class Batcher:
             kept = torch.searchsorted(used, torch.arange(1, total + 1, device=self._device))
             flat = [column[kept] for column in flat]
         item, value, weight, pool, left_out = flat
-        leading = -(-width // pieces)
-        return Batch(pool_items, pool_values, item, value, weight, pool, left_out, depth, leading, len(self), row)
+        targets = pools.with_targets(pool, item, value, left_out=left_out, depth=depth)
+        return replace(targets, weight=weight, leading=-(-width // pieces), scale=len(self))
 
-    def _with_touched(self, batch: Batch, unseen: Tensor) -> Batch:
-        """Spreads each item's prior over its appearances; an item with none is dealt to one batch."""
-        assert self._appearances is not None
-        items, counts = batch.item[batch.value > 0].unique(return_counts=True)
-        share = torch.cat([counts / self._appearances[items], torch.ones(len(unseen), device=self._device)])
+
+class PriorShares:
+    """For sparse updates: spreads each item's prior over its appearances. An item with none is dealt to one batch."""
+
+    def __init__(self, rows: Rows) -> None:
+        has_context = np.repeat(rows.lengths > 1, rows.lengths)
+        counts = np.bincount(rows.matrix.indices[has_context], minlength=rows.items)
+        self._appearances = torch.tensor(counts, device=rows.device)
+        self._unseen = torch.tensor(np.flatnonzero(counts == 0), device=rows.device)
+
+    def added_to(self, batch: Batch, step: int, steps: int) -> Batch:
+        """The batch with its ``touched``, as number ``step`` of an epoch of ``steps``."""
+        present, unseen = batch.value > 0, self._unseen[step::steps]
+        items, which = batch.item[present].unique(return_inverse=True)
+        counts = batch.weight.new_zeros(len(items)).index_add_(0, which, batch.weight[present])
+        share = torch.cat([counts / self._appearances[items], counts.new_ones(len(unseen))])
         return replace(batch, touched=(torch.cat([items, unseen]), share * batch.scale))

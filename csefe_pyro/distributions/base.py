@@ -11,6 +11,8 @@ from pyro.distributions import TorchDistribution
 from pyro.ops.provenance import extract_provenance, track_provenance
 from torch import Tensor
 
+from csefe_pyro.distributions.compiled import in_answer
+
 
 def untrack(value: Tensor) -> tuple[Tensor, frozenset[str]]:
     """Splits off the provenance that ``TraceGraph_ELBO`` attaches to whatever depends on a selection.
@@ -31,6 +33,11 @@ class BroadcastDistribution(TorchDistribution):
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     _provenance: frozenset[str] = frozenset()
+
+    def __init__(
+        self, batch_shape: Sequence[int] = (), event_shape: Sequence[int] = (), validate_args: bool | None = None
+    ) -> None:
+        super().__init__(torch.Size(batch_shape), torch.Size(event_shape), False if in_answer() else validate_args)
 
     def draw(self, shape: torch.Size) -> Tensor:
         """Draws of this full shape: sample shape, batch shape, then event shape."""
@@ -92,18 +99,20 @@ class OneDraw(BroadcastDistribution):
     The draw has no particle dimension, so what is computed from it is computed once.
     """
 
-    has_rsample = True
-
     def __init__(self, base: TorchDistribution) -> None:
-        self.base = base.to_event()
+        self.base, self.has_rsample = base.to_event(), base.has_rsample
         super().__init__(torch.Size(), self.base.event_shape, validate_args=False)
 
     @property
     def support(self) -> Any:
         return self.base.support
 
-    def draw(self, shape: torch.Size) -> Tensor:
-        return self.base.sample()
+    @property
+    def mean(self) -> Tensor:
+        return self.base.mean
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.base.sample(torch.Size(sample_shape))
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.base.rsample(torch.Size(sample_shape))

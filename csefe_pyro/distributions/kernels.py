@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csefe_pyro.distributions.lanes import array, kernel
+from csefe_pyro.distributions.simd import array, kernel
 
 
 @kernel("f8(u8, i8)")

@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.distributions import constraints
 
 from csefe_pyro.distributions.base import BroadcastDistribution
+from csefe_pyro.distributions.supports import NON_EMPTY
 
 MAX_ENUMERATED_WIDTH = 16
 _ELEMENTS_AT_ONCE = 4_000_000
-
-
-class _NonEmpty(constraints.Constraint):
-    """Vectors of zeros and ones with at least one 1."""
-
-    is_discrete = True
-    event_dim = 1
-
-    def check(self, value: Tensor) -> Tensor:
-        return ((value == 0) | (value == 1)).all(-1) & (value == 1).any(-1)
+_EXPLANATION_DRAWS = 16_384
+_MOST_BITS = 16_000_000
 
 
 def all_subsets(width: int, device: torch.device) -> Tensor:
@@ -51,7 +44,7 @@ class SubsetDistribution(BroadcastDistribution):
     one that is empty or leaves the context, whatever ``log_mass`` says of it.
     """
 
-    support = _NonEmpty()
+    support = NON_EMPTY
     has_enumerate_support = True
 
     def __init__(self, context: Tensor, validate_args: bool | None = None) -> None:
@@ -115,3 +108,29 @@ class EnumeratedSubsets(SubsetDistribution):
     def mean(self) -> Tensor:
         subsets = all_subsets(self.event_shape[0], self.logits.device).to(self.logits.dtype)
         return (self.logits.exp() @ subsets).expand(self.shape())
+
+
+class EitherSubsets(SubsetDistribution):
+    """``first`` for the targets where the (targets,) ``which`` is true, and ``second`` for the others."""
+
+    def __init__(self, which: Tensor, first: SubsetDistribution, second: SubsetDistribution) -> None:
+        self.which, self.first, self.second = which, first, second
+        super().__init__(first.context)
+
+    def draw(self, shape: torch.Size) -> Tensor:
+        return torch.where(self.which[:, None], self.first.draw(shape), self.second.draw(shape))
+
+    def log_mass(self, value: Tensor) -> Tensor:
+        return torch.where(self.which, self.first.log_prob(value), self.second.log_prob(value))
+
+
+def selection_probabilities(distribution: SubsetDistribution) -> Tensor:
+    """(targets, width): a distribution's mean, from draws if it has no formula and is too wide to list."""
+    with suppress(NotImplementedError):
+        return distribution.mean
+    return many_draws(distribution).mean(0)
+
+
+def many_draws(distribution: SubsetDistribution) -> Tensor:
+    """(draws, targets, width): as many as an explanation needs, or as memory allows."""
+    return distribution.sample((max(256, min(_EXPLANATION_DRAWS, _MOST_BITS // distribution.context.numel())),))

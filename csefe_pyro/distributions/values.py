@@ -32,6 +32,11 @@ def log_absent(distribution: Distribution, like: Tensor) -> Tensor:
     return distribution.log_prob(torch.zeros_like(like))
 
 
+def log_present(distribution: Distribution, like: Tensor) -> Tensor:
+    """The log probability of anything but a zero."""
+    return (-log_absent(distribution, like).expm1()).clamp(min=1e-37).log()
+
+
 class SoftplusPoisson(BroadcastDistribution):
     """Poisson counts with rate ``softplus(predictor)``."""
 

@@ -8,27 +8,32 @@ from typing import Any
 
 import pyro
 import torch
-from pyro import poutine
+from pyro.infer.autoguide import AutoGuide
 from torch import Tensor, nn
 
 from csefe_pyro.data.batch import Batch
-from csefe_pyro.distributions.subsets import SubsetDistribution
+from csefe_pyro.distributions.subsets import EitherSubsets, SubsetDistribution
+from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT, Subsets
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.evidence import Evidence
+from csefe_pyro.guide.latents import Latents, latent_guide
+from csefe_pyro.model import sites
 from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.parts import Part, allocate, register
-from csefe_pyro.model.priors import NON_EMPTY, WHOLE_CONTEXT
+from csefe_pyro.model.parts import Part, allocate
+from csefe_pyro.model.traced import conditional_given
 
 
 class Guide(Part):
     """An approximate posterior over selections. Write ``forward``.
 
-    ``support`` says in words which subsets it gives mass, as a prior's does; ``None`` means that it
-    follows the prior's. ``max_context`` is the longest context that it takes.
+    ``support`` is the ``Subsets`` that it gives mass, as a prior's is; ``None`` means that it follows the
+    prior's. ``max_context`` is the longest context that it takes.
     """
 
-    support: str | None = NON_EMPTY
+    support: Subsets | str | None = NON_EMPTY
     max_context: int | None = None
+    trained = False
+    """Whether ``cs.fit`` has trained it, or it came from a saved run."""
 
     def forward(self, evidence: Evidence) -> SubsetDistribution:
         """The distribution of the selections: batch shape (targets,), event shape (width,)."""
@@ -40,11 +45,20 @@ class Guide(Part):
         return super().__call__(evidence, *args, **kwargs)
 
     def vectors(self, model: CSEFE, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The (items, dim) ``rho`` and ``alpha`` to score with. A guide over the vectors samples them here."""
+        """The (items, dim) ``rho`` and ``alpha``. A guide over a model's latent vectors may sample them here."""
         return model.rho, model.alpha
 
-    def bind(self, model: CSEFE) -> BoundGuide:
-        """The Pyro guide for this model, to hand to ``SVI``."""
+    @property
+    def samples_vectors(self) -> bool:
+        """Whether it has a ``vectors`` of its own."""
+        return type(self).vectors is not Guide.vectors
+
+    def bind(self, model: CSEFE, latents: Latents | None = None) -> BoundGuide:
+        """The Pyro guide for this model, to hand to ``SVI``.
+
+        ``latents`` infers the model's global latents: an autoguide's class, such as ``AutoNormal``, or one that is
+        built on those sites.
+        """
         if self.support not in (None, model.prior.support) and model.prior.support != WHOLE_CONTEXT:
             raise InputError(
                 f"The {self.name} guide selects {self.support}, but the {model.prior.name} prior selects "
@@ -52,25 +66,56 @@ class Guide(Part):
                 "Use the prior or exact guide, or the marginal objective, which needs none."
             )
         allocate(self, len(model.items), torch.Generator().manual_seed(0))
-        return BoundGuide(self.to(model.rho), model)
+        return BoundGuide(self.to(model.rho), model, None if latents is None else latent_guide(model, latents))
 
 
 class BoundGuide:
-    """A Pyro guide: call it with what the model is called with. ``part`` is the ``Guide`` inside."""
+    """A Pyro guide: call it with what the model is called with.
 
-    def __init__(self, guide: Guide, model: CSEFE) -> None:
-        self.part, self.model = guide, model
+    ``part`` is the ``Guide`` inside, and ``latents`` the autoguide over the global latents, if it has one. It can
+    itself be the last part of an ``AutoGuideList``, or be called by a function that has sampled the global sites.
+    """
 
-    def __call__(self, batch: Batch, observe: bool = True) -> Tensor:
-        register("csefe_guide", self.part)
-        evidence = Evidence(self.model, batch, self.part.vectors(self.model, batch))
+    def __init__(self, guide: Guide, model: CSEFE, latents: AutoGuide | None = None) -> None:
+        self.part, self.model, self.latents = guide, model, latents
+
+    def __call__(self, batch: Batch, observe: bool = True) -> Any:
+        part = sites.register("csefe_guide", self.part)
+        values = self.sample_globals(batch, part)
+        with torch.no_grad():
+            conditional = conditional_given(self.model, batch, values)
+            selecting = conditional.selecting if observe else conditional.imagined
+        if selecting is None:
+            return None
+        evidence = Evidence.of(selecting)
+        posterior = self.posterior(evidence, part)
+        if selecting is not conditional and not observe:
+            # An absent target says nothing of what would have called it.
+            posterior = EitherSubsets(batch.value > 0, posterior, selecting.prior)
         for_baseline: Any = {"evidence": evidence}
-        with pyro.plate("targets", len(batch), dim=-1), poutine.scale(scale=batch.scale * batch.weight):
-            return pyro.sample("selection", self.posterior(evidence), infer=for_baseline)
+        with sites.plate(selecting.plate, selecting.batch, declare=False):
+            selection: Any = pyro.sample("selection", posterior, infer=for_baseline)
+        selection.keys = tuple  # AutoGuideList merges its parts' results as dicts. This one then adds nothing.
+        return selection
 
-    def posterior(self, evidence: Evidence) -> SubsetDistribution:
+    def sample_globals(self, batch: Batch, part: Guide | None = None) -> dict[str, Tensor]:
+        """Samples the global latents, and returns them with any that an enclosing guide has sampled."""
+        part = part or self.part
+        with sites.SharedGlobals():
+            values = {} if self.latents is None else dict(self.latents(batch))
+            if part.samples_vectors:
+                values |= dict(zip(("rho", "alpha"), part.vectors(self.model, batch), strict=True))
+        values = sites.drawn_so_far() | values
+        if part.samples_vectors and not self.model.latent_vectors and "rho" in sites.drawn_so_far():
+            raise InputError(
+                f"The {part.name} guide samples the vectors, and the model holds them fixed. "
+                "Build the model with latent_vectors=True."
+            )
+        return values
+
+    def posterior(self, evidence: Evidence, part: Guide | None = None) -> SubsetDistribution:
         """The guide's distribution. Where the prior always takes the whole context, there is nothing to infer."""
-        return evidence.prior if self.model.prior.support == WHOLE_CONTEXT else self.part(evidence)
+        return evidence.prior if self.model.prior.support == WHOLE_CONTEXT else (part or self.part)(evidence)
 
 
 def network(sizes: Sequence[int]) -> nn.Sequential:

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from csefe_pyro.distributions.compiled import kernels, serves
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
-from csefe_pyro.distributions.lanes import serves
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.errors import InputError
-from csefe_pyro.guide import kernels
 from csefe_pyro.guide.base import Guide, network, squashed
 from csefe_pyro.guide.evidence import Evidence
 
@@ -28,7 +27,8 @@ class BinningGuide(Guide):
 
     The network's output is an offset on the prior's logit, so an untrained guide is the prior. Its
     inputs are the score ``s_k``, the histogram ``h_l = sum_{k' != k} exp(-((s_k' - w_l) / width) ** 2)``
-    over the context size C, the target's value, and the prior's logit.
+    over the context size C, the target's value, and the prior's logit. Under causes, the evidence's
+    ``signals`` take the place of the scores.
 
     The first layer is linear in the histogram, so it is one term for the target, less a function of
     ``s_k`` alone that a table gives. The histograms of all the pairs are never formed.
@@ -75,7 +75,7 @@ class BinningGuide(Guide):
 
     def forward(self, evidence: Evidence) -> SubsetDistribution:
         batch = evidence.batch
-        scores = evidence.scores.nan_to_num().clamp_(-_SCORE_LIMIT, _SCORE_LIMIT)
+        scores = evidence.signals.nan_to_num().clamp_(-_SCORE_LIMIT, _SCORE_LIMIT)
         last = len(self.heights) - 1
         position = (scores / self._step).add_(last / 2).clamp_(0, last - 1)
         pairs = scores, position, batch.mask, batch.context_size
@@ -85,7 +85,7 @@ class BinningGuide(Guide):
         chosen = torch.randperm(len(batch), device=scores.device)[:sampled]
         if serves(scores) and len(self.rest) == 3:
             middle, _, output = self.rest
-            offsets = kernels.offsets(pairs, chosen, (of_target, self.from_score, table), middle, output)
+            offsets = kernels("guide").offsets(pairs, chosen, (of_target, self.from_score, table), middle, output)
         elif len(chosen) == len(batch) or not torch.is_grad_enabled():
             offsets = self.plain_offsets(table, of_target, *pairs)
         else:

@@ -2,47 +2,77 @@
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.func import functional_call
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.distributions.base import masked
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
 from csefe_pyro.distributions.subsets import SubsetDistribution
+from csefe_pyro.errors import InputError
+from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.sites import Module, replaced
+from csefe_pyro.model.terms import Pooling
+from csefe_pyro.model.traced import conditional_given
 
 
 class Evidence:
-    """All that the posterior over a batch's selections depends on. No gradient flows from it to the model."""
+    """All that the posterior over a batch's selections depends on. No gradient flows from it to the model.
+
+    Under causes, its ``batch`` is that of the non-zeros, with the background as the first slot of each context.
+    """
 
     batch: Batch
     prior: SubsetDistribution
     """The prior's distribution over the selections."""
+    conditional: Conditional
 
     @torch.no_grad()
     def __init__(self, model: CSEFE, batch: Batch, vectors: tuple[Tensor, Tensor] | None = None) -> None:
-        self.batch, self.prior, self._model = batch, model.prior(batch), model
-        self._vectors = [table.detach() for table in vectors or (model.rho, model.alpha)]
+        tables = dict(zip(("rho", "alpha"), vectors or (model.rho, model.alpha), strict=True))
+        selecting = conditional_given(replaced(model, tables), batch, tables).selecting
+        if selecting is None:
+            raise InputError("No target of this batch makes a selection.")
+        self._hold(selecting)
+
+    @classmethod
+    def of(cls, conditional: Conditional) -> Evidence:
+        """The evidence in a conditional that was made without gradients."""
+        return object.__new__(cls)._hold(conditional)
+
+    def _hold(self, conditional: Conditional) -> Evidence:
+        self.conditional, self.batch, self.prior = conditional, conditional.batch, conditional.prior
+        return self
 
     @cached_property
     @torch.no_grad()
     def scores(self) -> Tensor:
         """(targets, width): zero outside ``batch.mask``."""
-        return masked(self._model.scores(self.batch, *self._vectors).dense, self.batch.mask)
+        return masked(self.conditional.scores.dense, self.batch.mask)
+
+    @cached_property
+    @torch.no_grad()
+    def signals(self) -> Tensor:
+        """(targets, width), zero outside ``batch.mask``: the one number for each slot that says most about the selection.
+
+        That is its score, or under causes how well it alone would explain the value.
+        """
+        signals = self.conditional.signals
+        return self.scores if signals is None else signals.contiguous()
 
     @cached_property
     def mean_score(self) -> Tensor:
         """(targets,): over the context."""
         return self.scores.sum(-1) / self.batch.context_size
 
-    @cached_property
-    @torch.no_grad()
+    @property
     def intercepts(self) -> Tensor:
-        """(targets,): with the size effect, if the model has one."""
-        return self._model.intercepts(self.batch)
+        """(targets,): the sum of the terms that no selection changes."""
+        return self.conditional.intercepts.detach()
 
     @cached_property
     @torch.no_grad()
@@ -67,7 +97,10 @@ class Evidence:
     @cached_property
     def typical_predictor(self) -> Tensor:
         """(targets,): the predictor of a selection of typical size and mean score."""
-        return self.intercepts + self.mean_score * self.typical_size ** (1 - self._model.pooling)
+        power = self.conditional.scores.pooling
+        if isinstance(power, Pooling):
+            return self.predictor(self.batch.mask.to(self.scores.dtype))
+        return self.intercepts + self.mean_score * self.typical_size ** (1 - power)
 
     @cached_property
     @torch.no_grad()
@@ -79,24 +112,25 @@ class Evidence:
 
     def predictor(self, selection: Tensor) -> Tensor:
         """(..., targets), for a selection (..., targets, width)."""
-        total = torch.einsum("...tw,tw->...t", selection.to(self.scores.dtype), self.scores)
-        return self.intercepts + total / selection.sum(-1) ** self._model.pooling
+        scores = copy.copy(self.conditional.scores)
+        scores.dense = self.scores
+        if isinstance(scores.pooling, Pooling):
+            scores.pooling = _frozen(scores.pooling)
+        return self.intercepts + scores.pool(selection)
 
     def log_likelihood(self, predictor: Tensor) -> Tensor:
         """(..., targets): of the observed values, at a (..., targets) predictor."""
-        likelihood = _LogLikelihood(self._model.likelihood)
-        if not torch.is_grad_enabled():
-            return likelihood(predictor, self.batch)
-        frozen = {name: parameter.detach() for name, parameter in likelihood.named_parameters()}
-        return functional_call(likelihood, frozen, (predictor, self.batch))
+        return _frozen(self.conditional.likelihood)(predictor, self.batch).log_prob(self.batch.value)
 
 
-class _LogLikelihood(torch.nn.Module):
-    """Takes ``log_prob`` inside the call, since a distribution may read its parameters as late as that."""
-
-    def __init__(self, likelihood: torch.nn.Module) -> None:
-        super().__init__()
-        self.likelihood = likelihood
-
-    def forward(self, predictor: Tensor, batch: Batch) -> Tensor:
-        return self.likelihood(predictor, batch).log_prob(batch.value)
+def _frozen(part: Module) -> Module:
+    """The part with no gradient for its own parameters or its drawn latents."""
+    if not torch.is_grad_enabled():
+        return part
+    tensors = {
+        f"{path}.{name}".lstrip("."): value.detach()
+        for path, child in part.named_modules()
+        for name, value in (vars(child) | child._parameters).items()
+        if isinstance(value, Tensor)
+    }
+    return replaced(part, tensors)

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from csefe_pyro.distributions.lanes import LANES, add, array, gate, inline, kernel, load, splat, store, total
+from csefe_pyro.distributions.simd import LANES, add, array, gate, inline, kernel, load, splat, store, total
 
 _NETWORK = "f4[:, ::1], f4[::1], f4[:, ::1], f4[:, ::1], f4[::1]"
 _PAIRS = "f4[:, ::1], f4[:, ::1], b1[:, ::1], f4[::1]"

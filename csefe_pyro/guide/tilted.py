@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from csefe_pyro.distributions.base import masked
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.guide.base import Guide, network, squashed
@@ -24,7 +25,7 @@ class TiltedGuide(Guide):
 
     def forward(self, evidence: Evidence) -> SubsetDistribution:
         batch = evidence.batch
-        centred = (evidence.scores - evidence.mean_score[:, None]) * batch.mask
+        centred = masked(evidence.signals - (evidence.signals.sum(-1) / batch.context_size)[:, None], batch.mask)
         spread = (centred.square().sum(-1) / batch.context_size + 1e-8).sqrt()
         features = [
             evidence.slope,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ import pyro
 import torch
 from pyro.optim import PyroOptim
 from torch import Tensor, distributed
+
+from csefe_pyro.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class Team:
             torch.cuda.set_device(device)
         return cls(device, distributed.get_rank(), distributed.get_world_size())
 
+    @staticmethod
+    def leading() -> bool:
+        """Whether this process is the one that writes, be it alone or the first that ``torchrun`` started."""
+        if distributed.is_available() and distributed.is_initialized():
+            return distributed.get_rank() == 0
+        return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
+
     @property
     def leads(self) -> bool:
         """Whether this is the one process that writes and speaks."""
@@ -47,6 +56,19 @@ class Team:
         sums = torch.tensor(numbers, dtype=torch.float64, device=self.device)
         distributed.all_reduce(sums)
         return sums.tolist()
+
+    def on_leader(self, work: Callable[[], Any]) -> Any:
+        """Runs ``work`` in the leader alone, and gives every process its result, or raises its ``InputError`` in each."""
+        found = None
+        if self.leads:
+            try:
+                found = work()
+            except InputError as error:
+                found = error
+        found = self.from_leader(found)
+        if isinstance(found, InputError):
+            raise found
+        return found
 
     def from_leader(self, value: Any) -> Any:
         """The leader's value, in every process."""

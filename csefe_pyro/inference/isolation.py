@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pyro
 import torch
 
+from csefe_pyro.distributions.compiled import plain_torch
+from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.errors import InputError
 
 
 def derive_seed(*keys: int) -> int:
     """A seed that depends on all of these whole numbers, such as the user's seed and the epoch."""
-    return int(np.random.SeedSequence([key % 2**64 for key in keys]).generate_state(1, np.uint64)[0] >> 1)
+    return int(np.random.SeedSequence([key % 2**64 for key in keys]).generate_state(1, np.uint64)[0]) >> 1
 
 
 @contextmanager
@@ -42,9 +44,12 @@ def unvalidated() -> Iterator[None]:
 
 
 @contextmanager
-def repeatable(seed: int, device: torch.device) -> Iterator[None]:
-    """For answers: seeded, unvalidated and without gradients."""
-    with seeded(seed, device), unvalidated(), torch.no_grad():
+def repeatable(seed: int | None) -> Iterator[None]:
+    """For answers: no gradients, no compiled loops, and random numbers of their own, unless they need none.
+
+    All of it holds for this thread alone, and no global state changes.
+    """
+    with torch.no_grad(), plain_torch(), nullcontext() if seed is None else OwnRandomNumbers(derive_seed(seed)):
         yield
 
 
@@ -60,6 +65,6 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     if int(index or 0) >= torch.cuda.device_count():
         raise InputError(
             f"Device {name} was asked for, but this PyTorch build sees {torch.cuda.device_count()} CUDA "
-            "devices. Use --device cpu, or install a CUDA build of torch on a machine with an NVIDIA GPU."
+            "devices. Use `device='cpu'`, or install a CUDA build of torch on a machine with an NVIDIA GPU."
         )
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())

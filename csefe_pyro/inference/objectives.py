@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,16 +12,19 @@ from pyro import poutine
 from pyro.infer import TraceGraph_ELBO
 from pyro.infer.enum import get_importance_trace
 from pyro.ops.provenance import detach_provenance
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.runtime import Message
 from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.distributions.subsets import WholeContext
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import network, squashed
 from csefe_pyro.guide.evidence import Evidence
-from csefe_pyro.inference.marginal import draw_from_prior
 from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.parts import Part, register
+from csefe_pyro.model.parts import Part
+from csefe_pyro.model.sites import SharedGlobals, is_global, register
 
 BASELINES = ("leave-one-out", "learned", "none")
 
@@ -54,15 +58,20 @@ class ELBO(TraceGraph_ELBO):
         if particles < (2 if baseline == "leave-one-out" else 1):
             raise InputError(
                 f"{particles} particles are too few: the leave-one-out baseline needs 2, and the others 1. "
-                "Raise --particles, or use --baseline learned."
+                "Raise `particles=`, or use `baseline='learned'`."
             )
         super().__init__(num_particles=particles, max_plate_nesting=1, vectorize_particles=True)
         self.baseline = baseline
         self.network = _LearnedBaseline() if baseline == "learned" else None
 
+    def _get_vectorized_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> Any:
+        return super()._get_vectorized_trace(model, SharedGlobals()(guide), args, kwargs)
+
     def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> tuple[poutine.Trace, poutine.Trace]:
         # The baseline is filled in here, once the costs are known, so that they are computed once.
         model_trace, guide_trace = super()._get_trace(model, guide, args, kwargs)
+        if "selection" not in guide_trace.nodes:
+            return model_trace, guide_trace
         site = guide_trace.nodes["selection"]
         costs = [model_trace.nodes["selection"], model_trace.nodes["value"], site]
         # Pyro reads what a cost depends on from its "log_prob_sum". Tracking the terms as well only slows it.
@@ -75,6 +84,8 @@ class ELBO(TraceGraph_ELBO):
             cost = (log_prior + log_likelihood - log_q).detach()
             baseline = (cost.sum(0) - cost) / (self.num_particles - 1)
         else:
+            if "evidence" not in site["infer"]:
+                raise InputError("The learned baseline reads the evidence of a cs.Guide. Use another baseline.")
             register("csefe_baseline", self.network.to(log_q))
             baseline = (site["scale"] * self.network(site["infer"]["evidence"])).expand(log_q.shape)
         # Pyro drops a leading dimension of size one from the costs, and wants the same shape here.
@@ -96,19 +107,22 @@ class ImportanceLoss:
 
     def __call__(self, model: CSEFE, guide: Callable[[Batch], Any], batch: Batch) -> Tensor:
         particles = pyro.plate("particles", self.particles, dim=-2)
-        model_trace, guide_trace = get_importance_trace("flat", 2, particles(model), particles(guide), (batch,), {})
+        programs = particles(model), particles(SharedGlobals()(guide))
+        model_trace, guide_trace = get_importance_trace("flat", 2, *programs, (batch,), {})
+        shared = (_summed_exactly(model_trace) - _summed_exactly(guide_trace)) / self.particles
+        if "selection" not in model_trace.nodes:
+            return -shared
         log_p = sum(model_trace.nodes[name]["unscaled_log_prob"] for name in ("selection", "value"))
         log_q = guide_trace.nodes["selection"]["unscaled_log_prob"]
         log_ratio = log_p - log_q.detach()
         bound = log_ratio.logsumexp(0) - torch.full_like(log_ratio[0], self.particles).log()
         # Taking the mean weight away leaves the expected gradient, since E[grad log q] is zero.
         wake = ((log_ratio.detach().softmax(0) - 1 / self.particles) * (log_q - log_q.detach())).sum(0)
-        shared = (_outside_targets(model_trace) - _outside_targets(guide_trace)) / self.particles
-        return -(batch.scale * (batch.weight * (bound + wake)).sum() + shared)
+        return -((model_trace.nodes["value"]["scale"] * (bound + wake)).sum() + shared)
 
 
 class MarginalLoss:
-    """Sums the selection out with draws from the prior, and so needs no guide.
+    """Sums the selection out with draws from the prior, and so needs no guide, but for any global latents.
 
     The posterior is near enough to the prior to make it a good proposal. A row's targets share their
     draws if the prior is exchangeable, and the cost is then linear in the row's length.
@@ -119,15 +133,49 @@ class MarginalLoss:
             raise InputError(f"The marginal objective needs at least 1 particle, not {particles}.")
         self.particles = particles
 
-    def __call__(self, model: CSEFE, guide: None, batch: Batch) -> Tensor:
-        if guide is not None:
+    def __call__(self, model: CSEFE, guide: Callable[[Batch], Any] | None, batch: Batch) -> Tensor:
+        guide_trace = poutine.Trace() if guide is None else poutine.trace(guide).get_trace(batch)
+        if "selection" in guide_trace.nodes:
             raise InputError("The marginal objective draws from the prior, and uses no guide. Pass None for it.")
-        draws = draw_from_prior(model, batch, self.particles)
-        log_marginal = draws.log_mean(draws.likelihood.log_prob(batch.value))
-        shared = _outside_targets(prune_subsample_sites(draws.trace))
-        return -(batch.scale * (batch.weight * log_marginal).sum() + shared)
+        with poutine.trace() as tracer, poutine.replay(trace=guide_trace), _DrawSelections(self.particles) as draws:
+            model(batch)
+        trace = prune_subsample_sites(tracer.trace)
+        if unguided := [name for name, site in trace.nodes.items() if is_global(site) and name not in guide_trace]:
+            raise InputError(f"The model has the global latent {unguided[0]}. Pass an autoguide over it as the guide.")
+        total = _summed_exactly(trace) - _summed_exactly(prune_subsample_sites(guide_trace))
+        if "value" in trace.nodes:
+            site: Any = trace.nodes["value"]
+            log_marginal = (site["fn"].log_prob(site["value"]) + draws.log_weight).logsumexp(0)
+            total = total + (site["scale"] * log_marginal).sum()
+        return -total
 
 
-def _outside_targets(trace: poutine.Trace) -> Tensor | float:
-    """The log probability of the sites that belong to no target, such as the prior on the vectors."""
+class _DrawSelections(Messenger):
+    """Answers the ``selection`` site with draws from the prior: shared ones, if the site's conditional allows."""
+
+    log_weight: Tensor | float
+    """Of each draw. The weights are equal and sum to one, but carry the prior's gradient."""
+
+    def __init__(self, draws: int) -> None:
+        super().__init__()
+        self.draws = draws
+
+    def _pyro_sample(self, msg: Message) -> None:
+        if msg["name"] != "selection":
+            return
+        prior: Any = msg["fn"]
+        conditional: Any = (msg["infer"] or {}).get("conditional")
+        draws = 1 if isinstance(prior, WholeContext) else self.draws
+        if conditional is not None and (shared := conditional.shared_selections(draws)) is not None:
+            msg["value"], self.log_weight = shared, shared.log_weight()
+            return
+        msg["value"] = selection = prior.sample((draws,))
+        self.log_weight = -math.log(draws)
+        if torch.is_grad_enabled():
+            log_prob = prior.log_prob(selection)
+            self.log_weight = (log_prob - log_prob.detach()).log_softmax(0)
+
+
+def _summed_exactly(trace: poutine.Trace) -> Any:
+    """The log probability of the sites that no selection touches, such as presence and the priors on parameters."""
     return trace.log_prob_sum(lambda name, _: name not in ("selection", "value"))

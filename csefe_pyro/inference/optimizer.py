@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyro
@@ -13,21 +13,18 @@ from torch.optim.adam import adam
 
 _BETAS = 0.9, 0.99
 _EPSILON = 1e-8
-# Guides and baselines take this share of the learning rate, but for their ``PerItem`` tables. At the full
-# rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
-_GUIDE_SHARE = 0.125
 
 
 class Adam(PyroOptim):
     """Adam in one fused call for all dense gradients, and on the touched rows alone for sparse ones.
 
     Pyro's own builds one torch optimiser for each parameter, which costs more than the update. The
-    learning rate may be changed between steps.
+    learning rate may be changed between steps. ``shares`` gives some parameters a multiple of it.
     """
 
-    def __init__(self, learning_rate: float) -> None:
+    def __init__(self, learning_rate: float, shares: Mapping[Tensor, float] | None = None) -> None:
         super().__init__(torch.optim.Adam, {})
-        self.learning_rate = learning_rate
+        self.learning_rate, self._shares = learning_rate, shares or {}
         self._state: dict[str, dict[str, Tensor]] = {}
 
     def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
@@ -39,8 +36,7 @@ class Adam(PyroOptim):
                 continue
             parameter.grad = None
             state = self._state_of(name, parameter)
-            in_full = name.startswith("csefe_model") or name.endswith(".table")
-            rate = self.learning_rate * (1.0 if in_full else _GUIDE_SHARE)
+            rate = self.learning_rate * self._shares.get(parameter, 1.0)
             if gradient.is_sparse:
                 _sparse_step(parameter.data, gradient.coalesce(), state, rate)
             else:

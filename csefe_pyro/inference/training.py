@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,16 @@ from torch import Tensor, nn
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.errors import TrainingError
-from csefe_pyro.guide.base import BoundGuide
+from csefe_pyro.guide.foreign import autoguides_of
+from csefe_pyro.inference.batches import training_batcher, validation_batcher
 from csefe_pyro.inference.distributed import AveragedGradients, Team
 from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded, unvalidated
-from csefe_pyro.inference.marginal import log_marginal
 from csefe_pyro.inference.optimizer import Adam
-from csefe_pyro.inference.settings import Settings, answer_batcher
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.inference.record import Record
+from csefe_pyro.model.parts import per_item_modules
+from csefe_pyro.model.sites import PYRO_LOCK
 
 MAX_EPOCHS = 300
 EPOCHS_WITHOUT_VALIDATION = 30
@@ -33,6 +36,9 @@ _VALIDATION_ROWS = 10_000
 _MIN_GAIN = 2e-4
 _SNAPSHOTS = 8
 _MOST_HALVINGS = 6
+# A guide's or a baseline's network takes this share of the learning rate, and its ``PerItem`` tables the whole.
+# At the full rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
+_NETWORK_SHARE = 0.125
 
 
 class Trainer:
@@ -45,36 +51,39 @@ class Trainer:
 
     def __init__(
         self,
-        model: CSEFE,
-        guide: BoundGuide | None,
+        record: Record,
         train: Dataset,
         valid: Dataset | None,
-        settings: Settings,
         team: Team,
         loss: Any = None,
         optim: PyroOptim | None = None,
     ) -> None:
-        self.model, self.settings, self.team = model, settings, team
-        self.history: list[dict[str, float]] = []
+        model, settings, guide = record.model, record.settings, record.guide or record.latents
+        self.record, self.settings, self.team = record, settings, team
         self.best: dict[str, Tensor] | None = None
         loss = loss or settings.loss(model)
-        trained = {"model": model, "guide": guide.part if guide else None, "baseline": getattr(loss, "network", None)}
+        networks = {"guide": record.part, "baseline": getattr(loss, "network", None)}
+        trained = {"model": model, **networks, "latents": nn.ModuleList(autoguides_of(guide)) or None}
         self.modules = nn.ModuleDict({name: part for name, part in trained.items() if part is not None})
         self.modules.to(team.device)
-        may_be_sparse = optim is None and not model.latent_vectors
-        self.batcher = settings.batcher(model, train, team.device, may_be_sparse)
+        self._store = record.store = {"params": {}, "constraints": {}}
+        ensemble = record.ensemble().centre
+        self.batcher = training_batcher(ensemble, train, settings, optim is None and not model.latent_vectors)
         self.steps = -(-len(self.batcher) // team.size)
-        self._optim = optim or Adam(settings.learning_rate)
+        self._optim = optim or Adam(settings.learning_rate, _network_shares(networks.values()))
         self._svi = SVI(model, guide, self._optim if team.size == 1 else AveragedGradients(self._optim), loss)
-        self._store: Any = {"params": {}, "constraints": {}}
         self._waiting_state: dict[str, Any] = {}
         self._validation = None
         # The validation score is the model's alone, so it says nothing of a guide for a frozen model.
-        if valid is not None and any(parameter.requires_grad for parameter in model.parameters()):
+        if valid is not None and (record.sites.latents or any(each.requires_grad for each in model.parameters())):
             if len(valid) > _VALIDATION_ROWS:
                 valid = valid.take(np.linspace(0, len(valid) - 1, _VALIDATION_ROWS).astype(int))
-            options = {"zero_weight": settings.zero_weight, "max_zeros": settings.max_zeros}
-            self._validation = answer_batcher(model, valid, **options)
+            self._validation = validation_batcher(ensemble, valid, settings)
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        """The record's epochs."""
+        return self.record.epochs
 
     @property
     def finished(self) -> bool:
@@ -92,7 +101,7 @@ class Trainer:
             self._optim.learning_rate = rate
         wall, cpu = time.perf_counter(), time.process_time()
         seed = derive_seed(self.settings.seed, epoch, self.team.rank)
-        with pyro.get_param_store().scope(self._store), seeded(seed, self.team.device), unvalidated():
+        with seeded(seed, self.team.device):
             loss = self._train(epoch, on_step)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         loss, cpu = self.team.total(loss, cpu)
@@ -113,9 +122,18 @@ class Trainer:
         if self.best is not None:
             self.modules.load_state_dict(self.best)
 
+    def conclude(self, train: Dataset) -> None:
+        """Keeps the best epoch, and leaves the record ready to answer from."""
+        self.keep_best()
+        with repeatable(0):
+            self.record.settle()
+            self.record.point_model().conclude(train)
+        if self.record.part is not None:
+            self.record.part.trained = True
+
     def state(self) -> dict[str, Any]:
         """With ``history`` and ``best``, what ``restore`` needs."""
-        with pyro.get_param_store().scope(self._store):
+        with self._in_own_store():
             optimizer = self._optim.get_state() or self._waiting_state
         return {"weights": dict(self.modules.state_dict()), "optimizer": optimizer}
 
@@ -123,7 +141,14 @@ class Trainer:
         """Goes back to the end of an epoch."""
         self.modules.load_state_dict(state["weights"])
         self._optim.set_state(state["optimizer"])
-        self._waiting_state, self.history, self.best = state["optimizer"], history, best
+        self._waiting_state, self.record.epochs, self.best = state["optimizer"], history, best
+
+    @contextmanager
+    def _in_own_store(self) -> Iterator[None]:
+        """Held for one step at a time, so that other threads can answer in between."""
+        store: Any = pyro.get_param_store()
+        with PYRO_LOCK, store.scope(self._store), unvalidated():
+            yield
 
     def _stalls(self) -> list[bool]:
         """For each epoch, whether it failed to improve on the best before it."""
@@ -137,7 +162,8 @@ class Trainer:
         for step, (batch, idle) in enumerate(self._batches(epoch)):
             if isinstance(self._svi.optim, AveragedGradients):
                 self._svi.optim.idle = idle
-            loss = self._svi.step(batch)
+            with self._in_own_store():
+                loss = self._svi.step(batch)
             if not math.isfinite(loss):
                 raise self._not_finite(f"The loss became {loss} in step {step + 1} of epoch {epoch}.")
             total += 0.0 if idle else loss
@@ -163,9 +189,10 @@ class Trainer:
         if self._validation is None:
             return math.nan
         total = torch.zeros((), dtype=torch.float64, device=self.team.device)
-        with repeatable(0, self.team.device):
+        ensemble = self.record.ensemble()
+        with torch.no_grad(), OwnRandomNumbers(derive_seed(0)):
             for batch in self._validation.epoch(0, rank=self.team.rank, ranks=self.team.size):
-                total += (batch.weight * log_marginal(self.model, batch, _VALIDATION_DRAWS)).sum()
+                total += ensemble.log_likelihoods(batch, _VALIDATION_DRAWS)[0].sum()
         score = self.team.total(float(total))[0] / self._validation.total_weight
         if not math.isfinite(score):
             raise self._not_finite(f"The validation log-likelihood was {score} after epoch {epoch}.")
@@ -173,7 +200,15 @@ class Trainer:
 
     def _not_finite(self, what: str) -> TrainingError:
         return TrainingError(
-            f"{what} The likely causes are a learning rate that is too high (lower --learning-rate), very "
-            "large values in the contexts (use --context-values log), or a custom part that gives some "
+            f"{what} The likely causes are a learning rate that is too high (lower `learning_rate=`), very "
+            "large values in the contexts (use `context_values='log'`), or a custom part that gives some "
             "selection or value no probability (check it with csefe_pyro.testing)."
         )
+
+
+def _network_shares(parts: Iterable[nn.Module | None]) -> dict[Tensor, float]:
+    shares: dict[Tensor, float] = {}
+    for part in filter(None, parts):
+        tables = {table.table for table in per_item_modules(part)}
+        shares |= {parameter: _NETWORK_SHARE for parameter in part.parameters() if parameter not in tables}
+    return shares

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import pyro
 import torch
-from pyro import poutine
 from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor, nn
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.labels import texts
+from csefe_pyro.data.rows import Rows
 from csefe_pyro.distributions.base import OneDraw
 from csefe_pyro.errors import InputError
+from csefe_pyro.model import penalties, sites
+from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.likelihoods import Likelihood, Poisson
-from csefe_pyro.model.parts import Part, PerItem, allocate, per_item_modules, register
+from csefe_pyro.model.parts import Part, PerItem, allocate
 from csefe_pyro.model.priors import ConstrainedBernoulliPrior, Prior
 from csefe_pyro.model.scores import Scores
+from csefe_pyro.model.terms import Pooling, Scorer, Term
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
@@ -42,15 +45,29 @@ class CSEFE(Part):
     :param prior: over selections; the constrained Bernoulli prior with beta 5 by default.
     :param penalty: the precision of the normal prior on each entry of the vectors.
     :param vector_prior: any distribution, over an entry or over a vector, in place of that normal.
-    :param pooling: the selected scores' sum is divided by their number to this power.
+    :param pooling: the selected scores' sum is divided by their number to this power. Or else a ``Pooling``.
     :param size_effect: adds a learned multiple of the log context size to each item's intercept.
     :param context_values: what multiplies a context item's score: ``raw``, ``log`` or ``presence``.
     :param seed: for the starting vectors.
+    :param terms: more terms of the predictor.
+    :param scorer: in place of the inner product.
+    :param latent_vectors: makes ``rho`` and ``alpha`` global latents, for a guide to infer, and not point estimates.
+
+    >>> data = cs.Dataset.from_baskets([["tea", "milk"], ["tea", "sugar", "milk"]])
+    >>> trace = pyro.poutine.trace(cs.CSEFE(data.items, dim=2)).get_trace(next(data.batches(0)))
+    >>> trace.stochastic_nodes[-1], trace.observation_nodes
+    ('selection', ['parameter_prior', 'value'])
     """
 
     name = "csefe"
-    latent_vectors = False
-    """Set by a guide that samples the sites ``rho`` and ``alpha``. Otherwise they are point estimates."""
+    takes_grids = False
+    """Whether ``conditional`` takes a grid of targets, and a batch that has one for its zeros."""
+    exact_presence = False
+    """Whether the probability of presence needs no draws."""
+    answers_open_rows = False
+    started: bool
+    """Whether the weights have left their constructor's values, by ``cs.fit``, a gradient or ``load_state_dict``.
+    ``cs.fit`` prepares the parts of a model that has not, and trains any other on from where it is."""
 
     def __init__(
         self,
@@ -61,19 +78,22 @@ class CSEFE(Part):
         *,
         penalty: float = 1.0,
         vector_prior: TorchDistribution | None = None,
-        pooling: float = 1.0,
+        pooling: float | Pooling = 1.0,
         size_effect: bool = False,
         context_values: str = "raw",
         seed: int = 0,
+        terms: Sequence[Term] = (),
+        scorer: Scorer | None = None,
+        latent_vectors: bool = False,
     ) -> None:
         super().__init__()
         if dim < 1:
             raise InputError(f"The vectors need at least 1 dimension, not {dim}.")
-        if not (0 < penalty < math.inf and 0 <= pooling <= 1):
+        if not (0 < penalty < math.inf and (isinstance(pooling, Pooling) or 0 <= pooling <= 1)):
             raise InputError(f"The penalty must be above 0, and pooling from 0 to 1, not {penalty} and {pooling}.")
         if context_values not in CONTEXT_VALUES:
             raise InputError(f"Context values are one of {', '.join(CONTEXT_VALUES)}, not {context_values!r}.")
-        for part, base in [(likelihood, Likelihood), (prior, Prior)]:
+        for part, base in [(likelihood, Likelihood), (prior, Prior), (scorer, Scorer), *((t, Term) for t in terms)]:
             if not isinstance(part, base | None):
                 raise InputError(
                     f"Expected a built cs.{base.__name__}, such as cs.Poisson() or cs.NoSelection(), not {part!r}. "
@@ -82,8 +102,9 @@ class CSEFE(Part):
         self.items = items if isinstance(items, pd.Index) else pd.Index(list(items))
         self.likelihood = likelihood or Poisson()
         self.prior = prior or ConstrainedBernoulliPrior()
-        self.penalty, self.vector_prior = penalty, vector_prior
-        self.pooling, self.context_values = pooling, context_values
+        self.penalty, self.vector_prior, self.latent_vectors = penalty, vector_prior, latent_vectors
+        self.pooling, self.context_values, self.scorer = pooling, context_values, scorer
+        self.started = False
 
         generator = torch.Generator().manual_seed(seed)
         self.rho = nn.Parameter(_START_SPREAD * torch.randn(len(self.items), dim, generator=generator))
@@ -92,64 +113,146 @@ class CSEFE(Part):
         self.size_slope = PerItem(around=0.0, scale=0.5) if size_effect else None
         if size_effect:
             self.size_centre = nn.Buffer(torch.zeros(()))
+        self.terms = nn.ModuleList(terms)
         allocate(self, len(self.items), generator)
 
     def forward(self, batch: Batch, observe: bool = True) -> Tensor:
         """The generative story of each target. With ``observe=False`` its value is drawn, for ``Predictive``."""
-        scores = self.scores(batch, *self.vectors(batch))
-        shortcut: Any = {"size_law": self.prior.size_log_prob}  # Lets a row's targets share draws from the prior.
-        with pyro.plate("targets", len(batch), dim=-1), poutine.scale(scale=batch.scale * batch.weight):
-            selection = pyro.sample("selection", self.prior(batch), infer=shortcut)
-            predictor = self.intercepts(batch) + scores.pool(selection)
-            return pyro.sample("value", self.likelihood(predictor, batch), obs=batch.value if observe else None)
+        conditional = self.drawn(batch).conditional(batch)
+        for_objectives: Any = {"conditional": conditional}
+        with sites.plate("targets", batch):
+            selection = pyro.sample("selection", conditional.prior, infer=for_objectives)
+            return pyro.sample("value", conditional.value(selection), obs=batch.value if observe else None)
 
-    def vectors(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Registers the parameters, counts their priors, and returns ``rho`` and ``alpha``, each (items, dim)."""
-        if _ANSWERING.get():
-            return self.rho, self.alpha
-        register("csefe_model", self)
-        terms = [batch.prior_term(part.table, torch.square) * (-0.5 / part.scale**2) for part in per_item_modules(self)]
-        rho: Tensor = self.rho
-        alpha: Tensor = self.alpha
-        if self.latent_vectors:
-            prior = self.vector_prior or Normal(rho.new_zeros(()), rho.new_full((), self.penalty**-0.5))
-            table = OneDraw(prior.expand(rho.shape[: 2 - prior.event_dim]))
-            rho, alpha = pyro.sample("rho", table), pyro.sample("alpha", table)
-        elif self.vector_prior is not None:
-            terms += [batch.prior_term(table, self.vector_prior.log_prob) for table in (rho, alpha)]
-        else:
-            terms += [batch.prior_term(table, torch.square) * (-0.5 * self.penalty) for table in (rho, alpha)]
-        if terms:
-            pyro.factor("parameter_prior", torch.stack(terms).sum())
-        return rho, alpha
+    def conditional(self, batch: Batch) -> Conditional:
+        """All that the model believes about a batch's targets, given their contexts."""
+        scores, prior = self.scores(batch, self.rho, self.alpha), self.prior(batch)
+        return Conditional(batch, prior, self.intercepts(batch), scores, self.likelihood, self.prior.size_log_prob)
 
     def scores(self, batch: Batch, rho: Tensor, alpha: Tensor) -> Scores:
         """Each target's score for each item of its context, from (items, dim) vectors."""
-        if batch.labels is not None and not texts(batch.labels).equals(texts(self.items)):
+        if (
+            batch.labels is not None
+            and batch.labels is not self.items
+            and not texts(batch.labels).equals(texts(self.items))
+        ):
             raise InputError("The batch's items are not the model's. Take batches of data.align(model.items)[0].")
-        values = CONTEXT_VALUES[self.context_values](batch.pool_values)
-        contexts = batch.lookup(alpha, batch.pool_items) * values[..., None]
-        return Scores(batch, rho, contexts, self.pooling)
+        scores = Scores(batch, rho, alpha, self.pooling, CONTEXT_VALUES[self.context_values](batch.pool_values))
+        if self.scorer is not None:
+            scores.dense = self.scorer(batch, batch.lookup(rho, batch.item), scores.contexts)
+        return scores
 
     def intercepts(self, batch: Batch) -> Tensor:
         """(targets,): the part of the predictor that no selection changes."""
-        intercepts = batch.lookup(self.intercept, batch.item)
-        if self.size_slope is None:
-            return intercepts
-        return intercepts + self.size_slope.of_targets(batch) * (batch.context_size.log() - self.size_centre)
+        total = batch.lookup(self.intercept, batch.item)
+        if self.size_slope is not None:
+            log_size = batch.context_size.clamp(min=1).log() - self.size_centre
+            total = torch.addcmul(total, self.size_slope.of_targets(batch), log_size)
+        return sum((term(batch) for term in self.terms), total)
+
+    def pair_scores(self, singles: Batch) -> Tensor:
+        """(pools, n): for a grid whose pools each hold one item of value 1, how strongly that item draws each target."""
+        pools, unit = len(singles.pool_items), CONTEXT_VALUES[self.context_values](torch.ones(())).item()
+        if self.scores_are_inner_products:
+            return self.scores(singles, self.rho, self.alpha).whole() / unit
+        return self.scores(singles.listed(), self.rho, self.alpha).dense.view(pools, -1) / unit
+
+    @property
+    def scores_are_inner_products(self) -> bool:
+        """Whether nothing has replaced the scorer or the pooling, so that ``scores`` takes a grid."""
+        return not (overrides(self, "scores") or self.scorer is not None or isinstance(self.pooling, Pooling))
+
+    def item_vectors(self, name: str) -> Tensor:
+        """(items, dim): ``rho`` or ``alpha``, as answers show them."""
+        return getattr(self, name)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What describes the model, by the names that ``fit`` takes. Those that it lacks are left out."""
+        options = {
+            "dim": self.rho.shape[1],
+            "likelihood": self.likelihood.name,
+            "trials": self.likelihood.settings.get("trials"),
+            "prior": self.prior.name,
+            "beta": self.prior.settings.get("beta"),
+            "penalty": self.penalty,
+            "pooling": self.pooling.name if isinstance(self.pooling, Pooling) else self.pooling,
+            "size_effect": self.size_slope is not None,
+            "context_values": self.context_values,
+        }
+        return {name: value for name, value in options.items() if value is not None}
+
+    def rows(self, data: Dataset) -> Rows:
+        """Rows that are on the model's items, laid out on its device to be made into batches."""
+        return Rows(data.matrix, device=self.intercept.device, dtype=self.intercept.dtype)
+
+    def drawn(self, batch: Batch) -> Self:
+        """The model for one run of its Pyro program: its parameters registered, its global latents sampled, and the
+        priors on its point estimates counted. Inside ``forward`` that is ``self`` already."""
+        if _ANSWERING.get():
+            return self
+        model = sites.register("csefe_model", self).with_globals()
+        if terms := list(model.log_priors(batch)):
+            total = torch.stack(terms).sum()
+            if total.requires_grad and not self.started:
+                total.register_hook(lambda _: setattr(self, "started", True))
+            pyro.factor("parameter_prior", total)
+        return model
+
+    def with_globals(self) -> Self:
+        """The model with each global latent sampled."""
+        model = sites.with_latents_drawn(self)
+        if not self.latent_vectors:
+            return model
+        prior = model.vector_prior or Normal(self.rho.new_zeros(()), self.rho.new_full((), self.penalty**-0.5))
+        table = OneDraw(prior.expand(self.rho.shape[: 2 - prior.event_dim]))
+        return sites.replaced(model, {name: pyro.sample(name, table) for name in ("rho", "alpha")})
+
+    def log_priors(self, batch: Batch) -> Iterator[Tensor]:
+        """This batch's part of the log prior on each table of point estimates."""
+        yield from penalties.of_per_item_tables(batch, self)
+        for table in [] if self.latent_vectors else [self.rho, self.alpha]:
+            if self.vector_prior is None:
+                yield penalties.normal(batch, table, self.penalty)
+            else:
+                yield penalties.log_prior(batch, table, self.vector_prior.log_prob)
+
+    def vectors(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """``rho`` and ``alpha``, each (items, dim), for a ``forward`` of your own."""
+        model = self.drawn(batch)
+        return model.rho, model.alpha
+
+    def __call__(self, batch: Batch, *args: Any, **kwargs: Any) -> Any:
+        with sites.SharedGlobals():
+            model = self.drawn(batch)
+            with self.answering():
+                return nn.Module.__call__(model, batch, *args, **kwargs)
 
     @staticmethod
     @contextmanager
     def answering() -> Iterator[None]:
-        """Inside this, the model only answers: it leaves the parameter store alone, skips the priors on
-        its parameters, and holds latent vectors at their means."""
+        """Inside this, the model is taken as it stands: it leaves the parameter store alone, skips the priors on
+        its parameters, and does not sample its vectors."""
         token = _ANSWERING.set(True)
         try:
             yield
         finally:
             _ANSWERING.reset(token)
 
+    def conclude(self, data: Dataset) -> None:
+        """Called with the training rows once ``cs.fit`` has kept its best epoch."""
+
     def prepare(self, data: Dataset) -> None:
         if self.size_slope is not None:
             lengths = np.diff(data.matrix.indptr)
             self.size_centre.fill_(np.average(np.log(lengths.clip(1)), weights=lengths))
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.started = True
+        super()._load_from_state_dict(*args, **kwargs)
+
+
+def overrides(model: CSEFE, method: str) -> bool:
+    """Whether a model's method is the researcher's and not the library's."""
+    owner = next(each for each in type(model).__mro__ if method in vars(each))
+    return method in vars(model) or not owner.__module__.startswith("csefe_pyro.")

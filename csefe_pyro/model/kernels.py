@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from csefe_pyro.distributions.lanes import LANES, add, array, kernel, load, splat, store, total
+from csefe_pyro.distributions.simd import LANES, add, array, kernel, load, splat, store, total
 
 # Products with this many context items run together, to share the target's vector.
 _BLOCK = 4

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, LogNormal, constraints
+from torch.distributions.constraints import Constraint
 from torch.nn.functional import softplus
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.distributions import values
+from csefe_pyro.distributions.supports import in_words
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.parts import Part, PerItem
 
@@ -26,10 +28,18 @@ _MAX_LOG_CONCENTRATION = 7.0
 class Likelihood(Part):
     """A distribution over values, in which zero means absent. Write ``forward``.
 
-    ``takes`` says in words which values are possible, for the message when the data has others.
+    The ``support`` of the distribution that it returns decides which data it takes.
     """
 
-    takes: str = "the values in its distribution's support"
+    support: Constraint | None = None
+    """That support, if it is known beforehand."""
+    varies = True
+    """Whether there is more than one possible value."""
+
+    @cached_property
+    def takes(self) -> str:
+        """The possible values in words, for the message when the data has others."""
+        return in_words(self.support)
 
     def forward(self, predictor: Tensor, batch: Batch) -> Distribution:
         """The distribution of the values, with the batch shape of ``predictor``: (..., targets)."""
@@ -40,7 +50,7 @@ class Poisson(Likelihood):
     """Counts with rate ``softplus(predictor)``."""
 
     name = "poisson"
-    takes = "whole numbers"
+    support = constraints.nonnegative_integer
 
     def forward(self, predictor: Tensor, batch: Batch) -> Distribution:
         return values.SoftplusPoisson(predictor)
@@ -50,7 +60,7 @@ class NegativeBinomial(Likelihood):
     """Counts with mean ``softplus(predictor)``, and a learned dispersion for each item."""
 
     name = "negative-binomial"
-    takes = "whole numbers"
+    support = constraints.nonnegative_integer
 
     def __init__(self) -> None:
         super().__init__()
@@ -68,7 +78,8 @@ class Binomial(Likelihood):
 
     def __init__(self, trials: int = 3) -> None:
         super().__init__()
-        self.trials, self.takes = _checked(trials), f"whole numbers up to {trials}"
+        self.trials = checked_trials(trials)
+        self.support = constraints.integer_interval(0, self.trials)
 
     def forward(self, predictor: Tensor, batch: Batch) -> Distribution:
         return values.BinomialCounts(self.trials, predictor)
@@ -81,7 +92,6 @@ class Bernoulli(Binomial):
 
     def __init__(self) -> None:
         super().__init__(trials=1)
-        self.takes = "ones"
 
 
 class BetaBinomial(Binomial):
@@ -124,19 +134,17 @@ class Hurdle(_Hurdle):
 
     def __init__(self, trials: int | None = None) -> None:
         super().__init__()
-        self.trials = None if trials is None else _checked(trials)
-        self.takes = "whole numbers" if trials is None else f"whole numbers up to {trials}"
+        self.trials = None if trials is None else checked_trials(trials)
+        self.support = constraints.nonnegative_integer if trials is None else constraints.integer_interval(0, trials)
         if trials is None:
             self.log_concentration = PerItem(around=0.0)
 
     def prepare(self, data: Dataset) -> None:
-        means = _item_means(data, data.matrix.data - 1) + 1e-3
+        means = item_means(data, data.matrix.data - 1) + 1e-3
         self._start_at(np.log(means if self.trials is None else means / (self.trials - 1 - means + 2e-3)))
 
     def forward(self, predictor: Tensor, batch: Batch) -> Distribution:
-        bounded = self.trials is not None
-        support = constraints.integer_interval(0, self.trials) if bounded else constraints.nonnegative_integer
-        return values.HurdleValues(predictor, partial(self._amount, batch=batch), support, shift=1)
+        return values.HurdleValues(predictor, partial(self._amount, batch=batch), self.support, shift=1)
 
     def _amount(self, predictor: Tensor, batch: Batch) -> Distribution:
         if self.trials is not None:
@@ -148,7 +156,7 @@ class HurdleLogNormal(_Hurdle):
     """Presence, then any positive amount, such as a weight: log-normal, with the link as its log median."""
 
     name = "hurdle-lognormal"
-    takes = "positive numbers"
+    support = constraints.nonnegative
     # An item that always has one amount would otherwise have an infinite density.
     _MIN_SPREAD = 0.05
 
@@ -157,17 +165,18 @@ class HurdleLogNormal(_Hurdle):
         self.spread = PerItem(around=0.0, scale=0.5)
 
     def prepare(self, data: Dataset) -> None:
-        self._start_at(_item_means(data, np.log(data.matrix.data)))
+        self._start_at(item_means(data, np.log(data.matrix.data)))
 
     def forward(self, predictor: Tensor, batch: Batch) -> Distribution:
-        return values.HurdleValues(predictor, partial(self._amount, batch=batch), constraints.nonnegative, shift=0)
+        return values.HurdleValues(predictor, partial(self._amount, batch=batch), self.support, shift=0)
 
     def _amount(self, predictor: Tensor, batch: Batch) -> Distribution:
         spread = softplus(self.spread.of_targets(batch)) + self._MIN_SPREAD
         return LogNormal(self._link(predictor, batch), spread)
 
 
-def _checked(trials: int) -> int:
+def checked_trials(trials: int) -> int:
+    """The highest rating, if it is a possible one."""
     if trials < 1 or trials != int(trials):
         raise InputError(f"The number of trials must be a whole number from 1 up, not {trials}.")
     return int(trials)
@@ -177,7 +186,7 @@ def _bounded(log_concentration: PerItem, batch: Batch) -> Tensor:
     return log_concentration.of_targets(batch).clamp(max=_MAX_LOG_CONCENTRATION)
 
 
-def _item_means(data: Dataset, of_cells: np.ndarray) -> np.ndarray:
+def item_means(data: Dataset, of_cells: np.ndarray) -> np.ndarray:
     """Each item's mean of a number given for every non-zero, drawn a little toward the overall mean."""
     items, overall = data.matrix.indices, float(of_cells.mean())
     totals = np.bincount(items, of_cells, minlength=len(data.items))

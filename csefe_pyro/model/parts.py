@@ -1,15 +1,20 @@
-"""What priors, likelihoods, guides and models share: settings, per-item parameters, and registration."""
+"""What priors, likelihoods, guides and models share: their settings, and per-item parameters."""
 
 from __future__ import annotations
 
+import copy
 import inspect
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import pyro
 import torch
+from pyro.nn import PyroParam, PyroSample
 from torch import Tensor, nn
+from torch.distributions import Distribution, Transform
 
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.distributions.randomness import OwnRandomNumbers
+from csefe_pyro.errors import InputError
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
@@ -19,9 +24,14 @@ class _Recorded(type):
     """Keeps a part's constructor arguments, and builds it with random numbers of its own."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+        with OwnRandomNumbers(0):
             part = super().__call__(*args, **kwargs)
+        for name, value in vars(part).items():
+            if isinstance(value, PyroParam):
+                raise InputError(
+                    f"{cls.__name__}.{name} is a PyroParam, which a part cannot train. Make it an nn.Parameter, "
+                    "and apply its constraint in forward."
+                )
         signature = inspect.signature(part.__init__)
         arguments = signature.bind(*args, **kwargs)
         arguments.apply_defaults()
@@ -37,7 +47,8 @@ class Part(nn.Module, metaclass=_Recorded):
     """A module that a saved run can rebuild, from its class and its constructor's arguments.
 
     Those arguments are kept in ``settings``, and must be numbers, text, lists or other parts. The same
-    arguments give the same starting weights.
+    arguments give the same starting weights. An attribute that is a ``PyroSample`` is a global latent: wherever
+    the part is called, it holds that step's draw.
     """
 
     name: ClassVar[str]
@@ -52,6 +63,12 @@ class Part(nn.Module, metaclass=_Recorded):
 
     def prepare(self, data: Dataset) -> None:
         """Called with the training rows before a new model's first step, to set buffers or starting values."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # Distributions among the attributes follow the module to its device and its precision.
+        held = {name: value for name, value in vars(self).items() if isinstance(value, Distribution | PyroSample)}
+        vars(self).update({name: _mapped(value, fn) for name, value in held.items()})
+        return super()._apply(fn, recurse)
 
     def extra_repr(self) -> str:
         shown = {key: value for key, value in self.settings.items() if isinstance(value, int | float | str | tuple)}
@@ -74,13 +91,14 @@ class PerItem(nn.Module):
 
     def of_targets(self, batch: Batch) -> Tensor:
         """(targets,) or (targets, dim)."""
-        return self._at(batch, batch.item)
+        return self.at(batch, batch.item)
 
     def of_pools(self, batch: Batch) -> Tensor:
         """(pools, width) or (pools, width, dim). Index it by ``batch.pool``, or use ``batch.dot``."""
-        return self._at(batch, batch.pool_items)
+        return self.at(batch, batch.pool_items)
 
-    def _at(self, batch: Batch, items: Tensor) -> Tensor:
+    def at(self, batch: Batch, items: Tensor) -> Tensor:
+        """The values of any items, given as positions."""
         values = batch.lookup(self.table, items)
         return values if self.shared is None else values + self.shared
 
@@ -99,15 +117,14 @@ def allocate(module: nn.Module, items: int, generator: torch.Generator) -> None:
             child.table = nn.Parameter(start, child.table.requires_grad)
 
 
-def register(prefix: str, module: nn.Module) -> None:
-    """Shows SVI a module's parameters, like ``pyro.module``.
-
-    That one keeps whichever module took a name first, so that a second model in a process never
-    trains. Here the caller takes the names over.
-    """
-    store = pyro.get_param_store()
-    for name, parameter in module.named_parameters(prefix):
-        if parameter.requires_grad:
-            if name in store and store[name] is not parameter:
-                del store[name]
-            pyro.param(name, parameter)
+def _mapped(value: Any, fn: Callable[[Tensor], Tensor]) -> Any:
+    """A copy of a distribution, with ``fn`` applied to each tensor inside it."""
+    if isinstance(value, Tensor):
+        return fn(value)
+    if isinstance(value, list):
+        return [_mapped(part, fn) for part in value]
+    if not isinstance(value, Distribution | Transform | PyroSample):
+        return value
+    moved = copy.copy(value)
+    vars(moved).update({name: _mapped(part, fn) for name, part in vars(moved).items() if name != "_inv"})
+    return moved

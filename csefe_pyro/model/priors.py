@@ -11,21 +11,19 @@ from torch.nn.functional import logsigmoid
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli, size_log_prob
 from csefe_pyro.distributions.subsets import SubsetDistribution, WholeContext
+from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT, Subsets
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.parts import Part, PerItem
-
-NON_EMPTY = "any non-empty subset"
-WHOLE_CONTEXT = "the whole context"
 
 
 class Prior(Part):
     """A prior over selections. Write ``forward``.
 
-    ``support`` says in words which subsets have mass. A guide may be paired with it only if the guide
-    names the same support, or follows the prior's.
+    ``support`` is the ``Subsets`` that have mass. A guide may be paired with it only if the guide
+    has the same support, or follows the prior's.
     """
 
-    support: str = NON_EMPTY
+    support: Subsets | str = NON_EMPTY
 
     def forward(self, batch: Batch) -> SubsetDistribution:
         """The distribution of the selections: batch shape (targets,), event shape (width,)."""

@@ -13,8 +13,8 @@ from csefe_pyro.guide.base import BoundGuide
 from csefe_pyro.guide.evidence import Evidence
 from csefe_pyro.inference.objectives import ELBO, MarginalLoss
 from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.testing.failures import require
 from csefe_pyro.testing.selections import Selector, every_selection, log_probs
-from csefe_pyro.testing.verdicts import require
 
 _REPEATS = 16
 _PARTICLES = 128

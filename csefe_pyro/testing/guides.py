@@ -15,10 +15,10 @@ from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.inference.objectives import ELBO
 from csefe_pyro.model.priors import AffinityPrior, ConstrainedBernoulliPrior, Prior
 from csefe_pyro.testing import gradients
+from csefe_pyro.testing.examples import LONG_ROW, copy_of, isolated, learned, scatter, specimen
+from csefe_pyro.testing.failures import checking, require
 from csefe_pyro.testing.saving import check_saving
 from csefe_pyro.testing.selections import check_long_contexts, check_selections, log_probs
-from csefe_pyro.testing.specimens import LONG_ROW, copy_of, isolated, learned, scatter, specimen
-from csefe_pyro.testing.verdicts import checking, require
 
 _PARTICLES = 3
 

@@ -14,9 +14,9 @@ from csefe_pyro.data.batch import Batch
 from csefe_pyro.guide.tilted import TiltedGuide
 from csefe_pyro.model.likelihoods import Likelihood
 from csefe_pyro.testing import gradients, rearranging
+from csefe_pyro.testing.examples import copy_of, isolated, learned, specimen
+from csefe_pyro.testing.failures import agree, checking, require, require_total_of_one
 from csefe_pyro.testing.saving import check_saving
-from csefe_pyro.testing.specimens import copy_of, isolated, learned, specimen
-from csefe_pyro.testing.verdicts import agree, checking, require, require_total_of_one
 
 _DRAWS = 10_000
 _LARGEST_COUNT = 4000

@@ -6,14 +6,15 @@ import torch
 
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT
 from csefe_pyro.guide.reference import ExactGuide
-from csefe_pyro.model.priors import NON_EMPTY, WHOLE_CONTEXT, Prior
+from csefe_pyro.model.priors import Prior
 from csefe_pyro.testing import gradients
+from csefe_pyro.testing.examples import copy_of, isolated, learned, specimen
+from csefe_pyro.testing.failures import agree, checking, require
 from csefe_pyro.testing.rearranging import revalued
 from csefe_pyro.testing.saving import check_saving
 from csefe_pyro.testing.selections import check_long_contexts, check_selections, every_selection, inside, log_probs
-from csefe_pyro.testing.specimens import copy_of, isolated, learned, specimen
-from csefe_pyro.testing.verdicts import agree, checking, require
 
 
 def check_prior(prior: Prior | type[Prior] | str) -> None:
@@ -49,7 +50,7 @@ def check_prior(prior: Prior | type[Prior] | str) -> None:
 @torch.no_grad()
 def _check_support(prior: Prior, batch: Batch) -> None:
     whole = inside(batch) & (every_selection(batch).sum(-1) == batch.context_size)
-    stated = {NON_EMPTY: inside(batch), WHOLE_CONTEXT: whole}.get(prior.support)
+    stated = {str(NON_EMPTY): inside(batch), str(WHOLE_CONTEXT): whole}.get(str(prior.support))
     require(
         stated is None or stated == (log_probs(prior, batch) > -torch.inf),
         f"its support says {prior.support!r}, but that is not where its mass is. Set support to words that "

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from csefe_pyro.api.fitted import Fit, load
 from csefe_pyro.model.parts import Part
-from csefe_pyro.testing.verdicts import agree, checking, require
+from csefe_pyro.testing.failures import agree, checking, require
 
 
 @torch.no_grad()

@@ -13,8 +13,8 @@ from csefe_pyro.distributions.subsets import SubsetDistribution, all_subsets
 from csefe_pyro.inference.isolation import seeded
 from csefe_pyro.model.parts import Part
 from csefe_pyro.testing import rearranging
-from csefe_pyro.testing.specimens import CPU, ITEMS, LONG_ROW
-from csefe_pyro.testing.verdicts import agree, checking, require, require_total_of_one
+from csefe_pyro.testing.examples import CPU, ITEMS, LONG_ROW
+from csefe_pyro.testing.failures import agree, checking, require, require_total_of_one
 
 Selector = Callable[[Batch], SubsetDistribution]
 _DRAWS = 4000

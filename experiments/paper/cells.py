@@ -12,10 +12,11 @@ from typing import Any
 import pandas as pd
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.evaluation import pooled, row_log_likelihoods
+from csefe_pyro.analysis.evaluation import ratio_over_rows, row_log_likelihoods
 from csefe_pyro.analysis.ranking import model_ranks, row_ranks
 from csefe_pyro.api.presets import PRESET_TRAINING, PRESETS
-from csefe_pyro.api.storage import holds_run, write_whole
+from csefe_pyro.storage.files import write_whole
+from csefe_pyro.storage.runs import holds_run
 from experiments.paper.genres import agreement, cosines
 from experiments.paper.peers import PEERS
 from experiments.paper.tasks import Task
@@ -75,7 +76,7 @@ class Cells:
 
     def _test(self, options: dict[str, Any], ranking: bool) -> Cell:
         fit, test, genres = self.fit(options), self.task.test, self.task.genres
-        rows = model_ranks(fit.model, test) if ranking else row_log_likelihoods(fit.model, test)
+        rows = (model_ranks if ranking else row_log_likelihoods)(fit.record.ensemble(), test)
         facts = fit.summary()
         cell = {
             "options": options,
@@ -91,7 +92,7 @@ class Cells:
 
         def recall(candidate: Any) -> float:
             ranks = row_ranks(candidate.scorer, task.valid)
-            return pooled(ranks["hits"], ranks["hidden"])[0]
+            return ratio_over_rows(ranks["hits"], ranks["hidden"])[0]
 
         candidates = PEERS[name](task.train)
         best = next(candidates) if task.quick else max(candidates, key=recall)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis.evaluation import pooled
+from csefe_pyro.analysis.evaluation import ratio_over_rows
 from experiments.paper.cells import Cell
 from experiments.paper.studies import Study
 
@@ -23,7 +23,10 @@ def summarise(splits: list[Study]) -> dict[str, dict[str, Any]]:
         for measure, columns in _MEASURES.items():
             if columns[0] in first["rows"]:
                 own, other = _stacked(cells, *columns), _stacked(baselines, *columns)
-                both = *pooled(own["total"], own["weight"]), *pooled(own["total"] - other["total"], own["weight"])
+                both = (
+                    *ratio_over_rows(own["total"], own["weight"]),
+                    *ratio_over_rows(own["total"] - other["total"], own["weight"]),
+                )
                 figures[measure] = np.round(both, 5).tolist()
         for by in first.get("genres", ()):
             figures[f"genres_{by}"] = np.mean([cell["genres"][by] for cell in cells], 0).round(4).tolist()

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from csefe_pyro.analysis import charts
+from csefe_pyro.reporting import charts
 from experiments.paper.studies import BABIES, PETS
 from experiments.records import table
 

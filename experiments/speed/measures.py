@@ -22,6 +22,7 @@ from csefe_pyro.api.presets import build_model
 from csefe_pyro.data.batching import Batcher
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.isolation import choose_device, unvalidated
+from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import Trainer
 from experiments.speed.dense import DenseBinningGuide
@@ -93,8 +94,8 @@ def scale(rows: int, items: int, device: str) -> dict[str, float]:
     """One epoch of simulated baskets, at the fastest settings."""
     data = simulated(rows, items)
     model, target = cs.CSEFE(data.items), choose_device(device)
-    Trainer(model, None, data.take(range(50)), None, Settings(**FASTEST), Team(target)).run_epoch()
-    trainer = Trainer(model, None, data, None, Settings(**FASTEST), Team(target))
+    Trainer(Record(model, None, Settings(**FASTEST)), data.take(range(50)), None, Team(target)).run_epoch()
+    trainer = Trainer(Record(model, None, Settings(**FASTEST)), data, None, Team(target))
     trainer.run_epoch()
     seconds = trainer.history[0]["seconds"]
     return {"rows": rows, "items": items, "seconds": seconds, "step": seconds / trainer.steps, "memory": peak_memory()}

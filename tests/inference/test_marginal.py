@@ -3,12 +3,12 @@ import math
 import pyro
 import pytest
 import torch
+from csefe_pyro.inference.marginal import log_marginal, shares_draws
 
 import csefe_pyro as cs
 from csefe_pyro.data.batching import Batcher
 from csefe_pyro.guide.evidence import Evidence
 from csefe_pyro.guide.reference import log_joint
-from csefe_pyro.inference.marginal import log_marginal, shares_draws
 from tests.simulate import random_rows, scrambled
 
 

@@ -13,7 +13,6 @@ import pyro
 import torch
 from torch import nn
 
-from csefe_pyro.api.presets import build_part
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.inference.isolation import seeded, unvalidated
@@ -21,6 +20,7 @@ from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.likelihoods import Likelihood
 from csefe_pyro.model.parts import Part
 from csefe_pyro.model.priors import Prior
+from csefe_pyro.storage.registry import build
 
 CPU = torch.device("cpu")
 ITEMS = 60
@@ -50,7 +50,7 @@ def isolated() -> Iterator[None]:
 
 def copy_of(kind: str, choice: Any) -> Any:
     """A copy, on the CPU, of the part that ``choice`` is or names."""
-    return copy.deepcopy(build_part(kind, choice)).to(CPU, torch.get_default_dtype())
+    return copy.deepcopy(build(kind, choice)).to(CPU, torch.get_default_dtype())
 
 
 def specimen(

@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,10 +17,11 @@ import safetensors.torch
 from torch import Tensor
 
 from csefe_pyro import __version__
-from csefe_pyro.api.codec import decode, encode
 from csefe_pyro.errors import InputError
+from csefe_pyro.storage.codec import decode, encode
+from csefe_pyro.storage.files import write_whole
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint"
 
@@ -48,12 +48,15 @@ def check_free(folder: Path, overwrite: bool) -> None:
     """Makes sure, before any work, that a run can be written here and would destroy nothing unasked."""
     if not overwrite and (holds_run(folder) or holds_run(folder / CHECKPOINT)):
         raise InputError(
-            f"{folder} already holds a run. Choose another folder, replace it with --overwrite, "
-            "or go on training it with --resume."
+            f"{folder} already holds a run. Choose another folder, replace it with `overwrite=True`, "
+            "or go on training it with `resume=True`."
         )
+    nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    probe = nearest / f".csefe-{os.getpid()}.probe"
     try:
-        nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        # Not a temporary file: on Windows that can try name after name in a folder that it may not write.
+        probe.touch()
+        probe.unlink()
     except OSError as error:
         raise InputError(f"Cannot write a run to {folder}: {error.strerror}. Choose another folder.") from error
 
@@ -103,21 +106,6 @@ def remove(folder: Path) -> None:
     """Removes the run in ``folder``, and nothing else."""
     (folder / MANIFEST).unlink(missing_ok=True)
     _remove_tensor_files(folder)
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Writes a file that is either all there or as it was before."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _remove_tensor_files(folder: Path, but: str = "") -> None:

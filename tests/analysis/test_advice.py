@@ -9,7 +9,7 @@ import torch
 from pyro.optim import Adam
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.verdicts import on_training
+from csefe_pyro.reporting.advice import on_training
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 SHORT, LONG = random_rows([2, 4, 6] * 4, items=12, highest=1), random_rows([25] * 6, items=40, highest=1)

@@ -12,7 +12,6 @@ from typing import Any
 
 import numba
 import numpy as np
-import torch
 from llvmlite import ir
 from numba import types
 from numba.extending import models, overload, register_model
@@ -30,11 +29,6 @@ _FAST = {"reassoc", "contract", "nsz", "arcp"}
 def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compiles a loop at import, and keeps the result on disk."""
     return numba.njit(signature, cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
-
-
-def serves(*tensors: Tensor) -> bool:
-    """Whether the fused loops can take these tensors."""
-    return all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
 
 
 def array(tensor: Tensor) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +14,9 @@ from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.binning import BinningGuide
 from csefe_pyro.guide.reference import ExactGuide, PriorGuide
 from csefe_pyro.guide.tilted import TiltedGuide
-from csefe_pyro.model import likelihoods, priors
+from csefe_pyro.model import amounts, likelihoods, priors, terms
+from csefe_pyro.model.callers import Callers
+from csefe_pyro.model.causes import Causes
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.parts import Part
 
@@ -22,12 +25,17 @@ _KINDS: dict[str, type[Part]] = {
     "prior": priors.Prior,
     "likelihood": likelihoods.Likelihood,
     "guide": Guide,
+    "term": terms.Term,
+    "scorer": terms.Scorer,
+    "pooling": terms.Pooling,
 }
 _SHIPPED: list[type[Part]] = [
     CSEFE,
+    Causes,
     priors.ConstrainedBernoulliPrior,
     priors.NoSelection,
     priors.AffinityPrior,
+    Callers,
     likelihoods.Poisson,
     likelihoods.Binomial,
     likelihoods.Bernoulli,
@@ -35,6 +43,10 @@ _SHIPPED: list[type[Part]] = [
     likelihoods.BetaBinomial,
     likelihoods.Hurdle,
     likelihoods.HurdleLogNormal,
+    amounts.Presence,
+    amounts.Counts,
+    amounts.Ratings,
+    amounts.Amounts,
     BinningGuide,
     TiltedGuide,
     PriorGuide,
@@ -48,11 +60,11 @@ def shipped(kind: str) -> dict[str, type[Part]]:
 
 
 def kind_of(part: Part) -> str:
-    """``model``, ``prior``, ``likelihood`` or ``guide``."""
+    """Such as ``prior`` or ``guide``."""
     for kind, base in _KINDS.items():
         if isinstance(part, base):
             return kind
-    raise InputError(f"{type(part).__name__} is not a model, a prior, a likelihood or a guide.")
+    raise InputError(f"{type(part).__name__} is none of the kinds of part: {', '.join(_KINDS)}.")
 
 
 def find(kind: str, choice: Any) -> type[Part]:
@@ -61,13 +73,26 @@ def find(kind: str, choice: Any) -> type[Part]:
         path, colon, class_name = choice.rpartition(":")
         if not colon:
             if choice not in shipped(kind):
-                raise InputError(f"The {kind} is one of {', '.join(shipped(kind))} or FILE.py:CLASS, not {choice!r}.")
+                named = f"one of {', '.join(shipped(kind))} or " if shipped(kind) else ""
+                raise InputError(f"The {kind} is {named}FILE.py:CLASS, not {choice!r}.")
             return shipped(kind)[choice]
         choice = _from_file(Path(path).expanduser(), class_name)
     found = choice if isinstance(choice, type) else type(choice)
     if not issubclass(found, _KINDS[kind]):
         raise InputError(f"{found.__name__} is not a {kind}: it must subclass csefe_pyro.{_KINDS[kind].__name__}.")
     return found
+
+
+def build(kind: str, choice: Any, *given: Any, **arguments: Any) -> Any:
+    """The part that ``choice`` is, or names."""
+    found = find(kind, choice)
+    if isinstance(choice, Part):
+        return choice
+    try:
+        inspect.signature(found.__init__).bind(None, *given, **arguments)
+    except TypeError as error:
+        raise InputError(f"{found.__name__} cannot be built by name ({error}). Give that a default.") from error
+    return found(*given, **arguments)
 
 
 def _from_file(path: Path, class_name: str) -> object:

@@ -13,9 +13,9 @@ import pyro.distributions
 from torch import Tensor
 from torch.distributions import Distribution, transforms
 
-from csefe_pyro.api import catalogue
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.parts import Part
+from csefe_pyro.storage import registry
 
 _NOT_SETTINGS = ("self", "validate_args", "cache_size")
 _ATTRIBUTES = {"base_distribution": "base_dist"}
@@ -81,11 +81,13 @@ def decode(value: Any, tensors: Mapping[str, Tensor], custom: Mapping[str, Any])
 
 
 def _encode_part(part: Part, tensors: dict[str, Tensor], path: str) -> dict[str, Any]:
-    kind, settings = catalogue.kind_of(part), dict(part.settings)
+    kind, settings = registry.kind_of(part), dict(part.settings)
     if kind == "model":
         # Defaults are spelled out, so that a saved run does not depend on them.
-        settings |= {name: getattr(part, name) for name in ("items", "likelihood", "prior") if name in settings}
-    own = catalogue.shipped(kind).get(part.name) is not type(part)
+        settings |= {
+            name: getattr(part, name) for name in ("items", "likelihood", "prior", "latent_vectors") if name in settings
+        }
+    own = registry.shipped(kind).get(part.name) is not type(part)
     name = type(part).__name__ if own else part.name
     return {
         "$": "part",
@@ -99,9 +101,9 @@ def _encode_part(part: Part, tensors: dict[str, Tensor], path: str) -> dict[str,
 def _part_class(fields: dict[str, Any], custom: Mapping[str, Any]) -> type[Part]:
     kind, name = fields["kind"], fields["name"]
     if not fields["custom"]:
-        return catalogue.shipped(kind)[name]
+        return registry.shipped(kind)[name]
     given = _given(custom, kind, name)
-    classes = [catalogue.find(kind, one) for one in (given if isinstance(given, list | tuple) else [given])]
+    classes = [registry.find(kind, one) for one in (given if isinstance(given, list | tuple) else [given])]
     found = {part.__name__: part for part in classes}
     if name not in found:
         raise InputError(f"This run was trained with the {kind} {name}, not {' or '.join(found)}.")
@@ -110,10 +112,10 @@ def _part_class(fields: dict[str, Any], custom: Mapping[str, Any]) -> type[Part]
 
 def _given(custom: Mapping[str, Any], kind: str, name: str) -> Any:
     if custom.get(kind) is None:
-        flag = "" if kind == "vector_prior" else f"--{kind} FILE.py:{name}, or "
+        way = "`vector_prior=`" if kind == "vector_prior" else f"`{kind}{'s' * (kind == 'term')}='FILE.py:{name}'`"
         raise InputError(
             f"This run was trained with a {kind} of your own, {name}, and a saved run never executes code by "
-            f"itself. Name it again, with {flag}cs.load(..., {kind}=...) in Python."
+            f"itself. Name it again, with {way}."
         )
     return custom[kind]
 

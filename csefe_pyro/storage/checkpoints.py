@@ -7,12 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from csefe_pyro.api import storage
-from csefe_pyro.api.codec import encode
-from csefe_pyro.api.fitted import Fit
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.inference.training import Trainer
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.storage import records, runs
+from csefe_pyro.storage.codec import encode
+from csefe_pyro.storage.files import write_whole
+
+_SINCE_FORMAT_1: dict[str, Any] = {"terms": str({"$": "tuple", "parts": []})}
 
 
 class Checkpoints:
@@ -25,16 +28,15 @@ class Checkpoints:
     def __init__(
         self,
         folder: Path,
-        fit: Fit,
         trainer: Trainer,
         train: Dataset,
         valid: Dataset | None,
         extras: dict[str, Any],
     ) -> None:
-        self.folder, self._fit, self._trainer = folder, fit, trainer
-        self.checkpoint = folder / storage.CHECKPOINT
+        self.folder, self._trainer = folder, trainer
+        self.checkpoint = folder / runs.CHECKPOINT
         self.written = False
-        parts = encode({"model": fit.model, "guide": fit.guide and fit.guide.part}, {}, "")
+        parts = encode({"model": trainer.record.model, "guide": trainer.record.part}, {}, "")
         self._identity: dict[str, Any] = dict(_flattened(parts | encode(asdict(trainer.settings), {}, "") | extras)) | {
             "the training data": train.fingerprint(),
             "the validation data": valid and valid.fingerprint(),
@@ -43,16 +45,7 @@ class Checkpoints:
 
     def open(self, resume: bool, overwrite: bool) -> str | None:
         """Checks the folder, and restores the trainer if asked. Returns a sentence on what was resumed."""
-        team = self._trainer.team
-        found: Any = None
-        if team.leads:
-            try:
-                found = self._claim(resume, overwrite)
-            except InputError as error:
-                found = error
-        found = team.from_leader(found)
-        if isinstance(found, InputError):
-            raise found
+        found = self._trainer.team.on_leader(lambda: self._claim(resume, overwrite))
         if found is None or found["training"] is None:
             return "No epoch had ended, so training starts from the beginning." if resume else None
         self._trainer.restore(found["training"], found["history"], found["weights"])
@@ -86,29 +79,30 @@ class Checkpoints:
         if not self._trainer.team.leads:
             return
         try:
-            storage.write(folder, self._fit._contents() | more)
+            runs.write(folder, records.contents(self._trainer.record) | more)
         except OSError as error:
             raise TrainingError(
-                f"Could not write to {folder}: {error.strerror}. Make room, and use --resume."
+                f"Could not write to {folder}: {error.strerror}. Make room, and use `resume=True`."
             ) from error
 
     def _claim(self, resume: bool, overwrite: bool) -> dict[str, Any] | None:
-        if resume and storage.holds_run(self.checkpoint):
-            found = storage.read(self.checkpoint, {}, ("identity", "training", "history", "weights"))
+        if resume and runs.holds_run(self.checkpoint):
+            found = runs.read(self.checkpoint, {}, ("identity", "training", "history", "weights"))
             self._check_same(found["identity"], len(found["history"]))
-            storage.check_free(self.folder, overwrite=True)
+            runs.check_free(self.folder, overwrite=True)
             return found
-        if resume and storage.holds_run(self.folder):
-            raise InputError(f"{self.folder} has no checkpoint to resume. Use --warm-start to train on from it.")
-        storage.check_free(self.folder, overwrite)
-        if storage.holds_run(self.checkpoint) and not storage.holds_run(self.folder):
+        if resume and runs.holds_run(self.folder):
+            raise InputError(f"{self.folder} has no checkpoint to resume. Use `warm_start=` to train on from it.")
+        runs.check_free(self.folder, overwrite)
+        if runs.holds_run(self.checkpoint) and not runs.holds_run(self.folder):
             # An unfinished run too must outlive the checkpoints of its replacement.
-            for path in sorted(self.checkpoint.glob("[!.]*"), key=lambda path: path.name == storage.MANIFEST):
-                storage.write_whole(self.folder / path.name, path.read_bytes())
+            for path in sorted(self.checkpoint.glob("[!.]*"), key=lambda path: path.name == runs.MANIFEST):
+                write_whole(self.folder / path.name, path.read_bytes())
         return None
 
     def _check_same(self, before: dict[str, Any], epochs_done: int) -> None:
-        now = dict(self._identity)
+        # A setting that is newer than the checkpoint's format had its default then.
+        before, now = _SINCE_FORMAT_1 | before, _SINCE_FORMAT_1 | self._identity
         # No epoch depends on how many are to come, so a run may be made longer.
         if before["epochs"] is not None and now["epochs"] is not None and now["epochs"] >= epochs_done:
             now["epochs"] = before["epochs"]
@@ -121,16 +115,26 @@ class Checkpoints:
         ]
         if differences:
             raise InputError(
-                f"Cannot resume {self.folder}: {'; '.join(differences)}. Repeat the first command with --resume, "
-                "or start anew from its weights with --warm-start."
+                f"Cannot resume {self.folder}: {'; '.join(differences)}. Repeat the first command with `resume=True`, "
+                "or start anew from its weights with `warm_start=`."
             )
+
+
+def holds_pooled_checkpoint(folder: Path) -> bool:
+    """Whether a run that is to be resumed here is of the pooled model, as every run of version 0.1 is."""
+    checkpoint = folder / runs.CHECKPOINT
+    return runs.holds_run(checkpoint) and runs.read(checkpoint, {}, ("identity",))["identity"]["model"] == CSEFE.name
 
 
 def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """The leaves of encoded settings, under names such as ``prior.beta``. The data's fingerprint covers the items."""
     if isinstance(value, dict) and value.get("$") == "part":
         yield path, value["name"]
-        settings = {name: setting for name, setting in value["settings"].items() if name not in ("items", "seed")}
+        settings = {
+            name: setting
+            for name, setting in value["settings"].items()
+            if name not in ("items", "seed", "latent_vectors")
+        }
         yield from _flattened(settings, "" if path == "model" else path)
     elif isinstance(value, dict) and "$" not in value:
         for name, setting in value.items():

@@ -5,19 +5,16 @@ from __future__ import annotations
 import math
 import textwrap
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis import arviz_adapter, posterior, predictive, verdicts
-from csefe_pyro.analysis.targets import balanced, check_count
-from csefe_pyro.api import markup
+from csefe_pyro.analysis import arviz_adapter, posterior, predictive
+from csefe_pyro.analysis.targets import check_count
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.model.priors import WHOLE_CONTEXT
-
-if TYPE_CHECKING:
-    from csefe_pyro.api.fitted import Fit
+from csefe_pyro.distributions.supports import WHOLE_CONTEXT
+from csefe_pyro.inference.record import Record
+from csefe_pyro.reporting import advice, markup
 
 HEALTHY = "No warnings."
 _FEWEST_DRAWS = 50
@@ -38,8 +35,10 @@ class Diagnosis:
     """By a fixed name: what is wrong, and what to try. Empty for a healthy fit."""
     notes: list[str]
     """Sentences on what could not be checked, or need not be."""
-    _pairs: pd.DataFrame = field(kw_only=True)
-    _frequencies: pd.DataFrame = field(kw_only=True)
+    pairs: pd.DataFrame = field(kw_only=True)
+    """For each item of each short context: its probability under the prior, the guide and the exact posterior."""
+    frequencies: pd.DataFrame = field(kw_only=True)
+    """How often each non-zero value is observed, and how often predicted."""
 
     def __repr__(self) -> str:
         figures = self.summary.dropna().map(markup.shown).rename(lambda name: name.replace("_", " "))
@@ -49,22 +48,21 @@ class Diagnosis:
         return "\n\n".join([figures.to_string(), bands.to_string(), *sentences])
 
     def _repr_html_(self) -> str:
-        closing = markup.sentences(self.notes + [HEALTHY] * (not self.warnings), self.warnings)
-        return markup.cell("Diagnosis", markup.facts(self.summary.dropna(), 3), markup.table(self.calibration), closing)
+        return markup.render("diagnosis_cell.html", diagnosis=self, healthy=HEALTHY)
 
 
-def diagnose(fit: Fit, data: Dataset, count: int | None, draws: int, seed: int) -> Diagnosis:
+def diagnose(record: Record, data: Dataset, count: int | None, draws: int, seed: int) -> Diagnosis:
     """See ``Fit.diagnose``. ``data`` is on the model's items."""
     check_count("draws", draws, _FEWEST_DRAWS)
-    model, guide, zero_weight = fit.model, fit.guide, fit._settings.zero_weight
-    targets = balanced(data, guide, count, seed)
-    comparison = posterior.compare(model, guide, targets, draws, seed)
+    model, guide, ensemble = record.model, record.guide, record.ensemble()
+    targets = posterior.selecting_targets(record, data, count, seed)
+    comparison = posterior.compare(record, targets, draws, seed)
     table = comparison.targets.assign(pareto_k=arviz_adapter.pareto_k(comparison.log_weights))
-    predictions = predictive.predict(model, data, zero_weight, seed)
+    predictions = predictive.predict(ensemble, data, seed)
     calibration, dispersion = predictive.calibration(predictions), predictive.dispersion(predictions)
 
     gap, prior_gap, shapes = table["gap"].mean(), table["prior_gap"].mean(), table["pareto_k"].dropna()
-    worth_removing = prior_gap >= verdicts.KL_WORTH_REMOVING
+    worth_removing = prior_gap >= advice.KL_WORTH_REMOVING
     figures = {
         "targets": len(table),
         "exact_targets": table["distance"].count(),
@@ -78,41 +76,44 @@ def diagnose(fit: Fit, data: Dataset, count: int | None, draws: int, seed: int) 
         "pareto_k": shapes.median(),
         "pareto_k_targets": len(shapes),
         "high_pareto_k_targets": (shapes > _HIGH_K).sum(),
-        "pi": getattr(model.prior, "pi", math.nan),
+        "pi": math.nan if record.pi is None else record.pi,
         "outside_bins": table["outside_bins"].mean() if "outside_bins" in table else math.nan,
         "predicted_over_observed": calibration["ratio"]["all"],
         "dispersion": dispersion[0],
     }
     summary = pd.Series({name: np.asarray(figure).item() for name, figure in figures.items()}, dtype=object)
     warnings = (
-        verdicts.on_guide(model, guide, summary)
-        | verdicts.on_pi(model, targets, seed)
-        | verdicts.on_training(fit.history, fit.finished)
-        | verdicts.on_held_out(fit.history, *predictive.log_likelihood(model, data, zero_weight, seed))
-        | verdicts.on_dispersion(model, *dispersion)
+        advice.on_guide(record, summary)
+        | advice.on_pi(record, targets, seed)
+        | advice.on_training(record.history, record.finished)
+        | advice.on_held_out(record.history, *predictive.log_likelihood(ensemble, data, seed))
+        | advice.on_calibration(calibration)
+        | advice.on_dispersion(model, *dispersion)
     )
     return Diagnosis(
         summary,
         table,
         calibration,
         warnings,
-        _notes(fit, data, worth_removing),
-        _pairs=comparison.pairs,
-        _frequencies=predictive.frequencies(predictions),
+        _notes(record, data, worth_removing),
+        pairs=comparison.pairs,
+        frequencies=predictive.frequencies(predictions),
     )
 
 
-def _notes(fit: Fit, data: Dataset, worth_removing: bool) -> list[str]:
+def _notes(record: Record, data: Dataset, worth_removing: bool) -> list[str]:
     notes = []
-    if fit.model.prior.support == WHOLE_CONTEXT:
+    if record.model.prior.support == WHOLE_CONTEXT:
         notes.append("The prior selects the whole context, so there is no posterior to check.")
-    elif fit.guide is None:
+    elif not record.model.likelihood.varies:
+        notes.append("Every value is 1, so the posterior over selections is exact, and needs no guide.")
+    elif record.guide is None:
         notes.append("This fit has no guide, so the figures are those of the prior as the proposal.")
     elif not worth_removing:
         notes.append("The posterior is so near the prior that the guide has little to learn.")
-    longest = fit.guide.part.max_context if fit.guide else None
+    longest = record.part.max_context if record.part else None
     if longest is not None and data.lengths.max() > longest:
         notes.append(f"The guide was checked on contexts of at most {longest} items, which is all that it takes.")
-    if fit.history.empty:
+    if record.history.empty:
         notes.append("There is no training history, so convergence and overfitting were not checked.")
     return notes

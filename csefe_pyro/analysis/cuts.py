@@ -1,0 +1,58 @@
+"""What every ranking shares: which items may appear, the cut to the top, and intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from csefe_pyro.errors import InputError
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Which entries of a ranking are wanted."""
+
+    top: int | None = 10
+    allowed: np.ndarray | None = None
+    """The positions of the items that may appear, in rising order. All by default."""
+    order: str | None = None
+    """``lift`` or ``low``, in place of the ranking's own figure."""
+    level: float | None = None
+    """The share of the posterior between ``low`` and ``high``, if intervals are wanted."""
+
+    def __post_init__(self) -> None:
+        if self.top is not None and self.top < 1:
+            raise InputError(f"`top=` must be at least 1, not {self.top}.")
+        if self.level is not None and not 0 < self.level < 1:
+            raise InputError(f"`level=` must lie between 0 and 1, not {self.level}.")
+        if self.order == "low" and self.level is None:
+            raise InputError("`order='low'` needs intervals. Train with `uncertainty=True`.")
+
+    def candidates(self, items: int, device: torch.device) -> Tensor:
+        """(n,): the allowed positions among so many items."""
+        return torch.arange(items, device=device) if self.allowed is None else torch.from_numpy(self.allowed).to(device)
+
+    def best(self, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """The line and the column, each (found,), of each line's top (lines, n) keys. Minus infinity never appears."""
+        keys, columns = keys.topk(min(self.top or keys.shape[1], keys.shape[1]))
+        line, rank = (keys > -torch.inf).nonzero().T
+        return line, columns[line, rank]
+
+    def interval(self, draws: Iterable[Tensor]) -> dict[str, Tensor]:
+        """``low`` and ``high`` over draws of one shape. Nothing, and no work, if no interval is wanted."""
+        if self.level is None:
+            return {}
+        stacked = torch.stack(list(draws)).sort(0).values
+        # The i-th of n sorted draws has i / (n + 1) of the posterior below it, on average.
+        ends = (np.array([1 - self.level, 1 + self.level]) / 2 * (len(stacked) + 1) - 1).clip(0, len(stacked) - 1)
+        low, high = (stacked[int(end)].lerp(stacked[int(np.ceil(end))], float(end % 1)) for end in ends)
+        return {"low": low, "high": high}
+
+
+def columns_of(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    """Tensors as columns for a frame: figures in double precision, and positions as they are."""
+    return {name: (each.double() if each.is_floating_point() else each).cpu().numpy() for name, each in tensors.items()}

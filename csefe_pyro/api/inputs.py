@@ -1,0 +1,101 @@
+"""Makes the user's rows ready for a model: on its items, within its likelihood, and with some held out."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.phrases import counted, listed
+from csefe_pyro.data.queries import Baskets, Query, as_rows
+from csefe_pyro.errors import InputError
+from csefe_pyro.inference.record import Record
+from csefe_pyro.inference.settings import Settings
+from csefe_pyro.inference.training import EPOCHS_WITHOUT_VALIDATION
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.start import check_values
+
+
+def check_training_data(train: Dataset, valid: Dataset | None) -> None:
+    """Refuses what no model could be trained on."""
+    for data in [train] if valid is None else [train, valid]:
+        if not isinstance(data, Dataset):
+            raise InputError(
+                f"Expected a Dataset, not a {type(data).__name__}. Make one with cs.read, or with "
+                "cs.Dataset.from_frame, from_sparse or from_baskets."
+            )
+    if train.lengths.max(initial=0) < 2:
+        raise InputError(
+            "No row has two or more items, so no item ever has a context to learn from. Check that `row=` names "
+            "what the items share, such as a basket, a customer or a checklist."
+        )
+
+
+def for_training(
+    model: CSEFE, train: Dataset, valid: Dataset | None, settings: Settings, notes: list[str]
+) -> tuple[Dataset, Dataset | None, Settings]:
+    """The training and validation rows on the model's items, and the settings, which may gain ``epochs``."""
+    train = on_model_items(model, train, "the training rows")[0]
+    if valid is not None:
+        valid = on_model_items(model, valid, "the validation rows")[0]
+    elif settings.epochs is None:
+        train, valid, settings = _hold_out(train, settings, notes)
+    check_training_data(train, None)
+    if alone := int((train.lengths == 1).sum()):
+        notes.append(
+            f"Left out {counted(alone, 'target')} with no context: the items of one-item rows. Their zeros stay."
+        )
+    return train, valid, settings
+
+
+def on_model_items(model: CSEFE, data: Dataset, what: str = "the data") -> tuple[Dataset, pd.Series]:
+    """``data`` on the model's items, checked against its likelihood, and the non-zeros of each unknown item.
+
+    Warns if there are any.
+    """
+    if not isinstance(data, Dataset):
+        raise InputError(f"Expected a Dataset for {what}, not a {type(data).__name__}. Make one with cs.read.")
+    aligned, unknown = data.align(model.items)
+    if not aligned.matrix.nnz:
+        raise InputError(
+            f"No item of {what} is known to the model, whose items include {listed(model.items[:3])}. "
+            "Check that it has rows, and that `item=` names the right column."
+        )
+    check_values(model, aligned)
+    warn_of_unknown(unknown, what)
+    return aligned, unknown
+
+
+def question(record: Record, baskets: Baskets) -> Query:
+    """The baskets that an answer was asked about, as rows on the model's items."""
+    query = as_rows(baskets, record.model.items, record.names)
+    warn_of_unknown(query.unknown, "the question")
+    return query
+
+
+def has_context(model: CSEFE, data: Dataset, besides: np.ndarray | int = 0) -> np.ndarray:
+    """(rows,): whether each row gives the model something to go on, ``besides`` so many of its items."""
+    return data.lengths > besides
+
+
+def warn_of_unknown(unknown: pd.Series, what: str) -> None:
+    """``unknown`` counts the non-zeros of each item that the model has not seen."""
+    if len(unknown):
+        warnings.warn(
+            f"Left out {counted(int(unknown.sum()), 'non-zero')} of {counted(len(unknown), 'item')} in {what} "
+            f"that the model has not seen: {listed(unknown.index)}.",
+            stacklevel=5,
+        )
+
+
+def _hold_out(data: Dataset, settings: Settings, notes: list[str]) -> tuple[Dataset, Dataset | None, Settings]:
+    order = np.random.default_rng(settings.seed % 2**64).permutation(len(data))
+    valid, train = (data.take(np.sort(part)) for part in np.split(order, [len(data) // 10]))
+    if min(part.lengths.max(initial=0) for part in (train, valid)) < 2:
+        notes.append(f"There are too few rows to hold some out, so all train, for {EPOCHS_WITHOUT_VALIDATION} epochs.")
+        return data, None, replace(settings, epochs=EPOCHS_WITHOUT_VALIDATION)
+    notes.append(f"Held out a tenth of the rows ({len(valid):,}) to decide when to stop.")
+    return train, valid, settings

@@ -1,0 +1,253 @@
+"""From a question in the user's labels to an answer in them: as a frame, or piece by piece into a file."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from tqdm import tqdm
+
+from csefe_pyro.analysis import completion, explanation
+from csefe_pyro.analysis.completion import Columns
+from csefe_pyro.analysis.cuts import Cut
+from csefe_pyro.api.inputs import has_context
+from csefe_pyro.data.baskets import unwrapped
+from csefe_pyro.data.labels import Catalogue, is_collection, positions, texts
+from csefe_pyro.data.phrases import counted, listed
+from csefe_pyro.data.queries import Label, Query
+from csefe_pyro.errors import InputError
+from csefe_pyro.inference.record import Record
+from csefe_pyro.model.start import value_support
+from csefe_pyro.storage.files import as_path
+from csefe_pyro.storage.tables import check_table, write_table
+
+Items = Label | Iterable[Label]
+Out = str | os.PathLike[str] | None
+_TITLES = {"item": "name", "other": "other_name"}
+
+
+@dataclass
+class Answer:
+    """Work that has not been done yet: each of ``parts`` gives some lines, in which items and rows are positions."""
+
+    record: Record
+    parts: list[Any]
+    work: Callable[[Any], Columns]
+    levels: list[str]
+    """The columns that label a line. The last is ranked within the others."""
+    rows: pd.Index | None = None
+    hidden: tuple[str, ...] = ()
+    """Levels that a frame leaves out, because the question had only one value for them."""
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def deliver(self, out: Out = None, overwrite: bool = False) -> pd.DataFrame:
+        """The answer as a frame. With ``out`` it goes to that file, and the frame is one line that counts it."""
+        if out is None:
+            pieces = list(self._pieces())
+            whole = (
+                pieces[0]
+                if len(pieces) == 1
+                else {name: _joined([each[name] for each in pieces]) for name in pieces[0]}
+            )
+            return self._frame(whole)
+        path = as_path(out)
+        check_table(path, overwrite)
+        lines = write_table(path, map(self._tidy, self._pieces()))
+        return pd.DataFrame([{"out": str(out), "lines": lines, **self.counts}])
+
+    def _pieces(self) -> Iterator[Columns]:
+        watched = len(self.parts) > 1 and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        return map(self.work, tqdm(self.parts, leave=False, delay=1, unit="part") if watched else self.parts)
+
+    def _labels(self, level: str) -> pd.Index:
+        return self.rows if level == "row" and self.rows is not None else self.record.model.items
+
+    def _titles(self, columns: Columns) -> dict[str, Any]:
+        names, found = self.record.names, {}
+        for level, column in _TITLES.items() if names else ():
+            if level in self.levels:
+                distinct, code = np.unique(columns[level], return_inverse=True)
+                labels = texts(self.record.model.items)[distinct]
+                found[column] = pd.array([names.get(label, label) for label in labels], dtype=str)[code]
+        return found
+
+    def _frame(self, columns: Columns) -> pd.DataFrame:
+        shown = [level for level in self.levels if level not in self.hidden]
+        names = ["basket" if level == "row" else level for level in shown]
+        index: pd.Index
+        if len(shown) == 1:
+            index = self._labels(shown[0]).take(columns[shown[0]])
+            index.name = names[0]
+        else:
+            codes = [columns[level] for level in shown]
+            index = pd.MultiIndex(list(map(self._labels, shown)), codes, names=names, verify_integrity=False)
+            index = index.remove_unused_levels()
+        figures = {
+            name: column for name, column in columns.items() if name not in ("row", "target", "query", *self.levels)
+        }
+        return pd.DataFrame(self._titles(columns) | figures, index=index, copy=False)
+
+    def _tidy(self, columns: Columns) -> pd.DataFrame:
+        *outer, last = self.levels
+        labels = {level: self._labels(level).take(columns[level]) for level in self.levels}
+        if "row" in labels and labels["row"].inferred_type == "mixed":
+            labels["row"] = labels["row"].map(lambda row: " / ".join(map(str, row)) if isinstance(row, tuple) else row)
+        groups = [columns[name] for name in (*outer, "present") if name in columns]
+        rank = pd.Series(columns[last]).groupby(groups).cumcount().to_numpy() + 1
+        figures = {
+            name: column for name, column in columns.items() if name not in ("row", "target", "query", *self.levels)
+        }
+        ends = {level: labels[level] for level in outer} | {"rank": rank, last: labels[last]}
+        return pd.DataFrame(ends | self._titles(columns) | figures)
+
+
+def cut_of(
+    record: Record,
+    top: int | None,
+    among: Items | None,
+    exclude: Items | None,
+    order: str | None,
+    orders: tuple[str, ...],
+    level: float,
+    min_support: int | None = None,
+) -> Cut:
+    """A ranking's arguments, checked. ``orders`` are those that it can take, with its default first."""
+    if order not in (None, *orders):
+        raise InputError(f"`order=` is one of {', '.join(orders)}, not {order!r}.")
+    allowed = None
+    if among is not None or exclude is not None or min_support is not None:
+        kept = np.ones(len(record.model.items), bool)
+        if among is not None:
+            kept &= _marked(record, among, "among")
+        if exclude is not None:
+            kept &= ~_marked(record, exclude, "exclude")
+        if min_support is not None:
+            kept &= record.counted("`min_support=`").items >= min_support
+        if not kept.any():
+            raise InputError("No item is left to rank. Loosen `among=`, `exclude=` or `min_support=`.")
+        allowed = np.flatnonzero(kept)
+    return Cut(top, allowed, order, level if record.has_intervals else None)
+
+
+def complete(record: Record, query: Query, cut: Cut, open: bool) -> Answer:
+    """See ``Fit.complete``."""
+    _check_open(record, open)
+    ensemble, rows = record.ensemble(), record.model.rows(query.data)
+    asked, counts = _answerable(record, query, "A basket needs at least one item.")
+    shares = record.counted("`order='lift'`").shares if cut.order == "lift" else None
+    groups = list(completion.in_groups(ensemble, rows, asked, cut))
+
+    def work(group: np.ndarray) -> Columns:
+        return completion.complete(ensemble, rows, group, cut, shares, open)
+
+    return Answer(record, groups, work, ["row", "item"], query.data.rows, ("row",) * query.single, counts)
+
+
+def oddities(record: Record, query: Query, cut: Cut) -> Answer:
+    """See ``Fit.oddities``."""
+    ensemble, rows = record.ensemble(), record.model.rows(query.data)
+    asked, counts = _answerable(record, query, "A basket needs at least one item.")
+    groups = list(completion.in_groups(ensemble, rows, asked, cut))
+
+    def work(group: np.ndarray) -> Columns:
+        return completion.oddities(ensemble, rows, group, cut)
+
+    return Answer(record, groups, work, ["row", "item"], query.data.rows, ("row",) * query.single, counts)
+
+
+def explain(
+    record: Record, query: Query, target: Label | None, cut: Cut, value: float | None, guide: bool, open: bool
+) -> Answer:
+    """See ``Fit.explain``."""
+    _check_open(record, open)
+    if guide and record.guide is None:
+        raise InputError("This fit has no guide to show: its objective drew from the prior.")
+    if open and (guide or value is not None):
+        raise InputError("An open row's values are not modelled. Leave out `value=` and `guide=`, or `open=`.")
+    ensemble, rows, data = record.ensemble(), record.model.rows(query.data), query.data
+    lonely = "The basket holds nothing but the target. Add the items that might explain it."
+    if target is None:
+        kept, counts = _answerable(record, query, lonely, besides=1)
+        asked, targets = np.repeat(kept, data.lengths[kept]), data.matrix[kept].indices.astype(np.int64)
+    else:
+        targets = np.full(len(data), positions(record.model.items, [target], record.names)[0])
+        asked, counts = _answerable(record, query, lonely, besides=rows.find(np.arange(len(data)), targets)[0] >= 0)
+        targets = targets[asked]
+    if value is not None or guide:
+        _check_values(record, rows.find(asked, targets)[1] if value is None else np.array([value]))
+    exact = record.model.exact_presence and value is None and not guide
+
+    def work(span: slice) -> Columns:
+        return explanation.explain(
+            record, ensemble, rows, asked[span], targets[span], cut, value=value, guide=guide, open=open
+        )
+
+    spans = list(explanation.in_groups(ensemble, rows, asked, exact))
+    hidden = ("row",) * query.single + ("target",) * (target is not None)
+    return Answer(record, spans, work, ["row", "target", "item"], data.rows, hidden, counts)
+
+
+def _answerable(
+    record: Record, query: Query, refusal: str, besides: np.ndarray | int = 0
+) -> tuple[np.ndarray, dict[str, int]]:
+    """The positions of the rows that have a context, and counts of what had to be left out."""
+    usable = has_context(record.model, query.data, besides)
+    if not usable.any():
+        raise InputError(refusal if query.single else "No basket of the question has an item that the model can go on.")
+    if not usable.all():
+        empty = query.data.rows[~usable]
+        warnings.warn(
+            f"Left out {counted(len(empty), 'row')} with no known item left to go on: {listed(empty)}.", stacklevel=4
+        )
+    counts = {"rows": int(usable.sum()), "empty_rows": int((~usable).sum()), "unknown_items": len(query.unknown)}
+    return np.flatnonzero(usable), counts
+
+
+def _check_open(record: Record, open: bool) -> None:
+    if open and not record.model.answers_open_rows:
+        raise InputError(
+            "This run was trained on whole rows alone, so it cannot say what an open row ends up with. "
+            "Train with the recommended preset."
+        )
+
+
+def _check_values(record: Record, values: np.ndarray) -> None:
+    refused = ~value_support(record.model).check(torch.from_numpy(values)).numpy()
+    if refused.any():
+        likelihood = record.model.likelihood
+        raise InputError(
+            f"The {likelihood.name} likelihood takes {likelihood.takes}, or 0, so the target cannot have the value "
+            f"{values[refused][0]:g}."
+        )
+
+
+def _marked(record: Record, labels: Items, argument: str) -> np.ndarray:
+    """(items,): which of the model's items some labels name. A stock list may well hold others, so they only warn."""
+    marked = np.zeros(len(record.model.items), bool)
+    found, unknown = known_positions(record.model.items, labels, record.names)
+    if unknown:
+        warnings.warn(
+            f"`{argument}=` names {counted(len(unknown), 'item')} that the model has not seen: {listed(unknown)}.",
+            stacklevel=4,
+        )
+    marked[found] = True
+    return marked
+
+
+def known_positions(items: pd.Index, labels: Items, names: dict[str, str]) -> tuple[np.ndarray, list[str]]:
+    """The positions of those labels or titles that are known, and the text of the others."""
+    known = Catalogue(items, names)
+    asked = [known.text(label) for label in (unwrapped(labels) if is_collection(labels) else [labels])]
+    found = texts(items).get_indexer(asked)
+    return found[found >= 0], [text for text, at in zip(asked, found, strict=True) if at < 0]
+
+
+def _joined(columns: list[Any]) -> Any:
+    return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pd.concat(map(pd.Series, columns)).array

@@ -1,0 +1,144 @@
+"""A trained model as answers see it: averaged over draws of its global latents, with the zero weight undone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import torch
+from pyro import poutine
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from csefe_pyro.data.batch import Batch
+from csefe_pyro.errors import InputError
+from csefe_pyro.inference.isolation import repeatable
+from csefe_pyro.model.conditional import Conditional
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.inspection import Sites, aside, inspect_sites, probe
+from csefe_pyro.model.sites import is_global, latent_attributes, replaced
+from csefe_pyro.model.traced import conditional_given
+
+Draws = Sequence[Mapping[str, Tensor]]
+"""For each draw, values by the name of a global site or of one of the model's parameters."""
+# Small latents get the most draws, and tables of vectors as many as make this many numbers, or the fewest.
+_FEWEST_DRAWS, _MOST_DRAWS, _NUMBERS = 16, 128, 20_000
+
+
+class Ensemble:
+    """The model at each of some ``draws``. A model of point estimates is an ensemble of one.
+
+    :param zero_weight: the weight that zeros had in training.
+    :param sites: what ``inspect_sites`` found, if that is known already.
+    """
+
+    def __init__(self, model: CSEFE, zero_weight: float = 1.0, draws: Draws = (), sites: Sites | None = None) -> None:
+        self.model, self.zero_weight, self.draws = model, zero_weight, draws
+        self.sites = sites or inspect_sites(model)
+
+    def __len__(self) -> int:
+        return max(1, len(self.draws))
+
+    @cached_property
+    def centre(self) -> Ensemble:
+        """The ensemble of one, at the mean of the draws."""
+        if len(self.draws) < 2:
+            return self
+        means = {name: sum(draw[name].double() for draw in self.draws) / len(self) for name in self.draws[0]}
+        typed = {name: torch.as_tensor(mean).to(self.draws[0][name]) for name, mean in means.items()}
+        return Ensemble(self.model, self.zero_weight, [typed], self.sites)
+
+    def members(self) -> Iterator[Ensemble]:
+        """An ensemble of one for each draw."""
+        return (Ensemble(self.model, self.zero_weight, [draw], self.sites) for draw in self.draws or [{}])
+
+    def models(self) -> Iterator[CSEFE]:
+        """The model with each draw in place of its attributes."""
+        for draw in self.draws or [{}]:
+            known = {*dict(self.model.named_parameters()), *latent_attributes(self.model)} if draw else set()
+            yield replaced(self.model, {name: value for name, value in draw.items() if name in known})
+
+    def conditionals(self, batch: Batch) -> Iterator[Conditional]:
+        """The conditional at each draw."""
+        for model, draw in zip(self.models(), self.draws or [{}], strict=True):
+            yield conditional_given(model, batch, draw) if self.sites.calls_pyro else model.conditional(batch)
+
+    def conditional(self, batch: Batch) -> Conditional:
+        """The conditional at the centre."""
+        return next(self.centre.conditionals(batch))
+
+    def answering(self, seed: int = 0, presence_only: bool = False) -> AbstractContextManager[None]:
+        """The context to ask in. See ``repeatable``."""
+        return repeatable(None if presence_only and self.model.exact_presence else seed)
+
+    @cached_property
+    def shares_draws(self) -> bool:
+        """Whether a target's cost is free of its context's size."""
+        with self.answering():
+            return self.conditional(probe(self.model)).shares_draws
+
+    def log_marginal(self, batch: Batch, draws: int) -> Tensor:
+        """(targets,): log p(value | context), as the model was trained."""
+        return self._log_mean(each.log_marginal(self._share(draws)) for each in self.conditionals(batch))
+
+    def log_likelihoods(self, batch: Batch, draws: int) -> Tensor:
+        """(2, pools), in double precision: each pool's weighted sum of ``log_marginal``, and its sum of weights."""
+        conditionals = list(self.conditionals(batch)) if len(self) == 1 else None
+        listed = self._log_mean(
+            each.log_marginal(self._share(draws)) for each in conditionals or self.conditionals(batch)
+        )
+        terms = torch.stack([batch.weight * listed, batch.weight]).double()
+        sums = terms.new_zeros(2, len(batch.pool_items)).index_add_(1, batch.pool, terms)
+        if batch.zeros is not None:
+            grids = (each.zeros for each in conditionals or self.conditionals(batch))
+            absent = self._log_mean(grid.log_marginal(draws) for grid in grids if grid is not None)
+            sums += torch.stack([(batch.zeros.weight * absent).sum(1), batch.zeros.weight.sum(1)])
+        return sums
+
+    def presence_logit(self, batch: Batch, draws: int) -> Tensor:
+        """(targets,), or (pools, n) for a grid: the log odds that each target's item is present.
+
+        A model trained with zeros at a lower weight has seen that much too little absence, so its odds are
+        multiplied by the weight.
+        """
+        if batch.is_grid and not self.model.takes_grids:
+            return self.presence_logit(batch.listed(), draws).view(len(batch.pool_items), -1)
+        shift = 0.0 if batch.open else math.log(self.zero_weight)
+        logits = (each.presence_logit(self._share(draws)) for each in self.conditionals(batch))
+        if len(self) == 1:
+            return next(logits) + shift if shift else next(logits)
+        present, absent = self._log_mean(logsigmoid(torch.stack([logit + shift, -logit - shift])) for logit in logits)
+        return present - absent
+
+    def _share(self, draws: int) -> int:
+        return -(-draws // len(self))
+
+    def _log_mean(self, terms: Iterator[Tensor]) -> Tensor:
+        total = next(terms)
+        for term in terms:
+            total = torch.logaddexp(total, term)
+        return total if len(self) == 1 else total - math.log(len(self))
+
+
+def draw_latents(
+    model: CSEFE, guide: Callable[[Batch], Any] | None, names: Sequence[str], store: Mapping[str, Any] | None
+) -> Draws:
+    """Draws of the model's global latents from any Pyro guide, the same ones each time."""
+    if not names:
+        return []
+    draws: list[dict[str, Tensor]] = []
+    with aside(store), repeatable(0):
+        batch, wanted = probe(model), 1
+        while len(draws) < wanted:
+            nodes: Any = {} if guide is None else poutine.trace(guide).get_trace(batch).nodes
+            if missing := [name for name in names if name not in nodes or not is_global(nodes[name])]:
+                raise InputError(
+                    f"The model has the global latent {missing[0]}, which its guide does not sample. "
+                    "Train and answer with guide.bind(model, latents=AutoNormal), or with a guide that samples it."
+                )
+            draws.append({name: nodes[name]["value"].detach().clone() for name in names})
+            wanted = min(_MOST_DRAWS, max(_FEWEST_DRAWS, _NUMBERS // sum(value.numel() for value in draws[0].values())))
+    return draws

@@ -1,0 +1,149 @@
+"""All that is known of a trained model. Training returns one, a saved run holds one, and ``Fit`` asks one."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from csefe_pyro.data.batch import Batch
+from csefe_pyro.data.support import Support
+from csefe_pyro.distributions.subsets import SubsetDistribution
+from csefe_pyro.errors import InputError
+from csefe_pyro.guide import foreign
+from csefe_pyro.guide.base import BoundGuide, Guide
+from csefe_pyro.inference.ensemble import Draws, Ensemble, draw_latents
+from csefe_pyro.inference.settings import Settings
+from csefe_pyro.model.conditional import Conditional
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.inspection import Sites, aside, inspect_sites, probe
+from csefe_pyro.model.sites import latent_attributes, replaced
+
+_HISTORY = ["epoch", "objective", "validation", "learning_rate", "seconds", "cpu_seconds"]
+
+
+@dataclass(eq=False)
+class Record:
+    """``Fit`` documents the fields that it shows."""
+
+    model: CSEFE
+    guide: foreign.PyroGuide | None = None
+    """The Pyro guide that samples the selection, if the objective used one."""
+    settings: Settings = field(default_factory=Settings)
+    latents: foreign.PyroGuide | None = None
+    """The guide over the global latents, where there is no ``guide`` to hold it."""
+    draws: Draws | None = None
+    """Draws of the global latents, once they are settled. Until then the guide gives them for each answer."""
+    store: dict[str, Any] | None = None
+    """The state of the parameter store that the guide was trained in."""
+    support: Support | None = None
+    epochs: list[dict[str, float]] = field(default_factory=list)
+    rows: int = 0
+    finished: bool = True
+    notes: list[str] = field(default_factory=list)
+    names: dict[str, str] = field(default_factory=dict)
+    reading: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def sites(self) -> Sites:
+        """What the model's program has beside its targets' sites."""
+        return inspect_sites(self.model)
+
+    @property
+    def part(self) -> Guide | None:
+        """The ``Guide`` inside ``guide``."""
+        return foreign.part_of(self.guide)
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether the ensemble's draws are a posterior that answers should give intervals from."""
+        return False
+
+    def ensemble(self) -> Ensemble:
+        """The model to ask."""
+        draws = self.draws
+        if draws is None:
+            guide = self.guide.sample_globals if isinstance(self.guide, BoundGuide) else self.guide
+            draws = draw_latents(self.model, guide or self.latents, self.sites.latents, self.store)
+        return Ensemble(self.model, self.settings.zero_weight, draws, self.sites)
+
+    def point_model(self) -> CSEFE:
+        """The model with each global latent at its guide's centre."""
+        attributes = latent_attributes(self.model)
+        means = self.ensemble().centre.draws[0] if attributes else {}
+        return replaced(self.model, {name: means[name] for name in attributes if name in means} | self._centres())
+
+    @torch.no_grad()
+    def settle(self) -> None:
+        """Once training has ended: keeps what an autoguide has learned as the model's vectors, and as draws."""
+        for name, centre in self._centres().items():
+            getattr(self.model, name).copy_(centre)
+        self.draws = self.draws_to_keep()
+
+    def draws_to_keep(self) -> Draws | None:
+        """The draws that a saved run needs: none, if its own guide gives them again."""
+        own = self.part is not None and self.part.samples_vectors and set(self.sites.latents) <= {"rho", "alpha"}
+        return None if own or not self.sites.latents else self.ensemble().draws
+
+    def proposal(self, batch: Batch, selecting: Conditional) -> SubsetDistribution:
+        """The guide's distribution over a batch's selections, or the prior where there is no guide."""
+        return foreign.proposal(self.guide, batch, selecting, self.store)
+
+    def counted(self, what: str) -> Support:
+        """The counts of the training rows, which ``what`` needs."""
+        if self.support is None:
+            raise InputError(
+                f"{what} needs counts of the training rows, which this run lacks: it was saved by version 0.1, or "
+                "trained by a loop of your own. Train on from it with `warm_start=`."
+            )
+        return self.support
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """``epochs`` as a frame."""
+        return pd.DataFrame(self.epochs, columns=_HISTORY, dtype=float).astype({"epoch": int}).set_index("epoch")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The model's and the training's settings, by the names that ``fit`` takes."""
+        return self.model.options | {"guide": foreign.name_of(self.guide)} | asdict(self.settings)
+
+    def summary(self) -> pd.Series:
+        """The size of the problem, the main settings, and how training went."""
+        history, options = self.history, self.options
+        cpu_seconds, validation = float(history["cpu_seconds"].sum()), history["validation"].dropna()
+        facts = {
+            "rows": self.rows or None,
+            "items": len(self.model.items),
+            **{name: options.get(name) for name in (*self.model.options, "guide", "objective")},
+            "pi": self.pi,
+            "epochs": len(history),
+            "best_epoch": int(validation.idxmax()) if len(validation) else None,
+            "validation_log_likelihood": float(validation.max()) if len(validation) else None,
+            "cpu_seconds": cpu_seconds,
+            "rows_per_cpu_second": self.rows * len(history) / cpu_seconds if cpu_seconds else None,
+            "finished": self.finished,
+        }
+        return pd.Series({name: value for name, value in facts.items() if value is not None}, dtype=object)
+
+    @property
+    def pi(self) -> float | None:
+        """The prior's ``pi``, if it has one. Of a latent one, the mean."""
+        pi: Any = getattr(self.point_model().prior, "pi", None)
+        number = isinstance(pi, float) or (isinstance(pi, Tensor) and pi.numel() == 1)
+        return float(pi) if number and not math.isnan(pi) else None
+
+    def _centres(self) -> dict[str, Tensor]:
+        if not self.model.latent_vectors or self.draws is not None or (self.part and self.part.samples_vectors):
+            return {}
+        medians: dict[str, Tensor] = {}
+        with aside(self.store):
+            for autoguide in foreign.autoguides_of(self.guide or self.latents):
+                medians |= autoguide.median(probe(self.model))
+        centre = medians if "rho" in medians else self.ensemble().centre.draws[0]
+        return {name: centre[name].detach() for name in ("rho", "alpha")}

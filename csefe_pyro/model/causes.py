@@ -1,0 +1,161 @@
+"""The causes model: a target is present because one of its context's items, or the background, called it up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyro
+import torch
+from pyro.distributions import Bernoulli, TorchDistribution
+from torch import Tensor
+
+from csefe_pyro.data.batch import Batch
+from csefe_pyro.data.batching import Batcher
+from csefe_pyro.distributions.amounts import IfPresent
+from csefe_pyro.errors import InputError
+from csefe_pyro.model import sites
+from csefe_pyro.model.amounts import AmountLikelihood, Counts
+from csefe_pyro.model.callers import Callers
+from csefe_pyro.model.calls import Calls, Rates
+from csefe_pyro.model.csefe import CSEFE, overrides
+from csefe_pyro.model.parts import PerItem, allocate
+from csefe_pyro.model.terms import Pooling, Scorer, Term
+
+if TYPE_CHECKING:
+    from csefe_pyro.data.dataset import Dataset
+
+_SPREAD = 0.1
+
+
+class Causes(CSEFE):
+    """Each context item calls the target up at a rate of its own, and so does a background. The target is present
+    if any of them fires, and the selection is those that did.
+
+    The paper's predictor, with the whole context selected, is the log of a scale on all those rates. The other
+    arguments shape it, as they do in ``CSEFE``.
+
+    :param likelihood: of the value where the target is present: ``Counts`` by default.
+    :param prior: the ``Callers``, which hold the links.
+    :param feedback: lets the values teach the rates, as the exact gradient does. By default presence alone does,
+        since only a sample of a batch's values is looked at.
+
+    >>> data = cs.Dataset.from_baskets([["tea", "milk"], ["tea", "sugar", "milk"]])
+    >>> trace = pyro.poutine.trace(cs.Causes(data.items, dim=2)).get_trace(next(data.batches(0)))
+    >>> [name for name in trace.nodes if name in ("present", "selection", "value")]
+    ['present', 'selection', 'value']
+    """
+
+    name = "causes"
+    exact_presence = True
+    prior: Callers
+    likelihood: AmountLikelihood
+
+    def __init__(
+        self,
+        items: Iterable[str | int],
+        dim: int = 50,
+        likelihood: AmountLikelihood | None = None,
+        prior: Callers | None = None,
+        *,
+        penalty: float = 12.0,
+        vector_prior: TorchDistribution | None = None,
+        pooling: float | Pooling = 0.65,
+        size_effect: bool = True,
+        context_values: str = "presence",
+        seed: int = 0,
+        terms: Sequence[Term] = (),
+        scorer: Scorer | None = None,
+        latent_vectors: bool = False,
+        feedback: bool = False,
+    ) -> None:
+        if not (isinstance(likelihood, AmountLikelihood | None) and isinstance(prior, Callers | None)):
+            raise InputError(
+                "The causes model takes a cs.AmountLikelihood, such as cs.Counts(), and cs.Callers as its prior. "
+                "The other likelihoods and priors are for cs.CSEFE."
+            )
+        super().__init__(
+            items,
+            dim,
+            likelihood or Counts(),
+            prior or Callers(),
+            penalty=penalty,
+            vector_prior=vector_prior,
+            pooling=pooling,
+            size_effect=size_effect,
+            context_values=context_values,
+            seed=seed,
+            terms=terms,
+            scorer=scorer,
+            latent_vectors=latent_vectors,
+        )
+        self.feedback, self.leak = feedback, PerItem()
+        allocate(self, len(self.items), torch.Generator().manual_seed(seed))
+        with torch.no_grad():
+            for table in (self.rho, self.alpha):
+                table.mul_(_SPREAD / 0.02)
+
+    def forward(self, batch: Batch, observe: bool = True) -> Tensor:
+        """The generative story of each target. With ``observe=False`` it is drawn, for ``Predictive``."""
+        calls = self.drawn(batch).conditional(batch)
+        if calls.zeros is not None:
+            pyro.factor("absent", -batch.scale * (calls.zeros.rate * calls.zeros.batch.weight).sum())
+        with sites.plate("targets", batch):
+            seen = (batch.value > 0).to(batch.value.dtype) if observe else None
+            present = pyro.sample("present", Bernoulli(logits=calls.presence_logit()), obs=seen)
+        called = calls.selecting if observe else calls.imagined
+        if called is None:
+            return batch.value
+        with sites.plate(called.plate, called.batch):
+            amount = called.value(pyro.sample("selection", called.prior))
+            if observe:
+                pyro.sample("value", amount, obs=called.batch.value)
+            return batch.value if observe else pyro.sample("value", IfPresent(present, amount))
+
+    def conditional(self, batch: Batch) -> Calls:
+        return Calls(batch, self._rates, self.prior, self.likelihood, self.feedback)
+
+    def _rates(self, batch: Batch) -> Rates:
+        log_scale = self.intercepts(batch) + self.scores(batch, self.rho, self.alpha).whole()
+        return Rates(log_scale, self.leak.of_targets(batch) - 1, -0.5 * batch.context_size.clamp(min=1).log())
+
+    def pair_scores(self, singles: Batch) -> Tensor:
+        """The log rate at which each item calls each target, before the rest of a row scales it."""
+        if self.prior.takes_grids:
+            links = self.prior.summed(singles).clamp(min=1e-37).log()
+        else:
+            links = self.prior.links(singles.listed()).view(len(singles.pool_items), -1)
+        return links + singles.lookup(self.intercept, singles.item)
+
+    @property
+    def takes_grids(self) -> bool:  # type: ignore[override]
+        own = overrides(self, "intercepts") or overrides(self, "conditional")
+        terms = all(term.broadcasts for term in self.terms.modules() if isinstance(term, Term))
+        return self.scores_are_inner_products and self.prior.takes_grids and terms and not own
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return super().options | {"beta": self.prior.beta}
+
+    @torch.no_grad()
+    def prepare(self, data: Dataset) -> None:
+        super().prepare(data)
+        lengths = data.lengths[data.lengths > 0]
+        centre = np.log(lengths).mean()
+        if self.size_slope is not None:
+            assert self.size_slope.shared is not None
+            self.size_centre.fill_(centre)
+            self.size_slope.shared.fill_(0.4)
+        if not self.intercept.any():
+            shares = (np.bincount(data.matrix.indices, minlength=len(self.items)) + 0.5) / (len(lengths) + 1)
+            self.intercept.copy_(torch.from_numpy(np.log(-np.log1p(-shares)) + 1 - np.log1p(np.exp(centre / 2))))
+
+    @torch.no_grad()
+    def conclude(self, data: Dataset) -> None:
+        shares = []
+        some = data.take(np.flatnonzero(data.lengths > 1)[:200])
+        for batch, _ in zip(Batcher(self.rows(some), max_zeros=1).epoch(0), range(8), strict=False):
+            if (called := self.conditional(batch).selecting) is not None:
+                shares.append(called.prior.mean[:, 1:].sum(-1) / (called.batch.context_size - 1))
+        self.prior.selected_share.copy_(torch.cat(shares).mean())

@@ -1,0 +1,55 @@
+"""The parts of the predictor: terms that are added to it, the scorer, and the pooling."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from csefe_pyro.data.batch import Batch
+from csefe_pyro.model.parts import Part
+
+
+class Term(Part):
+    """One more term of the predictor, which no selection changes. Write ``forward``.
+
+    Set ``broadcasts`` if ``forward`` only combines ``batch.context_size``, ``PerItem.of_targets`` and tables
+    indexed by ``batch.pool``, element by element. It can then take a grid, which the causes model needs to be fast.
+
+    >>> class Crowding(cs.Term):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.slope = cs.PerItem()
+    ...
+    ...     def forward(self, batch):
+    ...         return self.slope.of_targets(batch) / batch.context_size
+    >>> model = cs.CSEFE(["tea", "milk"], terms=[Crowding()])
+    """
+
+    broadcasts = False
+
+    def forward(self, batch: Batch) -> Tensor:
+        """(targets,)."""
+        raise NotImplementedError
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "forward" in cls.__dict__ and "broadcasts" not in cls.__dict__:
+            cls.broadcasts = False
+
+
+class Scorer(Part):
+    """Scores each context item for each target, in place of the inner product. Write ``forward``."""
+
+    def forward(self, batch: Batch, rho: Tensor, alpha: Tensor) -> Tensor:
+        """(targets, width), from the targets' (targets, dim) ``rho`` and the pools' (pools, width, dim) ``alpha``.
+
+        ``alpha`` is already multiplied by the context values, and ``batch.dot(rho, alpha)`` is the paper's score.
+        """
+        raise NotImplementedError
+
+
+class Pooling(Part):
+    """Turns the selected scores into one number, in place of their sum over a power of their count. Write ``forward``."""
+
+    def forward(self, scores: Tensor, selection: Tensor, batch: Batch) -> Tensor:
+        """(..., targets), from (targets, width) scores and a (..., targets, width) selection of zeros and ones."""
+        raise NotImplementedError

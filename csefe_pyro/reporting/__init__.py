@@ -1,0 +1,1 @@
+"""What a person reads: the diagnosis, the plots and the page."""

@@ -1,0 +1,41 @@
+"""HTML for notebook cells and the report, from the templates beside this file. They escape all text."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from csefe_pyro.inference.record import Record
+from csefe_pyro.reporting.advice import on_training
+
+
+def shown(value: object) -> str:
+    """A figure as plain text, to four significant digits."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value)
+    if math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def render(template: str, **values: Any) -> str:
+    """One of the templates, filled in."""
+    return _templates().get_template(template).render(**values)
+
+
+def of_record(record: Record) -> str:
+    """A fit's settings and notes, and what its training history shows to be wrong."""
+    return render("fit_cell.html", record=record, warnings=on_training(record.history, record.finished))
+
+
+@cache
+def _templates() -> Environment:
+    loader = PackageLoader("csefe_pyro.reporting")
+    templates = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["shown"] = shown
+    return templates

@@ -1,0 +1,81 @@
+"""A ``Record`` as the contents of a saved run, and back. Format 1 is format 2 without the keys in ``_SINCE_FORMAT_1``."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from csefe_pyro.data.support import Support
+from csefe_pyro.errors import InputError
+from csefe_pyro.guide.foreign import name_of
+from csefe_pyro.inference.distributed import Team
+from csefe_pyro.inference.record import Record
+from csefe_pyro.inference.settings import Settings
+from csefe_pyro.storage import runs
+
+_SINCE_FORMAT_1: dict[str, Any] = {"draws": None, "support": None}
+_COUNTS = ("items", "codes", "counts")
+
+
+def contents(record: Record) -> dict[str, Any]:
+    """What a saved run holds."""
+    parts = {"model": record.point_model(), "guide": record.part}
+    weights = {name: part.state_dict(prefix=f"{name}.") for name, part in parts.items() if part is not None}
+    support = None
+    if record.support is not None:
+        support = vars(record.support) | {name: torch.from_numpy(getattr(record.support, name)) for name in _COUNTS}
+    return parts | {
+        "weights": weights["model"] | weights.get("guide", {}),
+        "settings": asdict(record.settings),
+        "history": record.epochs,
+        "rows": record.rows,
+        "finished": record.finished,
+        "notes": record.notes,
+        "names": record.names,
+        "reading": record.reading,
+        "draws": record.draws_to_keep(),
+        "support": support,
+    }
+
+
+def save(record: Record, folder: Path, overwrite: bool) -> None:
+    """See ``Fit.save``."""
+    if not all(parameter.isfinite().all() for parameter in record.model.parameters()):
+        raise InputError("The model has parameters that are not finite, so it was not saved.")
+    record.sites.refuse_stray_parameters()
+    if record.guide is not None and record.part is None:
+        warnings.warn(
+            f"The guide {name_of(record.guide)} is no cs.Guide, so the run is saved without it.", stacklevel=3
+        )
+    if Team.leading():
+        runs.check_free(folder, overwrite)
+        runs.write(folder, contents(record))
+        runs.remove(folder / runs.CHECKPOINT)
+
+
+def load(folder: Path, device: torch.device, custom: Mapping[str, Any]) -> Record:
+    """See ``cs.load``. ``custom`` holds the user's own parts, by kind."""
+    run = _SINCE_FORMAT_1 | runs.read(folder, custom)
+    model, part = run["model"].to(device, run["weights"]["model.rho"].dtype), run["guide"]
+    if part is not None and part.samples_vectors:
+        model.latent_vectors = True  # Format 1 left that to the guide.
+    if part is not None:
+        part.trained = True
+    record = Record(model, part and part.bind(model), Settings(**run["settings"]))
+    parts = torch.nn.ModuleDict({name: run[name] for name in ("model", "guide") if run[name] is not None})
+    try:
+        parts.load_state_dict({name: value for name, value in run["weights"].items() if name.split(".")[0] in parts})
+    except RuntimeError as error:
+        raise InputError(f"A part of your own has changed since {folder} was saved. {error}") from error
+    record.epochs, record.rows, record.finished = run["history"], run["rows"], run["finished"]
+    record.notes, record.names, record.reading = run["notes"], run["names"], run["reading"]
+    if run["draws"] is not None:
+        record.draws = [{name: value.to(device) for name, value in draw.items()} for draw in run["draws"]]
+    if run["support"] is not None:
+        record.support = Support(**run["support"] | {name: run["support"][name].numpy() for name in _COUNTS})
+    return record

@@ -1,0 +1,41 @@
+"""Writes an answer that comes in pieces as one CSV or Parquet file."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+import pandas as pd
+from pandas.api.types import is_string_dtype
+
+from csefe_pyro.errors import InputError
+from csefe_pyro.storage.files import as_text, check_free, whole_file
+
+
+def check_table(path: Path, overwrite: bool) -> None:
+    """Makes sure, before any work, that the table can be written."""
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"Cannot tell a format from {path.name}. End it in .csv or .parquet.")
+    check_free(path, overwrite)
+
+
+def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
+    """Writes frames that have the same columns, and returns the number of lines."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    lines, writer = 0, None
+    with whole_file(path) as file, ExitStack() as stack:
+        for at, piece in enumerate(pieces):
+            texts = [name for name, kind in piece.dtypes.items() if is_string_dtype(kind)]
+            if path.suffix.lower() == ".csv":
+                safe = piece.assign(**{str(name): piece[name].map(as_text) for name in texts})
+                safe.to_csv(file, index=False, header=at == 0, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+            else:
+                table = pa.Table.from_pandas(piece.astype(dict.fromkeys(texts, "string")), preserve_index=False)
+                writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema))
+                writer.write_table(table)
+            lines += len(piece)
+    return lines
