@@ -14,7 +14,7 @@ from csefe_pyro.cli.reading import PREPARATION, READING
 if TYPE_CHECKING:
     from csefe_pyro import Dataset, Fit
 
-NAMES = click.Option(["--names"], metavar="FILE", help="Show titles, from lines of an item and its title.")
+NAMES = click.Option(["--names"], metavar="FILE", help="Show titles, from a table of items and their titles.")
 NAMES_ENCODING = click.Option(["--encoding"], metavar="NAME", help="Of that file.  [default: utf-8]")
 LOADING = [
     click.Option(["--device"], metavar="NAME", help="cpu, cuda or cuda:N.  [default: cpu]"),
@@ -26,6 +26,7 @@ LOADING = [
     ),
 ]
 FILE_GROUPS = {"Reading": [*READING, NAMES], "Preparation": PREPARATION}
+_OF_ONE_LAYOUT = ("row", "item", "value", "name", "where", "drop_columns", "transpose", "sheet", "sep", "header")
 
 
 def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Dataset:
@@ -33,9 +34,7 @@ def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any]
     options = given(flags, READING, PREPARATION)
     remembered = dict(remembered or {})
     if options.get("layout", remembered.get("layout")) != remembered.get("layout"):
-        remembered = {
-            name: value for name, value in remembered.items() if name not in ("row", "item", "value", "sep", "header")
-        }
+        remembered = {name: value for name, value in remembered.items() if name not in _OF_ONE_LAYOUT}
     return cs.read(path, **remembered | options)
 
 

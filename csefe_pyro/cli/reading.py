@@ -2,12 +2,24 @@
 
 import click
 
+
+def _conditions(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]] | None:
+    """The values to keep, by column."""
+    wanted: dict[str, list[str]] = {}
+    for text in texts:
+        column, equals, value = text.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{text!r} is not of the form COL=VALUE.")
+        wanted.setdefault(column.strip(), []).append(value.strip())
+    return wanted or None
+
+
 READING: list[click.Option] = [
     click.Option(
         ["--layout"],
-        type=click.Choice(["long", "wide", "baskets"]),
+        type=click.Choice(["long", "wide", "baskets", "ebird"]),
         help="A line for each row and item (long, the default), a column for each item (wide), "
-        "or a line for each basket.",
+        "a line for each basket, or a file from eBird.",
     ),
     click.Option(
         ["--row"],
@@ -17,6 +29,22 @@ READING: list[click.Option] = [
     ),
     click.Option(["--item"], metavar="COL", help="The column of items."),
     click.Option(["--value"], metavar="COL", help="The column of values, or 'none' to count each line as 1."),
+    click.Option(["--name"], metavar="COL", help="The column of the items' titles."),
+    click.Option(
+        ["--where"],
+        metavar="COL=VALUE",
+        multiple=True,
+        callback=_conditions,
+        help="Keep only the lines with this value. Repeat it for more values or more columns.",
+    ),
+    click.Option(
+        ["--drop-column", "drop_columns"],
+        metavar="COL",
+        multiple=True,
+        help="A column to pass over, such as one of a wide table that is not an item. Repeatable.",
+    ),
+    click.Option(["--transpose"], is_flag=True, default=None, help="The lines are items, and the columns are rows."),
+    click.Option(["--sheet"], metavar="NAME", help="The sheet of a workbook that has several."),
     click.Option(
         ["--sep"],
         metavar="TEXT",
@@ -56,6 +84,13 @@ PREPARATION: list[click.Option] = [
     click.Option(["--shift"], type=float, metavar="X", help="Then add X to each value that is left."),
     click.Option(["--cap"], type=float, metavar="X", help="Then lower values above X to X."),
     click.Option(["--presence"], is_flag=True, default=None, help="Keep presence only: every value becomes 1."),
+    click.Option(
+        ["--drop-item", "drop_items"],
+        metavar="ITEM",
+        multiple=True,
+        help="Leave out this item, such as postage. Repeatable.",
+    ),
+    click.Option(["--max-row-items"], type=int, metavar="N", help="Drop rows with more than N items."),
     click.Option(["--min-item-rows"], type=int, metavar="N", help="Drop items found in fewer than N rows."),
     click.Option(["--min-row-items"], type=int, metavar="N", help="Drop rows with fewer than N items."),
 ]

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.data.catalogue import as_index, is_collection, text_of
+from csefe_pyro.data.coding import item_codes, with_values
 from csefe_pyro.data.entries import Entries
-from csefe_pyro.data.labels import as_index, is_collection, text_of
 from csefe_pyro.data.numerals import Numerals
-from csefe_pyro.data.objects import item_codes, with_values
 from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.tables import is_frame
+from csefe_pyro.data.table import is_frame
 from csefe_pyro.errors import InputError
 
 NUMBERS = (int, float, np.bool_, Real)
@@ -37,7 +37,7 @@ def is_pair(value: object) -> bool:
 
 def contents(basket: Any, known: Container[str] | None = None) -> tuple[list[Any], list[Any]]:
     """The labels in one basket, and their values. ``known`` has the texts of a model's items, if there is one."""
-    if is_frame(basket):
+    if type(basket) is not list and is_frame(basket):
         raise InputError("A basket cannot be a frame. Pass its column of items, or the whole frame as one.")
     basket = unwrapped(basket)
     if isinstance(basket, pd.Series):
@@ -61,6 +61,8 @@ def basket_entries(
             f"Baskets must be a list of lists of items, not a {type(baskets).__name__}. "
             "For a file use read with `layout='baskets'`, and for a frame Dataset.from_frame."
         )
+    if getattr(baskets, "ndim", 1) == 2 and baskets.shape[1] > 2 and ((baskets == 0) | (baskets == 1)).all():
+        raise InputError("The array holds only zeros and ones, so it is a matrix. Use Dataset.from_sparse.")
     if isinstance(baskets, Mapping | pd.Series):
         rows = baskets.keys() if rows is None else rows
         baskets = [basket for _, basket in baskets.items()]
@@ -69,8 +71,9 @@ def basket_entries(
     ends = []
     for number, basket in enumerate(unwrapped(baskets)):
         if not is_collection(basket):
+            place = f" at {source.place(number)}" if source else ""
             raise InputError(
-                f"Basket {number} is {shown(basket)}, which is not a list of items. "
+                f"Basket {number}{place} is {shown(basket)}, which is not a list of items. "
                 "Write baskets as [['tea', 'milk'], ['bread']], or as [{'tea': 2, 'milk': 1}]."
             )
         its_labels, its_values = contents(basket, known)

@@ -12,16 +12,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from csefe_pyro.data import limits, objects
+from csefe_pyro.data import coding, limits
 from csefe_pyro.data.baskets import basket_entries
+from csefe_pyro.data.catalogue import Catalogue, as_index, item_index, near_twins, texts
 from csefe_pyro.data.columns import Columns
 from csefe_pyro.data.entries import Entries, Rules, check_choice
-from csefe_pyro.data.labels import as_index, item_index, texts
+from csefe_pyro.data.layouts import entries_of
 from csefe_pyro.data.numerals import Numerals
 from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.data.source import Source
 from csefe_pyro.data.splitting import Groups, split_rows
+from csefe_pyro.data.table import Table, is_frame
 from csefe_pyro.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,32 +51,39 @@ class Dataset:
     """The options of ``read`` that treat a sibling file, such as a test file, in the same way."""
 
     def __init__(self, matrix: sparse.csr_array, rows: Iterable[Any], items: Iterable[Any]) -> None:
-        self._hold(Rules().settle(objects.matrix_entries(matrix, rows, items, Source("the matrix"))))
+        self._hold(Rules().settle(coding.matrix_entries(matrix, rows, items, Source("the matrix"))))
         self._check_limits()
 
     @classmethod
     def from_frame(
         cls,
-        frame: pd.DataFrame,
+        frame: Any,
         *,
         layout: str = "long",
         row: Hashable | Sequence[Hashable] = None,
         item: Hashable = None,
         value: Hashable = None,
+        name: Hashable = None,
+        where: Mapping[Any, Any] | None = None,
+        drop_columns: Hashable | Sequence[Hashable] = None,
+        transpose: bool = False,
         duplicates: str = "sum",
         negative: str = "error",
         missing: str = "error",
         uncounted: float | None = None,
     ) -> Dataset:
-        """From a long frame (a record for each row and item) or a wide one (a column for each item).
+        """From a frame of pandas, polars or Arrow, in the long, wide or baskets layout.
 
-        The options are those of ``read``. A wide frame's rows are labelled by its index, or by ``row``.
+        The options are those of ``read``. Outside the long layout, the index labels the rows if no column does.
         """
-        check_choice("layout", layout, ["long", "wide"])
-        if not isinstance(frame, pd.DataFrame):
-            raise InputError(f"from_frame takes a pandas DataFrame, not a {type(frame).__name__}.")
-        convert = objects.long_frame if layout == "long" else objects.wide_frame
-        entries = convert(frame, Columns.of(row, item, value), Numerals(None, uncounted), Source("the frame"))
+        check_choice("layout", layout, ["long", "wide", "baskets"])
+        if not is_frame(frame):
+            raise InputError(f"from_frame takes a frame of pandas, polars or Arrow, not a {type(frame).__name__}.")
+        table, columns = (
+            Table.of_frame(frame, Source("the frame")),
+            Columns.of(row, item, value, name, drop_columns, where),
+        )
+        entries = entries_of(table, layout, columns, Numerals(None, uncounted), transpose)
         return from_entries(entries, Rules(duplicates, negative, missing))
 
     @classmethod
@@ -89,7 +98,7 @@ class Dataset:
         missing: str = "error",
     ) -> Dataset:
         """From a rows-by-items matrix in any SciPy format, or an array. Labels default to 0, 1, 2..."""
-        entries = objects.matrix_entries(matrix, rows, items, Source("the matrix"))
+        entries = coding.matrix_entries(matrix, rows, items, Source("the matrix"))
         return from_entries(entries, Rules(duplicates, negative, missing))
 
     @classmethod
@@ -173,14 +182,18 @@ class Dataset:
         presence: bool = False,
         min_item_rows: int | None = None,
         min_row_items: int | None = None,
+        drop_items: Any = None,
+        max_row_items: int | None = None,
     ) -> Dataset:
         """Applies these steps, in this order, to the non-zeros.
 
         Drops values below ``min_value``; adds ``shift``, dropping what falls to 0 or below; lowers values
-        to ``cap``; with ``presence``, makes every value 1. Then drops items found in fewer than
+        to ``cap``; with ``presence``, makes every value 1. Then drops the items in ``drop_items``, by label or
+        title, and rows that still have more than ``max_row_items`` items. Last, drops items found in fewer than
         ``min_item_rows`` rows and rows with fewer than ``min_row_items`` items, until both hold.
         """
-        prepared = self._prepared(Preparation(min_value, shift, cap, presence, min_item_rows, min_row_items))
+        steps = Preparation(min_value, shift, cap, presence, min_item_rows, min_row_items, drop_items, max_row_items)
+        prepared = self._prepared(steps)
         prepared._check_limits()
         return prepared
 
@@ -265,7 +278,7 @@ class Dataset:
         reading = steps.added_to(self.reading) if self._source.is_file else {}
         values, changes = steps.change(self.matrix.data)
         changed = sparse.csr_array((values, self.matrix.indices, self.matrix.indptr), shape=self.matrix.shape)
-        rows, items, filters = steps.survivors(changed)
+        rows, items, filters = steps.survivors(changed, Catalogue(self.items, self.names))
         place = np.where(items, items.cumsum() - 1, -1)
         prepared = self._select(np.flatnonzero(rows), place, self.items[items], values)
         if self.matrix.nnz and not prepared.matrix.nnz:
@@ -284,21 +297,21 @@ class Dataset:
             cell = int((values > limits.MAX_VALUE).argmax())
             raise InputError(
                 f"The value {values[cell]:.15g} at {self.locate(cell)} is above the limit of "
-                f"{limits.MAX_VALUE:,}. Check that --value names the right column, "
-                "or use --cap or --presence."
+                f"{limits.MAX_VALUE:,}. Check that `value=` names the right column, "
+                "or use `cap=` or `presence=True`."
             )
         if values.min() < limits.MIN_VALUE:
             cell = int(values.argmin())
             raise InputError(
                 f"The value {values[cell]:g} at {self.locate(cell)} is below the limit of "
-                f"{limits.MIN_VALUE:g}. Scale the values up, or drop it with --min-value."
+                f"{limits.MIN_VALUE:g}. Scale the values up, or drop it with `min_value=`."
             )
         if lengths.max() > limits.MAX_ROW_ITEMS:
             raise InputError(
                 f"Row {shown(self.rows[lengths.argmax()])} of {self._source.name} has "
                 f"{lengths.max():,} items, "
-                f"and the limit is {limits.MAX_ROW_ITEMS:,}. Check that --row names the right column, "
-                "divide the row with a second --row, or drop rare items with --min-item-rows."
+                f"and the limit is {limits.MAX_ROW_ITEMS:,}. Check that `row=` names the right column, "
+                "divide the row with a second `row=`, or drop it with `max_row_items=`."
             )
 
 
@@ -324,9 +337,12 @@ def from_entries(
     reading: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """The data set of unchecked entries. Limits apply after preparation, which may bring it within them."""
+    twins = near_twins(entries.items, "Items") + near_twins(entries.rows, "Rows")
+    entries = replace(entries, notes=entries.notes + twins)
     data = of_settled(rules.settle(entries), reading)
     if not data.matrix.nnz:
         raise InputError(" ".join([f"There is no value above zero in {entries.source.name}.", *data.notes]))
     data = data._prepared(steps or Preparation())
     data._check_limits()
+    data.names = {label: title for label, title in data.names.items() if label in texts(data.items)}
     return data

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from csefe_pyro.data import limits
-from csefe_pyro.data.phrases import counted, listed, option, shown
+from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 
@@ -44,6 +44,10 @@ class Entries:
         """Some of the entries, given as indices or as a mask."""
         row, item, value = self.row[entries], self.item[entries], self.value[entries]
         return replace(self, row=row, item=item, value=value, source=self.source.take(entries))
+
+    def transposed(self) -> Entries:
+        """The same entries with rows for items, and items for rows."""
+        return replace(self, row=self.item, item=self.row, rows=self.items, items=self.rows.to_flat_index())
 
     def noting(self, note: str) -> Entries:
         """The same entries with one more note."""
@@ -88,7 +92,7 @@ class Rules:
             what = next(name for name, gap in gaps.items() if gap[first])
             raise InputError(
                 f"The {what} is missing at {entries.locate(first)}{_in_all(count, 'incomplete')}. "
-                f"Fill it in, or leave such entries out with {option('missing', 'drop')}."
+                f"Fill it in, or leave such entries out with `missing='drop'`."
             )
         note = f"Dropped {counted(count, 'incomplete record')}, the first at {entries.locate(first)}."
         return entries.take(~bad).noting(note)
@@ -106,7 +110,7 @@ class Rules:
             raise InputError(
                 f"The value {entries.value[first]:g} at {entries.locate(first)} is negative"
                 f"{_in_all(count, 'negative')}. "
-                f"If such values are returns, leave them out with {option('negative', 'drop')}."
+                f"If such values are returns, leave them out with `negative='drop'`."
             )
         note = f"Dropped {counted(count, 'negative value')} (returns), the first at {entries.locate(first)}."
         return entries.take(~bad).noting(note)
@@ -125,7 +129,7 @@ class Rules:
             raise InputError(
                 f"The row and item at {entries.locate(order[start + 1])} repeat those at "
                 f"{entries.source.place(order[start])}{_in_all(repeats, 'repeats')}. "
-                "Remove the repeats, or merge them with --duplicates sum, last or max."
+                "Remove the repeats, or merge them with `duplicates='sum'`, 'last' or 'max'."
             )
         pairs = counted(repeats, "repeated row-item pair")
         if self.duplicates == "sum":
@@ -143,7 +147,7 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """Refuses an option that is not one of its choices."""
     if value not in choices:
         named = listed(choice for choice in choices if choice is not None)
-        raise InputError(f"The option {name} must be one of {named}, not {value!r}.")
+        raise InputError(f"`{name}=` must be one of {named}, not {value!r}.")
 
 
 def _in_all(count: int, kind: str) -> str:

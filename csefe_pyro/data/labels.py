@@ -1,171 +1,53 @@
-"""Item labels: their types, finding them by their text, and titles for them."""
+"""What the rest of the library needs of items' labels: finding them, and reading their titles from a table."""
 
 from __future__ import annotations
 
-import difflib
 import os
-import weakref
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.formats import separators
-from csefe_pyro.data.formats.text import open_text
+from csefe_pyro.data.catalogue import is_collection, positions, text_of, texts
+from csefe_pyro.data.coding import cell_texts
+from csefe_pyro.data.opening import open_table
 from csefe_pyro.data.phrases import listed, shown
+from csefe_pyro.data.table import is_frame
 from csefe_pyro.errors import InputError
 
-_MOST_SUGGESTIONS = 5
-_MOST_COMPARED = 20_000
+__all__ = ["checked_names", "is_collection", "positions", "read_names", "texts"]
+
 _TITLE_HEADS = ("title", "name", "label", "description")
-_texts: dict[int, pd.Index] = {}
 
 
-def as_index(labels: Iterable[Any], what: str) -> pd.Index:
-    """Labels as an index, each one present and used once. ``what`` is 'row' or 'item'."""
-    if isinstance(labels, str | bytes | set | frozenset) or not isinstance(labels, Iterable):
-        raise InputError(f"The {what} labels must be a list, in order, not a {type(labels).__name__}.")
-    whole = isinstance(labels, range | np.ndarray | pd.Series | pd.Index)
-    index: pd.Index = labels if isinstance(labels, pd.Index) else pd.Index(labels if whole else list(labels))
-    if not isinstance(index, pd.MultiIndex) and index.hasnans:
-        raise InputError(f"The {what} label at position {index.isna().argmax()} is missing. Give it one.")
-    if not index.is_unique:
-        repeated = listed(index[index.duplicated()].unique())
-        raise InputError(f"These {what} labels are used more than once: {repeated}. Make them unique.")
-    return index
+def read_names(path: Any, encoding: str = "utf-8") -> dict[str, str]:
+    """Titles by the text of their item, from any table file or frame whose lines start with an item and its title.
 
-
-def item_index(labels: Iterable[Any]) -> pd.Index:
-    """Item labels as an index of str and int; a label of any other type becomes its text."""
-    items = as_index(labels, "item")
-    if items.inferred_type in ("string", "integer"):
-        return items
-    plain = [_plain(label) for label in items]
-    texts = pd.Index([str(label) for label in plain], dtype=object)
-    if not texts.is_unique:
-        raise InputError(
-            f"Different item labels have the same text: {listed(texts[texts.duplicated()].unique())}. "
-            "Items are matched by their text, so give all labels one type, or rename these."
-        )
-    return pd.Index(plain, name=items.name)
-
-
-def texts(items: pd.Index) -> pd.Index:
-    """The text of each label. It is kept, with its hash table, for as long as ``items`` lives."""
-    key = id(items)
-    if key not in _texts:
-        _texts[key] = pd.Index([str(label) for label in items.tolist()], dtype=object)
-        weakref.finalize(items, _texts.pop, key, None)
-    return _texts[key]
-
-
-@dataclass(frozen=True, eq=False)
-class Catalogue:
-    """A model's items, found by their text or else by their title."""
-
-    items: pd.Index
-    names: Mapping[str, str]
-
-    def __contains__(self, text: object) -> bool:
-        return text in texts(self.items) or bool(self._titled(text))
-
-    def text(self, label: object) -> str:
-        """The text of the item that ``label`` stands for, or its own text if there is none."""
-        text = text_of(label)
-        labels = [] if text in texts(self.items) else self._titled(text)
-        if len(labels) > 1:
-            raise InputError(
-                f"{shown(text)} is the title of several items: {listed(labels)}. Give one of those instead."
-            )
-        return labels[0] if labels else text
-
-    @cached_property
-    def _titles(self) -> set[str]:
-        return set(self.names.values())
-
-    def _titled(self, text: object) -> list[str]:
-        pairs = self.names.items() if text in self._titles else ()
-        return [label for label, title in pairs if title == text and label in texts(self.items)]
-
-
-def is_collection(value: object) -> bool:
-    """Whether this holds several labels, rather than being one."""
-    return not isinstance(value, str | int | bytes) and isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
-
-
-def text_of(label: object) -> str:
-    """The text by which a label is matched. That of 12.0 is '12'."""
-    return label if type(label) is str else str(_plain(label))
-
-
-def positions(items: pd.Index, labels: Any, names: Mapping[str, str] | None = None) -> np.ndarray:
-    """Where each label is in ``items``, by its text, or else by its title. A bare string or number is one label."""
-    known, names = texts(items), names or {}
-    wanted = list(map(Catalogue(items, names).text, labels if is_collection(labels) else [labels]))
-    unknown = list(dict.fromkeys(text for text in wanted if text not in known))
-    if unknown:
-        choices = [*known, *(title for label, title in names.items() if label in known)]
-        sentences = [_unknown(text, choices) for text in unknown[:_MOST_SUGGESTIONS]]
-        if len(unknown) > _MOST_SUGGESTIONS:
-            sentences.append(f"Also unknown: {listed(unknown[_MOST_SUGGESTIONS:], most=50)}.")
-        raise InputError(" ".join(sentences))
-    return np.array([known.get_loc(text) for text in wanted], dtype=np.int64)
-
-
-def read_names(path: str | os.PathLike[str], encoding: str = "utf-8") -> dict[str, str]:
-    """Titles by the text of their item, from a file whose lines start with an item and its title.
-
-    Fields may be separated by commas, semicolons, tabs, ``|`` or ``::``. A header may put the titles in a later one.
+    A header may put the titles in a later column.
     """
-    with open_text(Path(path).expanduser(), encoding) as text:
-        records = [(line, fields) for line, fields in text.records(separators.of_names(text)) if any(fields[1:])]
-    headed = [at for _, fields in records[:1] for at in range(1, len(fields)) if fields[at].casefold() in _TITLE_HEADS]
-    at, body = (headed[0], records[1:]) if headed else (1, records)
-    pairs = [(line, fields[0], fields[at]) for line, fields in body if len(fields) > at and fields[0] and fields[at]]
+    table = open_table(path, header=False, encoding=encoding).flat()
+    if len(table.header) < 2 or table.frame.empty:
+        raise InputError(f"No line of {table.source.name} has two fields. Give an item, then its title, on each.")
+    first = table.header if table.headed else table.frame.iloc[0].tolist()
+    at = next((at for at in range(1, len(first)) if str(first[at]).casefold() in _TITLE_HEADS), None)
+    pairs = list(enumerate(zip(cell_texts(table.column(0)), cell_texts(table.column(at or 1)), strict=True)))
     names: dict[str, str] = {}
-    for line, label, title in pairs:
-        if names.setdefault(label, title) != title:
+    for line, (label, title) in pairs[bool(at and not table.headed) :]:
+        if label and title and names.setdefault(label, title) != title:
             raise InputError(
-                f"Line {line} of {text.name} calls item {shown(label)} {shown(title)}, but an earlier line "
-                f"calls it {shown(names[label])}. Keep one title for each item."
+                f"Item {shown(label)} is called {shown(title)} at {table.source.place(line)}, but "
+                f"{shown(names[label])} before. Keep one title for each item, or take the commonest with `name=`."
             )
     return names
 
 
-def checked_names(names: Mapping[Any, str] | str | os.PathLike[str], items: pd.Index) -> dict[str, str]:
-    """Titles by the text of their item, from a mapping or a file. Some of them must be for ``items``."""
-    pairs = read_names(names) if isinstance(names, str | os.PathLike) else names
-    titles = {str(_plain(label)): str(title) for label, title in pairs.items()}
+def checked_names(names: Any, items: pd.Index) -> dict[str, str]:
+    """Titles by the text of their item, from a mapping, a frame or a file. Some of them must be for ``items``."""
+    pairs: Mapping[Any, str] = read_names(names) if isinstance(names, str | os.PathLike) or is_frame(names) else names
+    titles = {text_of(label): str(title) for label, title in pairs.items()}
     if titles and not texts(items).isin(titles).any():
         raise InputError(
             f"The names are for {listed(titles)}, but the model's items are {listed(items)}. "
             "Give each item's label first, and then its title."
         )
     return titles
-
-
-def _plain(label: object) -> str | int:
-    """A whole float is an int, since pandas makes floats of a column of ids that has a gap."""
-    if getattr(label, "ndim", None) == 0 and not isinstance(label, np.generic):
-        label = label.item()  # type: ignore[attr-defined]
-    if isinstance(label, float | np.floating) and float(label).is_integer():
-        return int(label)
-    return int(label) if isinstance(label, int | np.integer) and not isinstance(label, bool) else str(label)
-
-
-def _unknown(text: str, known: list[str]) -> str:
-    """Names an unknown item, with the labels that contain it or are spelled most like it."""
-    sought = text.strip().casefold()
-    folded = {label.casefold(): label for label in known}
-    containing = sorted((label for label in folded if sought in label), key=len)[:3]
-    compared = list(folded)
-    if len(compared) > _MOST_COMPARED:
-        compared = [label for label in compared if label[:2] == sought[:2]][:_MOST_COMPARED]
-    nearest = list(dict.fromkeys(containing + difflib.get_close_matches(sought, compared)))[:3]
-    if nearest:
-        return f"Unknown item {shown(text)}; the nearest are {listed(folded[label] for label in nearest)}."
-    return f"Unknown item {shown(text)}; known items include {listed(known[:3])}."

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,6 +38,11 @@ def is_value(text: str) -> bool:
     return is_number(text) or text.casefold() in _WORDS or text.casefold() == "x"
 
 
+def rising(texts: Sequence[str]) -> bool:
+    """Whether these are whole numbers, each above the one before, as labels often are."""
+    return all(map(str.isdecimal, texts)) and all(a < b for a, b in pairwise(map(int, texts)))
+
+
 @dataclass(frozen=True)
 class Numerals:
     """How to turn the texts of values into numbers."""
@@ -51,7 +57,7 @@ class Numerals:
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, [None, ".", ","])
         if self.uncounted is not None and not 0 <= self.uncounted < math.inf:
-            raise InputError(f"--uncounted must be 0 or more, not {self.uncounted}.")
+            raise InputError(f"`uncounted=` must be 0 or more, not {self.uncounted}.")
 
     def parse(
         self, texts: Sequence[str], codes: np.ndarray, locate: Callable[[int], str]
@@ -101,7 +107,7 @@ class Numerals:
             raise InputError(
                 f"The value {shown(text)} at {first_use(doubtful)} could be "
                 f"{text.replace(against_custom, '')} "
-                f"or {text.replace(',', '.')}. Name the decimal mark with --decimal . or --decimal ,"
+                f"or {text.replace(',', '.')}. Name the decimal mark with `decimal='.'` or `decimal=','`."
             )
         return "," if self.semicolons else "."
 
@@ -110,14 +116,15 @@ def _not_a_number(text: str, place: str, mark: str) -> str:
     if text.casefold() == "x":
         return (
             f"The value at {place} is 'X': present, but not counted. "
-            "Give such entries a value with --uncounted 1, or leave them out with --uncounted 0."
+            "Give such entries a value with `uncounted=1`, or leave them out with `uncounted=0`."
         )
     if is_number(text):
         return (
             f"The value {shown(text)} at {place} does not have the decimal mark {mark!r}. "
-            "Write all values with one mark, and name it with --decimal if need be."
+            "Write all values with one mark, and name it with `decimal=` if need be."
         )
     return (
         f"The value {shown(text)} at {place} is not a number. "
-        "Correct it, or check --layout and --value. In the wide layout, name each column of text with --row."
+        "Correct it, or check `layout=` and `value=`. In the wide layout, "
+        "name each column of text with `row=` or `drop_columns=`."
     )

@@ -21,8 +21,3 @@ def listed(labels: Iterable[object], most: int = 12) -> str:
     """The first few labels, in quotes."""
     first = [shown(label) for label in islice(labels, most + 1)]
     return ", ".join(first[:most] + ["..."] * (len(first) > most))
-
-
-def option(name: str, value: str) -> str:
-    """An option as it is given on the command line and in Python."""
-    return f"--{name} {value} (in Python, {name}={value!r})"

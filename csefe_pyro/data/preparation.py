@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from csefe_pyro.data.phrases import counted
+from csefe_pyro.data.catalogue import Catalogue, positions, text_of
+from csefe_pyro.data.columns import several
+from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.errors import InputError
 
 _VALUE_STEPS = ["min_value", "shift", "cap", "presence"]
@@ -18,7 +20,7 @@ _VALUE_STEPS = ["min_value", "shift", "cap", "presence"]
 
 @dataclass(frozen=True)
 class Preparation:
-    """The options of ``Dataset.prepare``, in the order in which they apply."""
+    """The options of ``Dataset.prepare``."""
 
     min_value: float | None = None
     shift: float | None = None
@@ -26,21 +28,24 @@ class Preparation:
     presence: bool = False
     min_item_rows: int | None = None
     min_row_items: int | None = None
+    drop_items: Any = None
+    max_row_items: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given.items():
-            flag = "--" + name.replace("_", "-")
-            if name != "presence" and not (isinstance(value, Real) and math.isfinite(value)):
+            flag = f"`{name}=`"
+            if name not in ("presence", "drop_items") and not (isinstance(value, Real) and math.isfinite(value)):
                 raise InputError(f"{flag} must be a finite number, not {value!r}.")
-            if name in ("min_item_rows", "min_row_items") and value < 0:
+            if name in ("min_item_rows", "min_row_items", "max_row_items") and value < 0:
                 raise InputError(f"{flag} must be 0 or more, not {value}.")
         if self.cap is not None and self.cap <= 0:
-            raise InputError(f"--cap must be above 0, not {self.cap}.")
+            raise InputError(f"`cap=` must be above 0, not {self.cap}.")
 
     @property
     def given(self) -> dict[str, Any]:
         """The options that were set, as plain Python values."""
-        plain = {name: np.asarray(value).item() for name, value in asdict(self).items()}
+        plain = {name: np.asarray(value).item() for name, value in vars(self).items() if name != "drop_items"}
+        plain["drop_items"] = list(map(text_of, several(self.drop_items))) or None
         return {name: value for name, value in plain.items() if value is not None and value is not False}
 
     def added_to(self, reading: dict[str, Any]) -> dict[str, Any]:
@@ -56,6 +61,10 @@ class Preparation:
             )
         if "min_row_items" in given:
             given["min_row_items"] = max(given["min_row_items"], reading.get("min_row_items", 0))
+        if "max_row_items" in given:
+            given["max_row_items"] = min(given["max_row_items"], reading.get("max_row_items", math.inf))
+        if "drop_items" in given:
+            given["drop_items"] = list(dict.fromkeys(reading.get("drop_items", []) + given["drop_items"]))
         return reading | given
 
     def change(self, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -80,22 +89,34 @@ class Preparation:
             values = kept.astype(float)
         return values, notes
 
-    def survivors(self, matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, list[str]]:
-        """Masks of the most rows and items that meet both least counts together, and notes."""
+    def survivors(self, matrix: sparse.csr_array, known: Catalogue) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """Masks of the rows and items that are left, and notes. The two least counts hold together."""
         rows, items = (np.ones(size, dtype=bool) for size in matrix.shape)
         present = (matrix > 0).astype(np.int32)
+        notes = []
+        unwanted = self.given.get("drop_items", [])
+        if unwanted:
+            # A sibling file, read with the same options, need not hold every one of them.
+            found = [text for text in unwanted if text in known]
+            absent = [text for text in unwanted if text not in known]
+            items[positions(known.items, found, known.names)] = False
+            notes += [f"Dropped {counted(len(found), 'named item')}: {listed(found)}."] if found else []
+            notes += [f"Found no item to drop called {listed(absent)}."] if absent else []
+        if self.max_row_items is not None:
+            rows = present @ items <= self.max_row_items
+            notes.append(f"Dropped {counted(int((~rows).sum()), 'row')} with more than {self.max_row_items:,} items.")
+        rows_before, items_before = int(rows.sum()), int(items.sum())
         while True:
             items &= rows @ present >= (self.min_item_rows or 0)
             short = rows & (present @ items < (self.min_row_items or 0))
             if not short.any():
                 break
             rows &= ~short
-        notes = []
         if self.min_item_rows:
-            gone = counted(int((~items).sum()), "item")
+            gone = counted(items_before - int(items.sum()), "item")
             notes.append(f"Dropped {gone} found in fewer than {counted(self.min_item_rows, 'row')}.")
         if self.min_row_items:
-            gone = counted(int((~rows).sum()), "row")
+            gone = counted(rows_before - int(rows.sum()), "row")
             few = "no items" if self.min_row_items == 1 else f"fewer than {self.min_row_items:,} items"
             notes.append(f"Dropped {gone} with {few}.")
         return rows, items, notes

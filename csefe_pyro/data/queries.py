@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from csefe_pyro.data import limits, objects
+from csefe_pyro.data import coding, limits
 from csefe_pyro.data.baskets import NUMBERS, basket_entries, contents, is_pair, unwrapped
+from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
 from csefe_pyro.data.columns import NO_COLUMN, Columns, matches, names_rows
 from csefe_pyro.data.dataset import Dataset, of_settled, one_row
 from csefe_pyro.data.entries import Entries, Rules
-from csefe_pyro.data.labels import Catalogue, is_collection, positions, texts
+from csefe_pyro.data.layouts import entries_of
 from csefe_pyro.data.numerals import Numerals
 from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.tables import as_frame, is_frame
+from csefe_pyro.data.table import Table, is_frame
 from csefe_pyro.errors import InputError
 
 Label = str | int
@@ -53,7 +54,7 @@ def as_rows(baskets: Baskets, items: pd.Index, names: Mapping[str, str]) -> Quer
     if isinstance(asked, Dataset):
         return _aligned(asked, known)
     if is_frame(asked):
-        return _of_frame(as_frame(asked), known)
+        return _of_frame(Table.of_frame(asked, _SOURCE), known)
     if sparse.issparse(asked):
         return _many(_of_matrix(asked, items), known)
     if hasattr(asked, "ndim") and not isinstance(asked, pd.Series | pd.Index):
@@ -144,12 +145,12 @@ def _of_matrix(matrix: Any, items: pd.Index) -> Entries:
             f"The matrix has {counted(matrix.shape[1], 'column')}, but the model has "
             f"{counted(len(items), 'item')}. {way_out}"
         )
-    return objects.matrix_entries(matrix, None, items, _SOURCE)
+    return coding.matrix_entries(matrix, None, items, _SOURCE)
 
 
-def _of_frame(frame: pd.DataFrame, known: Catalogue) -> Query:
+def _of_frame(table: Table, known: Catalogue) -> Query:
     """A frame is wide if its columns are the model's items, and long if one of them is called item."""
-    header = list(frame.columns)
+    frame, header = table.frame, table.header
     others = [name for name in header if known.text(name) not in known]
     if matches(others, "item"):
         if set(header) <= {"item", "value"} and frame.index.names == [None]:
@@ -157,11 +158,11 @@ def _of_frame(frame: pd.DataFrame, known: Catalogue) -> Query:
             for label, amount in zip(frame["item"], amounts, strict=True):
                 _check_value(label, amount)
             return _single(list(zip(frame["item"].tolist(), amounts, strict=True)), known)
-        return _many(objects.long_frame(frame, Columns(), Numerals(), _SOURCE), known)
+        return _many(entries_of(table, "long", Columns(), Numerals()), known)
     if len(others) == len(header):
         raise InputError(
             f"The frame's columns are {listed(header)}: none is an item of the model, and none is called 'item'. "
             "Say what they hold with Dataset.from_frame, and ask about that."
         )
     keys = tuple(name for name in others if names_rows(str(name)))
-    return _many(objects.wide_frame(frame, Columns(keys or (NO_COLUMN,)), Numerals(), _SOURCE), known)
+    return _many(entries_of(table, "wide", Columns(keys or (NO_COLUMN,)), Numerals()), known)

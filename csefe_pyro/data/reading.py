@@ -3,31 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-
-import pandas as pd
+from typing import Any
 
 from csefe_pyro.data.columns import Columns
 from csefe_pyro.data.dataset import Dataset, from_entries
+from csefe_pyro.data.ebird import read_ebird
 from csefe_pyro.data.entries import Entries, Rules, check_choice
-from csefe_pyro.data.formats import baskets, binary, long, separators, wide
-from csefe_pyro.data.formats.text import COMPRESSIONS, Text, open_text
+from csefe_pyro.data.formats.matrices import read_matrix_market, read_npz
+from csefe_pyro.data.layouts import entries_of
 from csefe_pyro.data.numerals import Numerals
-from csefe_pyro.data.phrases import listed
+from csefe_pyro.data.opening import find_file, open_table
+from csefe_pyro.data.phrases import counted
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.errors import InputError
 
-_MOST_COMPARED = 200_000
-_NOT_READ = {
-    **dict.fromkeys([".xlsx", ".xls", ".ods"], "Save the sheet as CSV."),
-    **dict.fromkeys([".zst", ".7z", ".rar", ".tar", ".tgz"], "Unpack it first."),
-    **dict.fromkeys(
-        [".json", ".jsonl", ".npy", ".pkl", ".pickle", ".rda", ".rds", ".rdata", ".h5", ".h5ad", ".feather"],
-        "Export it as CSV, or load it in Python and use Dataset.from_frame, from_sparse or from_baskets.",
-    ),
-}
+_MATRICES = {".mtx": read_matrix_market, ".mm": read_matrix_market, ".npz": read_npz}
 
 
 def read(
@@ -37,6 +29,11 @@ def read(
     row: str | int | Sequence[str | int] | None = None,
     item: str | int | None = None,
     value: str | int | None = None,
+    name: str | int | None = None,
+    where: Mapping[Any, Any] | None = None,
+    drop_columns: str | int | Sequence[str | int] | None = None,
+    transpose: bool = False,
+    sheet: str | None = None,
     sep: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
@@ -51,15 +48,22 @@ def read(
     presence: bool = False,
     min_item_rows: int | None = None,
     min_row_items: int | None = None,
+    drop_items: str | int | Sequence[str | int] | None = None,
+    max_row_items: int | None = None,
 ) -> Dataset:
-    """Reads delimited text (plain, .gz, .bz2, .xz or .zip), Matrix Market, SciPy's .npz or Parquet.
+    """Reads delimited text (plain, .gz, .bz2, .xz or .zip), Parquet, Excel, JSON lines, Matrix Market or .npz.
 
     Args:
-        layout: ``long`` (a line for each row and item; the default), ``wide`` (a column for each item)
-            or ``baskets`` (a line for each row).
+        layout: ``long`` (a line for each row and item; the default), ``wide`` (a column for each item),
+            ``baskets`` (a line for each row) or ``ebird`` (the Basic Dataset, or a personal export).
         row, item, value: columns, by name or by number from 1. Several columns may identify a row.
             They default to those called row, item and value, or without a header to the first three.
             With no value column, or ``value="none"``, each line counts 1.
+        name: the column of the items' titles, which become ``Dataset.names``.
+        where: keeps the lines that have a value, or one of a list of values, in each of some columns.
+        drop_columns: columns to pass over, such as those of a wide table that are not items.
+        transpose: whether a wide table or a matrix has a line for each item, and a column for each row.
+        sheet: the name of a workbook's sheet, where it has several.
         sep: the separator, or ``space`` or ``tab``. Commas, semicolons, tabs and ``::`` are detected.
         header: whether the table starts with one, where the file does not show it.
         decimal: the decimal mark, ``.`` or ``,``, where the values do not show it.
@@ -76,15 +80,20 @@ def read(
             f"read takes the path of a file, not a {type(path).__name__}. "
             "For data in memory, use Dataset.from_frame, from_sparse or from_baskets."
         )
-    check_choice("layout", layout, [None, "long", "wide", "baskets"])
+    check_choice("layout", layout, [None, "long", "wide", "baskets", "ebird"])
     rules, numerals = Rules(duplicates, negative, missing), Numerals(decimal, uncounted)
-    steps = Preparation(min_value, shift, cap, presence, min_item_rows, min_row_items)
-    columns = Columns.of(row, item, value)
+    steps = Preparation(min_value, shift, cap, presence, min_item_rows, min_row_items, drop_items, max_row_items)
+    columns = Columns.of(row, item, value, name, drop_columns, where)
     options = {
         "layout": layout,
         "row": list(columns.row) or None,
         "item": item,
         "value": value,
+        "name": name,
+        "where": {str(column): kept for column, kept in columns.where.items()} or None,
+        "drop_columns": list(columns.drop) or None,
+        "transpose": transpose or None,
+        "sheet": sheet,
         "sep": sep,
         "header": header,
         "decimal": decimal,
@@ -94,53 +103,30 @@ def read(
         "missing": None if missing == "error" else missing,
         "uncounted": None if uncounted is None else float(uncounted),
     }
-    file = Path(path).expanduser()
-    kind = (file.with_suffix("") if file.suffix.lower() in COMPRESSIONS else file).suffix.lower()
-    if not file.exists():
-        raise InputError(f"There is no file {file}. Check the path.")
-    if kind in _NOT_READ:
-        raise InputError(f"{file.name} is a {kind} file, which is not read. {_NOT_READ[kind]}")
+    file, kind = find_file(path)
     try:
-        if kind in (".mtx", ".mm"):
-            entries = binary.read_matrix_market(file)
-        elif kind == ".npz":
-            entries = binary.read_npz(file)
-        elif kind in (".parquet", ".pq"):
-            entries = binary.read_parquet(file, layout or "long", columns, numerals)
+        if kind in _MATRICES:
+            if columns.where or columns.drop or name is not None:
+                raise InputError("A matrix has no named columns. Leave out `where=`, `drop_columns=` and `name=`.")
+            entries = _oriented(_MATRICES[kind](file), transpose)
+        elif layout == "ebird":
+            if columns.row or item is not None or value is not None:
+                raise InputError("eBird's columns are known. Leave out `row=`, `item=` and `value=`.")
+            also = [*columns.where, *([] if name is None else [name])]
+            table = read_ebird(file, also, uncounted=uncounted, encoding=encoding)
+            entries = entries_of(table, "long", replace(columns, drop=()), numerals, transpose)
         else:
-            with open_text(file, encoding) as text:
-                entries = _read_text(text, layout or "long", sep, columns, header, numerals)
-        return from_entries(entries, rules, steps, {name: v for name, v in options.items() if v is not None})
+            layout = layout or ("wide" if transpose else "long")
+            table = open_table(file, layout, columns, sep=sep, header=header, encoding=encoding, sheet=sheet)
+            entries = entries_of(table, layout, columns, numerals, transpose)
+        return from_entries(entries, rules, steps, {key: given for key, given in options.items() if given is not None})
     except MemoryError as error:
         raise InputError(f"{file.name} does not fit in memory. Read a part of it, or free some.") from error
 
 
-def _read_text(
-    text: Text, layout: str, sep: str | None, columns: Columns, header: bool | None, numerals: Numerals
-) -> Entries:
-    if text.starts_with("%%MatrixMarket"):
-        raise InputError(f"Line 1 of {text.name} says it is Matrix Market. Give it the suffix .mtx.")
-    sep = text.declared_sep if sep is None else sep
-    if sep is not None:
-        sep = separators.given(sep)
-    elif layout == "long":
-        sep = long.separator(text, columns)
-    else:
-        sep = separators.of_table(text) if layout == "wide" else separators.of_baskets(text)
-    if layout == "baskets":
-        entries = baskets.read_baskets(text, sep, columns, header)
-    else:
-        read_table = long.read_long if layout == "long" else wide.read_wide
-        entries = read_table(text, sep, columns, header, replace(numerals, semicolons=sep == ";"))
-    how = f"Read in the {layout} layout, split on {separators.name(sep)}."
-    return replace(entries, notes=[how, *entries.notes, *_near_twins(entries.items)])
-
-
-def _near_twins(items: pd.Index) -> list[str]:
-    """The note on items that are kept apart though they may well be one."""
-    seen: dict[str, str] = {}
-    for label in items[:_MOST_COMPARED].tolist():
-        twin = seen.setdefault(" ".join(label.casefold().split()), label)
-        if twin != label:
-            return [f"Items that differ only in letter case or spacing stay apart, such as {listed([twin, label])}."]
-    return []
+def _oriented(entries: Entries, transpose: bool) -> Entries:
+    """A matrix cannot show which way round it is, so a note says how it was taken."""
+    if transpose:
+        return entries.transposed().noting("Took the matrix's lines as items, and its columns as rows.")
+    lines, columns = counted(len(entries.rows), "line"), counted(len(entries.items), "column")
+    return entries.noting(f"Took its {lines} as rows and its {columns} as items. If not, pass `transpose=True`.")

@@ -45,7 +45,7 @@ def _groups(rows: pd.Index, by: Groups) -> np.ndarray:
             names = listed(name for name in rows.names if name is not None) or "no named column"
             raise InputError(
                 f"Cannot split by {shown(by)}: rows are identified by {names}. "
-                "Read the data with that column as one more --row, or pass one group label for each row."
+                "Read the data with that column as one more `row=`, or pass one group label for each row."
             )
         labels = rows.get_level_values(by)
     elif isinstance(by, Mapping | pd.Series):

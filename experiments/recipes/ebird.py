@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import csv
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.formats.text import DAMAGED
-from csefe_pyro.data.phrases import counted, shown
+from csefe_pyro.data.ebird import check_parsed, is_basic_dataset, read_ebird
 from csefe_pyro.errors import InputError
-from experiments.recipes.files import PathLike, find, require
+from experiments.recipes.files import PathLike, find
 
 SOURCE = (
     "Request the eBird Basic Dataset at https://ebird.org/data/download (Cornell Lab of Ornithology). "
@@ -23,88 +22,32 @@ DAYS, YEARS = (180, 210), (2002, 2014)
 LATITUDES, LONGITUDES = (39.72, 42.27), (-80.52, -74.69)
 MAX_COUNT = 999
 
-_COLUMNS = {
-    "SAMPLING EVENT IDENTIFIER": "row",
-    "COMMON NAME": "item",
-    "OBSERVATION COUNT": "count",
-    "SCIENTIFIC NAME": "latin",
-    "CATEGORY": "category",
-    "GROUP IDENTIFIER": "group",
-    "ALL SPECIES REPORTED": "complete",
-    "OBSERVATION DATE": "date",
-    "LATITUDE": "latitude",
-    "LONGITUDE": "longitude",
-}
+_WHEN_AND_WHERE = ["OBSERVATION DATE", "LATITUDE", "LONGITUDE"]
 
 
 def load(path: PathLike, *, paper_filters: bool = True, max_count: int = MAX_COUNT) -> Dataset:
-    """Birds counted by species, for each complete checklist. ``path`` is the ebd text file, or its .gz.
+    """What ``read(path, layout="ebird")`` gives, with counts above ``max_count`` replaced by the species' mean.
 
-    A shared checklist counts once, and subspecies are merged. A count above ``max_count`` becomes the
-    rounded mean of the species' other counts, and so does an X. ``paper_filters`` keeps only the paper's
-    area, days and years.
+    ``paper_filters`` keeps only the paper's area, days and years of the Basic Dataset. A personal export is kept whole.
     """
     file = find(path, "ebd.txt", SOURCE)
-    seen = _observations(file, paper_filters)
-    if seen.empty:
+    filtered = paper_filters and is_basic_dataset(file)
+    also, keep = (_WHEN_AND_WHERE, partial(_in_the_paper, file=file)) if filtered else ([], None)
+    try:
+        table = read_ebird(file, also, keep=keep, max_count=max_count)
+    except InputError as error:
+        raise InputError(f"{error} {SOURCE}") from error
+    if table.frame.empty:
         where = " in Pennsylvania on days 180 to 210 of 2002 to 2014. Pass --no-paper-filters to keep all."
-        raise InputError(f"{file} has no complete checklist{where if paper_filters else '.'}")
-    checklists = seen["row"].nunique()
-    seen = _shared_once(seen)
-    by_cell = seen.groupby(["row", "item"])["count"]
-    cells = pd.DataFrame({"value": by_cell.sum(), "uncounted": by_cell.count() < by_cell.size()})
-    outlying = cells["value"] > max_count
-    ordinary = cells["value"].where(~outlying & ~cells["uncounted"] & (cells["value"] > 0))
-    mean = ordinary.groupby("item").transform("mean").round().fillna(1)
-    # A species with an X beside a counted subspecies has at least the birds that were counted.
-    value = cells["value"].mask(cells["uncounted"], cells["value"].clip(lower=mean)).mask(outlying, mean)
-    data = Dataset.from_frame(value.reset_index())
-    data.notes = [
-        f"Kept {counted(checklists, 'complete checklist')}, less {checklists - len(data):,} copies of shared ones.",
-        f"Gave the species' mean to {counted(int(cells['uncounted'].sum()), 'uncounted value')} (X) "
-        f"and {counted(int(outlying.sum()), 'count')} above {max_count}.",
-    ]
+        raise InputError(f"{file} has no complete checklist{where if filtered else '.'}")
+    data = Dataset.from_frame(table.frame)
+    data.notes = table.notes
     return data
 
 
-def _observations(file: Path, paper_filters: bool) -> pd.DataFrame:
-    """The wanted lines, read a part at a time since the whole may be far larger than memory."""
-    options = {"sep": "\t", "quoting": csv.QUOTE_NONE, "dtype": str, "na_filter": False, "index_col": False}
-    try:
-        require(pd.read_csv(file, nrows=0, **options).columns, _COLUMNS, file, SOURCE)
-        with pd.read_csv(file, usecols=list(_COLUMNS), chunksize=200_000, **options) as parts:
-            return pd.concat(_wanted(part.rename(columns=_COLUMNS), file, paper_filters) for part in parts)
-    except (*DAMAGED, UnicodeError, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        raise InputError(f"Cannot read {file} as tab-separated text: {error}. {SOURCE}") from error
-
-
-def _wanted(lines: pd.DataFrame, file: Path, paper_filters: bool) -> pd.DataFrame:
-    # Subspecies and forms carry their species' names. Hybrids, slashes and "sp." have no such name.
-    species = lines["latin"].str.fullmatch(r"[A-Z][a-z]+ [a-z]+")
-    species &= ~lines["category"].isin(["hybrid", "slash", "spuh"])
-    lines = lines[species & (lines["complete"] == "1")]
-    parsed = {
-        "count": pd.to_numeric(lines["count"], errors="coerce"),
-        "date": pd.to_datetime(lines["date"], format="%Y-%m-%d", errors="coerce"),
-        "latitude": pd.to_numeric(lines["latitude"], errors="coerce"),
-        "longitude": pd.to_numeric(lines["longitude"], errors="coerce"),
-    }
-    for name, column in parsed.items():
-        bad = lines[name][column.isna() & (lines[name] != "X")]
-        if len(bad):
-            raise InputError(
-                f"Cannot read the {name} {shown(bad.iloc[0])} on line {bad.index[0] + 2} of {file}. "
-                "Use the file as eBird sent it, not as a spreadsheet saved it."
-            )
-    lines = lines.assign(**parsed)
-    if paper_filters:
-        when = lines["date"].dt.day_of_year.between(*DAYS) & lines["date"].dt.year.between(*YEARS)
-        lines = lines[when & lines["latitude"].between(*LATITUDES) & lines["longitude"].between(*LONGITUDES)]
-    return lines[["row", "group", "item", "count"]]
-
-
-def _shared_once(seen: pd.DataFrame) -> pd.DataFrame:
-    """Of the copies that a party's members hold of one checklist, keeps the one with the lowest number."""
-    shared = seen.loc[seen["group"] != "", ["group", "row"]].drop_duplicates()
-    shared = shared.assign(digits=shared["row"].str.len()).sort_values(["digits", "row"])
-    return seen[~seen["row"].isin(shared.loc[shared["group"].duplicated(), "row"])]
+def _in_the_paper(lines: pd.DataFrame, file: Path) -> pd.Series:
+    date, *place = (lines[name] for name in _WHEN_AND_WHERE)
+    date = check_parsed(date, pd.to_datetime(date, format="%Y-%m-%d", errors="coerce"), file)
+    latitude, longitude = (check_parsed(texts, pd.to_numeric(texts, errors="coerce"), file) for texts in place)
+    when = date.dt.day_of_year.between(*DAYS) & date.dt.year.between(*YEARS)
+    return when & latitude.between(*LATITUDES) & longitude.between(*LONGITUDES)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.data.catalogue import positions
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.labels import positions
 from csefe_pyro.data.reading import read
 from csefe_pyro.errors import InputError
 from experiments.recipes.files import PathLike, find, provenance

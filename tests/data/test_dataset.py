@@ -106,7 +106,7 @@ LONG = pd.DataFrame({"row": [1, 2], "item": ["a", "b"], "value": [1, 2]})
         (lambda: Dataset.from_frame(LONG.assign(value=[1, None])), "missing at position 1"),
         (lambda: Dataset.from_frame(LONG.assign(item=["a", None])), "item is missing at position 1"),
         (lambda: Dataset.from_frame(LONG.assign(item=["", "b"])), "item is missing at position 0"),
-        (lambda: Dataset.from_frame(LONG.assign(value=["1", "X"])), "--uncounted"),
+        (lambda: Dataset.from_frame(LONG.assign(value=["1", "X"])), "`uncounted="),
         (lambda: Dataset.from_frame(LONG, item="product"), "'product'"),
         (lambda: Dataset.from_frame(LONG.pivot(index="row", columns="item"), layout="wide"), "is missing"),
         (lambda: Dataset.from_frame(LONG, duplicates="mean"), "'mean'"),
@@ -162,7 +162,7 @@ def test_both_least_counts_hold_together():
 
 @pytest.mark.parametrize("options", [{"cap": 0}, {"shift": np.nan}, {"min_row_items": -1}, {"min_value": "3"}])
 def test_senseless_preparation_is_refused(data, options):
-    assert "--" + next(iter(options)).replace("_", "-") in refusal(data.prepare, **options)
+    assert f"`{next(iter(options))}=`" in refusal(data.prepare, **options)
 
 
 def test_split_sizes_and_seeds():

@@ -40,13 +40,13 @@ def test_indexes_that_come_and_go_do_not_share_answers():
 def test_names(tmp_path, text):
     expected = {"1": "Tide, The (1995)", "2": "Été (1990)"}
     assert read_names(write(tmp_path, text)) == expected
-    assert "--encoding" in refusal(read_names, write(tmp_path, text.encode("latin-1")))
+    assert "`encoding=`" in refusal(read_names, write(tmp_path, text.encode("latin-1")))
     assert read_names(tmp_path / "data.csv", encoding="latin-1") == expected
 
 
 def test_bad_names(tmp_path):
     assert "two fields" in refusal(read_names, write(tmp_path, "a\nb\n"))
-    assert "Line 2" in refusal(read_names, write(tmp_path, "1,a\n1,b\n"))
+    assert "line 2" in refusal(read_names, write(tmp_path, "1,a\n1,b\n"))
 
 
 def test_a_header_says_where_the_titles_are(tmp_path):

@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import io, sparse
 
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.queries import as_rows
 from csefe_pyro.data.reading import read
 from tests.data.helpers import cells
 
@@ -28,6 +30,11 @@ def datasets(draw, values=fractions):
     return Dataset.from_sparse(dense, rows, items)
 
 
+def without_padding(data):
+    """At the end of equally long lines of baskets, these are padding."""
+    return not data.items.isin(["NA", "nan"]).any()
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("layouts")
@@ -45,7 +52,7 @@ def test_tables_read_back_the_same(folder, data, sep, ending):
 
 
 @quick
-@given(data=datasets(st.integers(0, 3)), sep=st.sampled_from(",;\t"))
+@given(data=datasets(st.integers(0, 3)).filter(without_padding), sep=st.sampled_from(",;\t"))
 def test_baskets_read_back_the_same(folder, data, sep):
     data = data.take(data.lengths > 0)
     baskets = [list(data.items.repeat(counts.astype(int))) for counts in data.matrix.toarray()]
@@ -67,6 +74,22 @@ def test_binary_formats_read_back_the_same(folder, data):
     pd.DataFrame(data.matrix.toarray(), data.rows, data.items).to_parquet(folder / "wide.parquet")
     assert cells(read(folder / "long.parquet")) == cells(data)
     assert cells(read(folder / "wide.parquet", layout="wide")) == cells(data)
+
+
+@quick
+@given(data=datasets(), layout=st.sampled_from(["long", "wide"]))
+def test_a_file_a_frame_and_a_query_give_the_same_rows(folder, data, layout):
+    data = data.take(data.lengths > 0)
+    wide = pd.DataFrame(data.matrix.toarray(), data.rows.rename("row"), data.items).reset_index()
+    frame = data.to_frame() if layout == "long" else wide
+    frame.to_csv(folder / "same.csv", index=False)
+    frame.to_parquet(folder / "same.parquet")
+    frame.to_json(folder / "same.jsonl", orient="records", lines=True)
+    ways = [read(folder / f"same.{suffix}", layout=layout) for suffix in ("csv", "parquet", "jsonl")]
+    for table in [frame, pl.from_pandas(frame)]:
+        ways += [Dataset.from_frame(table, layout=layout), as_rows(table, data.items, {}).data]
+    for way in ways:
+        assert cells(way) == cells(data) and list(way.rows) == list(data.rows)
 
 
 shares = st.sampled_from([0, 0.01, 0.2, 0.49])

@@ -76,7 +76,7 @@ def test_a_title_may_hold_commas_above_decimal_commas(tmp_path, layout):
 @pytest.mark.parametrize(("sep", "flag"), [("|", "|"), ("  ", "space"), (" ", " ")])
 def test_other_separators_take_a_flag(tmp_path, layout, sep, flag):
     path = write(tmp_path, CLEAN[layout].replace(",", sep))
-    assert "--sep" in refusal(read, path, layout=layout)
+    assert "`sep=" in refusal(read, path, layout=layout)
     assert cells(read(path, layout=layout, sep=flag)) == EXPECTED[layout]
 
 
@@ -100,14 +100,14 @@ def test_a_zip_holds_one_file(tmp_path):
 def test_other_encodings_take_a_flag(tmp_path, encoding, line):
     path = write(tmp_path, (HEAD + "1,tea,1\n" * 3000 + "1,café,2\n").encode(encoding))
     message = refusal(read, path)
-    assert f"Line {line} " in message and "--encoding" in message
+    assert f"Line {line} " in message and "`encoding=" in message
     assert cells(read(path, encoding=encoding)) == {("1", "tea"): 3000, ("1", "café"): 2}
 
 
 A1 = ("1", "a")
 WIDE, BASKETS = {"layout": "wide"}, {"layout": "baskets"}
 READ_AS = {
-    "no header": ("196\t242\t3\t8812\n22\t242\t1\t8788\n", {}, {("196", "242"): 3, ("22", "242"): 1}),
+    "no header": ("196\t242\t3\t881250949\n22\t242\t1\t878887116\n", {}, {("196", "242"): 3, ("22", "242"): 1}),
     "no header, words": ("ann,tea,3\nbo,jam,1\n", {}, {("ann", "tea"): 3, ("bo", "jam"): 1}),
     "no header or value": ("1,a\n1,b\n", {}, {A1: 1, ("1", "b"): 1}),
     "no header, decimal commas": ("1;a;1,5\n1;b;2,5\n", {}, {A1: 1.5, ("1", "b"): 2.5}),
@@ -159,53 +159,53 @@ def test_files_read_to_the_right_cells(tmp_path, case):
 
 
 REFUSED = {
-    "return": (HEAD + "1,a,1\n\n2,b,-2\n", {}, "line 4", "--negative drop"),
+    "return": (HEAD + "1,a,1\n\n2,b,-2\n", {}, "line 4", "`negative='drop'`"),
     "after a note of two lines": ('row,item,value,note\n1,a,1,"x\ny"\n2,b,-2,\n', {}, "line 4", "negative"),
-    "uncounted": (HEAD + "1,a,1\n2,b,X\n", {}, "line 3", "--uncounted 1"),
-    "no row": (HEAD + "1,a,1\n,b,1\n", {}, "row label is missing at line 3", "--missing drop"),
-    "no item": (HEAD + "1,,1\n", {}, "item is missing at line 2", "--missing drop"),
-    "no value": (HEAD + "1,a,\n", {}, "value is missing at line 2", "--missing drop"),
-    "NaN": (HEAD + "1,a,NaN\n", {}, "value is missing at line 2", "--missing drop"),
+    "uncounted": (HEAD + "1,a,1\n2,b,X\n", {}, "line 3", "`uncounted=1`"),
+    "no row": (HEAD + "1,a,1\n,b,1\n", {}, "row label is missing at line 3", "`missing='drop'`"),
+    "no item": (HEAD + "1,,1\n", {}, "item is missing at line 2", "`missing='drop'`"),
+    "no value": (HEAD + "1,a,\n", {}, "value is missing at line 2", "`missing='drop'`"),
+    "NaN": (HEAD + "1,a,NaN\n", {}, "value is missing at line 2", "`missing='drop'`"),
     "infinite": (HEAD + "1,a,inf\n", {}, "infinite at line 2", "Correct"),
     "overflow": (HEAD + "1,a,1e999\n", {}, "infinite at line 2", "Correct"),
-    "words": (HEAD + "1,a,1\n1,b,Two\n", {}, "'Two' at line 3", "--value"),
+    "words": (HEAD + "1,a,1\n1,b,Two\n", {}, "'Two' at line 3", "`value="),
     "underscores": (HEAD + "1,a,1_0\n", {}, "'1_0' at line 2", "not a number"),
-    "too large": (HEAD + "1,a,881250949\n", {}, "881250949 at line 2", "--cap"),
-    "too small": (HEAD + "1,a,1e-50\n", {}, "line 2", "--min-value"),
+    "too large": (HEAD + "1,a,881250949\n", {}, "881250949 at line 2", "`cap="),
+    "too small": (HEAD + "1,a,1e-50\n", {}, "line 2", "`min_value="),
     "repeat": (HEAD + "1,a,1\n2,a,1\n1,a,1\n", {"duplicates": "error"}, "line 4", "line 2"),
-    "thousands or decimals": (HEAD + '1,a,"1,200"\n', {}, "line 2", "--decimal"),
-    "points beside semicolons": ("row;item;value\n1;a;1.200\n", {}, "line 2", "--decimal"),
+    "thousands or decimals": (HEAD + '1,a,"1,200"\n', {}, "line 2", "`decimal="),
+    "points beside semicolons": ("row;item;value\n1;a;1.200\n", {}, "line 2", "`decimal="),
     "two decimal marks": ("row;item;value\n1;a;1,5\n1;b;2.5\n", {}, "line 3", "decimal mark"),
     "bare decimal comma": (HEAD + "1,a,1,5\n", {}, "Line 2", "quotes"),
     "open quote": (HEAD + '1,"a,1\n2,b,1\n', {}, "line 2", "quote"),
     "two stray quotes": (HEAD + '1,"a,1\n2,b",1\n', {}, "line 2", "quote"),
-    "other names": ("user,film,stars\n1,2,3\n", {}, "'user', 'film', 'stars'", "--row"),
-    "other value name": ("row,item,count\n1,a,3\n", {}, "'count'", "--value"),
-    "header or data": ("who,what\nann,tea\n", {}, "Line 1", "--no-header"),
+    "other names": ("user,film,stars\n1,2,3\n", {}, "'user', 'film', 'stars'", "`row="),
+    "other value name": ("row,item,count\n1,a,3\n", {}, "'count'", "`value="),
+    "header or data": ("who,what\nann,tea\n", {}, "Line 1", "`header=False`"),
     "header sorted down": ("1,a,1\n" + HEAD + "x,b,1\n", {}, "Line 1", "header is on line 2"),
-    "one column twice": (HEAD + "1,a,1\n", {"row": "item"}, "different column", "--row"),
+    "one column twice": (HEAD + "1,a,1\n", {"row": "item"}, "different column", "`row="),
     "two columns of one name": ("row,item,item\n1,a,b\n", {}, "Columns 2 and 3", "number"),
-    "either separator": ("1;a,b;2\n2;c,d;3\n", {}, "line 1", "--sep ';'"),
-    "baskets as long": ("1,2,3\n4,5\n6,7,8,9\n", {}, "Line 2", "--layout baskets"),
-    "short first line": ("1,2\n4,5,6\n6,7,8\n4,7,1\n", {}, "Line 1", "--layout baskets"),
-    "wide as long": (CLEAN["wide"], {}, "'tea'", "--layout wide"),
-    "numbered wide as long": ("site,1,2\nn,3,4\n", {}, "'site'", "--layout wide"),
-    "bare matrix as long": ("1,0,2,0,1\n0,1,1,3,1\n", {}, "Line 1", "--layout wide"),
-    "long as baskets": (CLEAN["long"], BASKETS, "Line 1", "--layout"),
-    "long as wide": (CLEAN["long"], WIDE, "line 2", "--layout"),
-    "baskets under a heading": ("Items\na,b\n", BASKETS, "Line 1", "--header"),
-    "wide, label or item": ("a,b\n3,0\n1,2\n", WIDE, "--row 'a'", "--row none"),
-    "wide, header or data": ("n,3,0,1\ns,1,2,0\n", WIDE, "Line 1", "--no-header"),
-    "wide, NA": ("id,a,b\n1,NA,1\n", WIDE, "line 2", "--missing drop"),
+    "either separator": ("1;a,b;2\n2;c,d;3\n", {}, "line 1", "`sep=';'`"),
+    "baskets as long": ("1,2,3\n4,5\n6,7,8,9\n", {}, "Line 2", "`layout='baskets'`"),
+    "short first line": ("1,2\n4,5,6\n6,7,8\n4,7,1\n", {}, "Line 1", "`layout='baskets'`"),
+    "wide as long": (CLEAN["wide"], {}, "'tea'", "`layout='wide'`"),
+    "numbered wide as long": ("site,1,2\nn,3,4\n", {}, "'site'", "`layout='wide'`"),
+    "bare matrix as long": ("1,0,2,0,1\n0,1,1,3,1\n", {}, "line 1", "`layout='wide'`"),
+    "long as baskets": (CLEAN["long"], BASKETS, "Line 1", "`layout="),
+    "long as wide": (CLEAN["long"], WIDE, "line 2", "`layout="),
+    "baskets under a heading": ("Items\na,b\n", BASKETS, "Line 1", "`header=True`"),
+    "wide, label or item": ("a,b\n3,0\n1,2\n", WIDE, "`row='a'`", "`row='none'`"),
+    "wide, header or data": ("n,3,0,1\ns,1,2,0\n", WIDE, "Line 1", "`header=False`"),
+    "wide, NA": ("id,a,b\n1,NA,1\n", WIDE, "line 2", "`missing='drop'`"),
     "wide, short line": ("id,a,b\n1,1,1\n2,1\n", WIDE, "Line 3", "2 fields"),
-    "wide, item twice": ("id,a,a\n1,1,1\n", WIDE, "Line 1", "'a'"),
+    "wide, item twice": ("id,a,a\n1,1,1\n", WIDE, "twice", "'a'"),
     "wide, unnamed item": ("id,a,,b\n1,1,1,1\n", WIDE, "Column 3", "line 2"),
     "empty": ("\n", {}, "data.csv", "empty"),
     "header alone": (HEAD, {}, "data.csv", "no value above zero"),
     "wide header alone": ("id,a,b\n", WIDE, "data.csv", "no value above zero"),
     "filtered away": (HEAD + "1,a,1\n", {"min_value": 2}, "leaves nothing", "below 2"),
     "unknown layout": (HEAD, {"layout": "tall"}, "'tall'", "'wide'"),
-    "unknown encoding": (HEAD, {"encoding": "klingon"}, "'klingon'", "--encoding"),
+    "unknown encoding": (HEAD, {"encoding": "klingon"}, "'klingon'", "`encoding="),
 }
 
 
@@ -306,7 +306,7 @@ def test_the_built_in_trips():
 @pytest.mark.parametrize("receipts", [["1001", "1002"], [f"T-{number}" for number in range(20)]])
 def test_receipt_numbers_are_not_taken_for_items(tmp_path, receipts):
     path = write(tmp_path, "".join(f"{receipt},tea,milk\n" for receipt in receipts))
-    assert "--row 1" in refusal(read, path, layout="baskets")
+    assert "`row=1`" in refusal(read, path, layout="baskets")
     assert list(read(path, layout="baskets", row=1).items) == ["tea", "milk"]
     assert len(read(path, layout="baskets", row="none").items) == 2 + len(receipts)
 

@@ -27,7 +27,7 @@ def test_movielens_counts_only_the_ratings_it_keeps(ratings):
 
 
 def test_movielens_refuses_half_stars(tmp_path):
-    message = refusal(movielens.load, write(tmp_path, "1\t1\t4\t0\n1\t2\t3.5\t0\n", "u.data"))
+    message = refusal(movielens.load, write(tmp_path, "1\t1\t4\t881250949\n1\t2\t3.5\t881250949\n", "u.data"))
     assert "line 2" in message and "grouplens.org" in message
 
 
@@ -151,3 +151,26 @@ def test_a_wrong_file_gets_directions_to_the_right_one(tmp_path, recipe, name):
     result = run(recipe.__name__.split(".")[-1], tmp_path / name, "--out", tmp_path / "out.csv")
     assert result.exit_code == 1 and recipe.SOURCE in result.output
     assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(0, 5)])
+def test_a_personal_ebird_export(tmp_path, columns):
+    header = ["Submission ID", "Common Name", "Count", "All Obs Reported", "Duration (Min)", "Scientific Name"]
+    seen = [
+        ("S1", "Dark-eyed Junco", 2, 1, 30, "Junco hyemalis"),
+        ("S1", "Dark-eyed Junco (Slate-colored)", 3, 1, 30, "Junco hyemalis hyemalis/carolinensis"),
+        ("S1", "crow sp.", 1, 1, 30, "Corvus sp. (crow sp.)"),
+        ("S1", "American/Fish Crow", 1, 1, 30, "Corvus brachyrhynchos/ossifragus"),
+        ("S1", "Brewster's Warbler (hybrid)", 1, 1, 30, "Vermivora chrysoptera x cyanoptera (F1 hybrid)"),
+        ("S2", "Dark-eyed Junco", "X", 1, 10, "Junco hyemalis"),
+        ("S3", "Blue Jay", 1, 0, 5, "Cyanocitta cristata"),
+    ]
+    path = tmp_path / "MyEBirdData.csv"
+    pd.DataFrame(seen, columns=header).iloc[:, columns].to_csv(path, index=False)
+    expected = {("S1", "Dark-eyed Junco"): 5, ("S2", "Dark-eyed Junco"): 5}
+    assert cells(ebird.load(path)) == cells(read(path, layout="ebird")) == expected
+    assert cells(read(path, layout="ebird", uncounted=1, where={"Duration (Min)": 10})) == {
+        ("S2", "Dark-eyed Junco"): 1
+    }
+    direct = read(path, row="Submission ID", item="Common Name")
+    assert any("`layout='ebird'`" in note for note in direct.notes)

@@ -1,79 +1,53 @@
-"""The baskets layout: one line for each row, listing its items."""
+"""Tells the baskets of a text file or a sheet from its title, its heading and its padding."""
 
 from __future__ import annotations
 
 import re
-from array import array
-from itertools import pairwise
+from collections import Counter
+from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.columns import NO_COLUMN, Columns, names_rows
-from csefe_pyro.data.entries import Entries
-from csefe_pyro.data.formats.coding import Column
-from csefe_pyro.data.formats.headers import first_records, title_notes
-from csefe_pyro.data.formats.text import Record, Text
-from csefe_pyro.data.objects import row_codes
-from csefe_pyro.data.phrases import listed, shown
+from csefe_pyro.data.formats.text import Record, title_notes
+from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.data.source import Source
+from csefe_pyro.data.table import Table
 from csefe_pyro.errors import InputError
 
 _MOST_TITLE_LINES = 5
-_ENOUGH_LINES = 20
 _HEADING = re.compile(r"(# |```).*|items|item\(s\)|products", re.IGNORECASE)
+_PADDING = frozenset(["NA", "NaN", "nan", "<NA>", "#N/A", "NULL"])
 
 
-def read_baskets(text: Text, sep: str, columns: Columns, header: bool | None) -> Entries:
-    """The entries of a file of baskets. Rows are numbered from 1, unless ``--row 1`` labels them."""
+def basket_table(name: str, records: list[Record], columns: Columns, header: bool | None) -> Table:
+    """A column of lists, after a column of labels if the lines start with one."""
     labelled = [str(key) for key in columns.row] == ["1"]
-    if (
-        columns.item is not None
-        or columns.value is not None
-        or (columns.row not in [(), (NO_COLUMN,)] and not labelled)
-    ):
+    if columns.item is not None or columns.where or columns.drop or not (labelled or columns.row in [(), (NO_COLUMN,)]):
         raise InputError(
-            "The baskets layout has no columns to name: leave out --item and --value, "
-            "and pass --row 1 only if each line starts with its basket's label."
+            f"As baskets, {name} has no columns to name: leave out `item=`, `where=` and `drop_columns=`, "
+            "and pass `row=1` only if each line starts with its basket's label."
         )
-    sample = first_records(text, sep)
-    title = _title(sample, header)
-    if header is None and [field.casefold() for field in sample[0].fields[:2]] == ["row", "item"]:
+    title = _title(records[:1000], header)
+    first, rest = (title[0], records) if header else (records[len(title)], records[len(title) + 1 :])
+    if header is None and [field.casefold() for field in first.fields[:2]] == ["row", "item"]:
         raise InputError(
-            f"Line {sample[0].line} of {text.name} is the header of a long file. "
-            "Leave out --layout baskets, or pass --no-header if it is a basket."
+            f"Line {first.line} of {name} is the header of a long file. "
+            "Leave out `layout='baskets'`, or pass `header=False` if it is a basket."
         )
-
-    labels, items = Column(), Column()
-    lines, lengths = array("q"), array("q")
-    for line, fields in text.records(sep, after=title[-1].line if title else 0):
-        if labelled:
-            labels.codes.append(labels[fields.pop(0)])
-        basket = [items[field] for field in fields if field]
-        items.codes.extend(basket)
-        lines.append(line)
-        lengths.append(len(basket))
-
-    of_rows = Source(text.name, np.asarray(lines), is_file=True)
-    if labelled:
-        row, rows = row_codes([labels.series(of_rows)])
-    else:
-        row, rows = np.arange(len(lines)), pd.RangeIndex(1, len(lines) + 1)
-    record = np.repeat(np.arange(len(lines)), np.asarray(lengths))
-    source = of_rows.take(record)
-    item = items.series(source).cat.codes.to_numpy(np.int32)
-    if not columns.row and _starts_with_labels(item, np.asarray(lengths), list(items)):
-        raise InputError(
-            f"Each line of {text.name} starts with something found nowhere else, such as "
-            f"{shown(sample[len(title)].fields[0])}. Pass --row 1 if these label the baskets, or --row {NO_COLUMN} if "
-            "they are items."
-        )
-    notes = title_notes(title)
-    notes += [f"Each line is a row, {'labelled by its first field' if labelled else 'numbered from 1'}."]
-    unsure = header is None and len(lines) > 1 and lengths[0]
-    if unsure and not np.isin(item[lengths[0] :], item[: lengths[0]]).any():
-        notes += [_unlike_the_rest(text, sample[len(title)], item)]
-    return Entries(row[record], item, np.ones(len(item)), rows, pd.Index(list(items)), source, notes, True)
+    numbered = header is not False and _numbers_columns(name, first, rest, header)
+    labelled |= numbered and not columns.row and names_rows(first.fields[0])
+    title += [first] if numbered and not header else []
+    records, notes = records[len(title) :], title_notes(title)
+    baskets = [[field for field in record.fields[labelled:] if field] for record in records]
+    notes += _strip_padding(baskets)
+    if header is None and not numbered and len(baskets) > 1 and baskets[0]:
+        notes += _unlike_the_rest(name, first, baskets)
+    labels = {"": [record.fields[0] for record in records]} if labelled else {}
+    index = pd.RangeIndex(1, len(records) + 1)
+    frame = pd.DataFrame(labels | {"items": pd.Series(baskets, index, object)}, index)
+    return Table(frame, Source(name, np.array([record.line for record in records]), is_file=True), notes, False)
 
 
 def _title(sample: list[Record], header: bool | None) -> list[Record]:
@@ -87,24 +61,51 @@ def _title(sample: list[Record], header: bool | None) -> list[Record]:
     return sample[:1] if header else []
 
 
-def _starts_with_labels(item: np.ndarray, lengths: np.ndarray, items: list[str]) -> bool:
-    """Whether the first fields look like receipt numbers: one-offs, where the others repeat or are not numbers."""
-    first, counts = item[(lengths.cumsum() - lengths)[lengths > 0]], np.bincount(item)
-    if len(first) < 2 or len(first) == len(item) or (counts[first] > 1).any():
+def _numbers_columns(name: str, first: Record, rest: list[Record], header: bool | None) -> bool:
+    """Whether a line is 0,1,2 as pandas writes it, or V1,V2,V3 as R does, above lines of its own width."""
+    heads = first.fields[names_rows(first.fields[0]) : first.reach]
+    prefix = heads[0][:-1] if heads else ""
+    counts = heads in ([f"{prefix}{start + at}" for at in range(len(heads))] for start in (0, 1))
+    if len(heads) < 2 or not counts or not rest or any(len(record.fields) != len(first.fields) for record in rest):
         return False
-    if len(first) >= _ENOUGH_LINES:
+    labelled = names_rows(first.fields[0])
+    found_again = not set(heads).isdisjoint(chain.from_iterable(record.fields for record in rest))
+    if header or labelled or (not found_again and (heads[0] in ("0", "V1", "X1"))):
         return True
-    return {at for at, label in enumerate(items) if label.isdecimal()} == set(first.tolist())
+    if found_again and heads[0] != "0":
+        return False
+    raise _heading_or_basket(name, first)
 
 
-def _unlike_the_rest(text: Text, first: Record, item: np.ndarray) -> str:
+def _strip_padding(baskets: list[list[str]]) -> list[str]:
+    """Removes each NA if all lines are equally long and it only ever ends them, and says so."""
+    widths = set(map(len, baskets))
+    padded = [basket for basket in baskets if not _PADDING.isdisjoint(basket)]
+    ends = [sum(field not in _PADDING for field in basket) for basket in padded]
+    trailing = all(_PADDING.isdisjoint(basket[:end]) for basket, end in zip(padded, ends, strict=True))
+    if not padded or not trailing or len(widths) > 1 or widths == {1}:
+        return []
+    note = f"Took {padded[0][-1]} at the end of {counted(len(padded), 'line')} as padding, not as an item."
+    for basket, end in zip(padded, ends, strict=True):
+        del basket[end:]
+    return [note]
+
+
+def _unlike_the_rest(name: str, first: Record, baskets: list[list[str]]) -> list[str]:
     """The note on a first line whose items are found nowhere else; refuses it if it reads like a heading."""
+    counts = Counter(chain.from_iterable(baskets))
+    if any(counts[item] > count for item, count in Counter(baskets[0]).items()):
+        return []
     fields = [field for field in first.fields if field]
-    one_offs_are_rare = (np.bincount(item) == 1).sum() < len(item) / 100
+    one_offs_are_rare = list(counts.values()).count(1) < counts.total() / 100
     is_phrase = len(fields) == 1 and len(fields[0].split()) > 2
     if one_offs_are_rare or is_phrase or names_rows(fields[0]) or _HEADING.fullmatch(fields[0]):
-        raise InputError(
-            f"Line {first.line} of {text.name} may be a heading or a basket: {listed(fields)}. "
-            "Pass --header to skip it, or --no-header to keep it."
-        )
-    return f"Nothing on line {first.line} is found again. If it is a title or a header, pass --header."
+        raise _heading_or_basket(name, first)
+    return [f"Nothing on line {first.line} is found again. If it is a title or a header, pass `header=True`."]
+
+
+def _heading_or_basket(name: str, first: Record) -> InputError:
+    return InputError(
+        f"Line {first.line} of {name} may be a heading or a basket: {listed(filter(None, first.fields))}. "
+        "Pass `header=True` to skip it, or `header=False` to keep it."
+    )

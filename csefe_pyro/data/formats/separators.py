@@ -15,10 +15,10 @@ _NAMES = {" ": "spaces", "\t": "tabs", ",": "commas", ";": "semicolons"}
 
 
 def given(sep: str) -> str:
-    """The separator that ``--sep`` names."""
+    """The separator that ```sep=``` names."""
     sep = _WORDS.get(sep.lower(), sep)
     if not sep or set(sep) & set('"\r\n'):
-        raise InputError(f"{sep!r} cannot be a separator. Give --sep a text such as '|', or space or tab.")
+        raise InputError(f"{sep!r} cannot be a separator. Give `sep=` a text such as '|', or space or tab.")
     return sep
 
 
@@ -82,7 +82,7 @@ def _unseparated(text: Text) -> str:
     if any(len(record.fields[0].split()) > 1 for record in whole):
         raise InputError(
             f"Line {whole[0].line} of {text.name} and those after it have no commas, semicolons or tabs. "
-            "Name the separator with --sep, such as --sep space."
+            "Name the separator with `sep=`, such as `sep='space'`."
         )
     return ","
 
@@ -91,5 +91,5 @@ def _ambiguous(text: Text, candidates: list[str]) -> InputError:
     line = next(record.line for record in text.sample(candidates[-1]) if len(record.fields) > 1)
     return InputError(
         f"The fields of {text.name} may be separated by {' or by '.join(map(name, candidates))} (see line "
-        f"{line}). Name the separator with {' or '.join(f'--sep {sep!r}' for sep in candidates)}."
+        f"{line}). Name the separator with {' or '.join(f'`sep={sep!r}`' for sep in candidates)}."
     )

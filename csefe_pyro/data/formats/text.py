@@ -18,13 +18,14 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from csefe_pyro.data.limits import MAX_LINE_CHARACTERS
+from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.errors import InputError
 
 DAMAGED = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 COMPRESSIONS = (*_OPENERS, ".zip")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 1_000_000
-_ENCODING_HINT = "Name its encoding with --encoding, such as cp1252, latin-1 or utf-16."
+_ENCODING_HINT = "Name its encoding with `encoding=`, such as cp1252, latin-1 or utf-16."
 
 
 class Record(NamedTuple):
@@ -68,15 +69,19 @@ class Text:
             sample.extend(Record(*record) for record in self._split(self._head, sep))
         return sample
 
-    def records(self, sep: str, after: int = 0) -> Iterator[tuple[int, list[str]]]:
-        """The line and the fields of every record that is not empty, from the line after ``after``."""
-        return self._split(chain(self._head[after:], self._rest), sep, after)
+    def records(self, sep: str) -> Iterator[tuple[int, list[str]]]:
+        """The line and the fields of every record that is not empty."""
+        return self._split(chain(self._head, self._rest), sep)
 
-    def _split(self, lines: Iterable[str], sep: str, before: int = 0) -> Iterator[tuple[int, list[str]]]:
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The number and the text of every line that is not empty."""
+        return ((number, line) for number, line in enumerate(chain(self._head, self._rest), 1) if line.strip())
+
+    def _split(self, lines: Iterable[str], sep: str) -> Iterator[tuple[int, list[str]]]:
         # Tab-separated exports, eBird's for one, leave stray quotes in free text. Only a separator of
         # one ordinary character can therefore be hidden by quotes.
         if sep == "\t" or len(sep) > 1:
-            for number, line in enumerate(lines, before + 1):
+            for number, line in enumerate(lines, 1):
                 fields = list(map(_unquoted if '"' in line else str.strip, line.split(sep)))
                 if any(fields):
                     yield number, fields
@@ -87,17 +92,17 @@ class Text:
             after_quote = re.compile(rf'(?<=[^"]") +(?={re.escape(sep)}|$)')
             lines = (after_quote.sub("", line) if '" ' in line else line for line in lines)
         reader = csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=True)
-        number = before + 1
+        number = 1
         try:
             for fields in reader:
                 fields = list(map(str.strip, fields))
                 if any(fields):
                     yield number, fields
-                number = before + reader.line_num + 1
+                number = reader.line_num + 1
         except csv.Error as error:
             raise InputError(
                 f"Cannot split line {number} of {self.name} on {sep!r}: {error}. A field that opens with a "
-                'quote must close with one, and a quote inside it is written "". Correct it, or check --sep.'
+                'quote must close with one, and a quote inside it is written "". Correct it, or check `sep=`.'
             ) from error
 
 
@@ -132,6 +137,25 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
             raise InputError(f"There is no text encoding called {encoding!r}. {_ENCODING_HINT}") from error
         with decoded:
             yield Text(path.name, _lines(decoded, path.name, encoding))
+
+
+@contextmanager
+def refusing(path: Path, kind: str, *also: type[Exception]) -> Iterator[None]:
+    """Turns a library's complaint about the file into one refusal."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (*DAMAGED, ValueError, KeyError, TypeError, OverflowError, NotImplementedError, *also) as error:
+        cause = str(error).rstrip(".")
+        raise InputError(f"Cannot read {path} as {kind}: {cause}. Export it again, or as CSV.") from error
+
+
+def title_notes(title: list[Record]) -> list[str]:
+    """The note on lines that were passed over above the table, if any were."""
+    if not title:
+        return []
+    return [f"Skipped {counted(len(title), 'line')} above the table: {shown(' '.join(title[0].fields).strip())}."]
 
 
 def _lines(stream: IO[str], name: str, encoding: str) -> Iterator[str]:

@@ -1,7 +1,8 @@
-"""Turns frames, matrices and lists of baskets into entries. The caller's objects are only read."""
+"""Turns columns of labels into positions and columns of values into numbers, and a matrix into entries."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,69 +12,20 @@ import pandas as pd
 from scipy import sparse
 
 from csefe_pyro.data import limits
-from csefe_pyro.data.columns import Columns, describe
+from csefe_pyro.data.catalogue import as_index, is_collection, item_index, text_of
 from csefe_pyro.data.entries import Entries
-from csefe_pyro.data.labels import as_index, is_collection, item_index
 from csefe_pyro.data.numerals import Numerals
-from csefe_pyro.data.phrases import counted
+from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.data.source import Source
+from csefe_pyro.data.table import is_frame
 from csefe_pyro.errors import InputError
 
-
-def long_frame(frame: pd.DataFrame, columns: Columns, numerals: Numerals, source: Source) -> Entries:
-    """A frame with one record for each row and item. Named levels of its index count as columns."""
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.reset_index(levels) if levels else frame
-    header = list(frame.columns)
-    rows, item, value = columns.in_long(header, source.name)
-    entries = long_entries(
-        [frame.iloc[:, at] for at in rows],
-        frame.iloc[:, item],
-        None if value is None else frame.iloc[:, value],
-        numerals,
-        replace(source, lines=np.arange(len(frame)), unit="position"),
-    )
-    return replace(entries, notes=[describe(header, rows, item, value), *entries.notes])
-
-
-def long_entries(
-    keys: Sequence[pd.Series], item: pd.Series, value: pd.Series | None, numerals: Numerals, source: Source
-) -> Entries:
-    """The entries of parallel columns: those that identify the row, the item, and perhaps the value."""
-    row, rows = row_codes(keys)
-    codes, items = item_codes(item, source)
-    entries = Entries(row, codes, np.ones(len(item)), rows, items.rename(None), source)
-    return entries if value is None else with_values(entries, value, numerals)
-
-
-def wide_frame(frame: pd.DataFrame, columns: Columns, numerals: Numerals, source: Source) -> Entries:
-    """A frame with a column for each item. Its index labels the rows, unless columns are named to."""
-    keys = columns.in_wide(list(frame.columns), source.name)
-    if keys:
-        row, rows = row_codes([frame.iloc[:, at] for at in keys])
-    else:
-        row, rows = np.arange(len(frame)), as_index(frame.index, "row")
-    others = [at for at in range(frame.shape[1]) if at not in keys]
-    if not others:
-        raise InputError(f"No column of {source.name} is left to be an item. Check its layout.")
-    columns.check_items(frame.columns[others], f"The header of {source.name}")
-    records, values = [], []
-    for at in others:
-        column = frame.iloc[:, at]
-        cells = column.to_numpy(float, na_value=np.nan) if _is_real(column) else column.to_numpy(object)
-        records.append(np.flatnonzero(pd.Series(cells).ne(0)))
-        values.append(cells[records[-1]])
-    record = np.concatenate(records)
-    item = np.repeat(np.arange(len(others)), [len(part) for part in records])
-    source = replace(source, lines=record, unit="position")
-    items = item_index(frame.columns[others])
-    entries = Entries(row[record], item, np.ones(len(item)), rows, items, source, labels_declared=True)
-    return with_values(entries, pd.Series(np.concatenate(values)), numerals)
+_WRITTEN_LIST = re.compile(r"""\[['"].*|\[\d+(,? \d+|,\d+)+\]|\(('.*'|\d+), .*\)""")
 
 
 def matrix_entries(matrix: Any, rows: Iterable[Any] | None, items: Iterable[Any] | None, source: Source) -> Entries:
     """A SciPy sparse matrix or an array. Rows and items without labels are numbered from 0."""
-    if isinstance(matrix, pd.DataFrame):
+    if is_frame(matrix):
         raise InputError("A frame has labels of its own: use Dataset.from_frame(frame, layout='wide').")
     if not sparse.issparse(matrix):
         try:
@@ -107,9 +59,9 @@ def check_shape(shape: tuple[int, ...], rows: pd.Index, items: pd.Index) -> None
         )
 
 
-def row_codes(keys: Sequence[pd.Series]) -> tuple[np.ndarray, pd.Index]:
+def row_codes(keys: Sequence[pd.Series], source: Source) -> tuple[np.ndarray, pd.Index]:
     """Each record's row, -1 where a key is missing, and the rows' labels in order of first use."""
-    coded = [_codes(key) for key in keys]
+    coded = [_codes(key, source) for key in keys]
     if len(coded) == 1:
         return coded[0]
     complete = np.flatnonzero(np.logical_and.reduce([codes >= 0 for codes, _ in coded]))
@@ -124,10 +76,20 @@ def row_codes(keys: Sequence[pd.Series]) -> tuple[np.ndarray, pd.Index]:
 
 def item_codes(column: pd.Series, source: Source) -> tuple[np.ndarray, pd.Index]:
     """Each record's item, -1 where it is missing, and the items in order of first use."""
-    codes, items = _codes(column)
-    if items.inferred_type not in ("string", "integer") and any(map(is_collection, items)):
-        raise InputError(f"An item of {source.name} is itself a list. Give each item on its own.")
-    return codes, items
+    codes, items = _codes(column, source)
+    for at, label in enumerate(items.tolist()):
+        if is_collection(label) or (isinstance(label, str) and _WRITTEN_LIST.fullmatch(label)):
+            raise InputError(
+                f"The item {shown(label)} at {source.place(int((codes == at).argmax()))} is itself a list. Give each "
+                "item a line of its own, or read a frame, Parquet or JSON lines of lists with `layout='baskets'`."
+            )
+    return codes, items.rename(None)
+
+
+def cell_texts(column: pd.Series) -> pd.Series:
+    """The text of each cell without the spaces around it, and '' where it is missing."""
+    codes, distinct = _factorize(column)
+    return pd.Series(np.array([*(text_of(cell).strip() for cell in distinct), ""], dtype=object)[codes], dtype=object)
 
 
 def with_values(entries: Entries, column: pd.Series, numerals: Numerals) -> Entries:
@@ -135,6 +97,8 @@ def with_values(entries: Entries, column: pd.Series, numerals: Numerals) -> Entr
     if _is_real(column):
         return replace(entries, value=column.to_numpy(float, na_value=np.nan))
     codes, distinct = _factorize(column)
+    if all(isinstance(value, int | float) for value in distinct.tolist()):
+        return replace(entries, value=np.append(distinct.to_numpy(float), np.nan)[codes])
     texts = [str(text) for text in distinct.tolist()]
     values, notes = numerals.parse([*texts, ""], codes, entries.locate)
     return replace(entries, value=values, notes=entries.notes + notes)
@@ -150,14 +114,20 @@ def _factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     except (TypeError, NotImplementedError) as error:
         raise InputError(
             "A label or value is itself a list. Give each item a record of its own (DataFrame.explode), "
-            "or pass the column of lists to Dataset.from_baskets."
+            "or read the column of lists with `layout='baskets'`."
         ) from error
     return codes, pd.Index(distinct.tolist(), name=column.name, tupleize_cols=False)
 
 
-def _codes(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+def _codes(column: pd.Series, source: Source) -> tuple[np.ndarray, pd.Index]:
     """Each record's position among the distinct labels, or -1 where the label is missing or empty."""
     codes, labels = _factorize(column)
+    for at, label in enumerate(labels.tolist() if source.unit == "line" and source.lines is not None else ()):
+        if isinstance(label, str) and "\n" in label:
+            raise InputError(
+                f"The field {shown(label)} at {source.place(int((codes == at).argmax()))} runs over several "
+                "lines. Close its quote, or take the line break out."
+            )
     if labels.inferred_type in ("string", "mixed", "mixed-integer") and "" in labels:
         empty = labels.get_loc("")
         return np.where(codes == empty, -1, codes - (codes > empty)), labels.delete(empty)
