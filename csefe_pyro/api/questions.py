@@ -19,7 +19,8 @@ from csefe_pyro.analysis.completion import Columns
 from csefe_pyro.analysis.cuts import Cut
 from csefe_pyro.api.inputs import has_context
 from csefe_pyro.data.baskets import unwrapped
-from csefe_pyro.data.labels import Catalogue, is_collection, positions, texts
+from csefe_pyro.data.catalogue import Catalogue
+from csefe_pyro.data.labels import is_collection, positions, texts
 from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.data.queries import Label, Query
 from csefe_pyro.errors import InputError
