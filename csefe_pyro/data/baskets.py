@@ -46,7 +46,7 @@ def contents(basket: Any, known: Container[str] | None = None) -> tuple[list[Any
         return list(basket), [value if isinstance(value, NUMBERS) else unwrapped(value) for value in basket.values()]
     # A set's order differs from one process to the next, and the order of the items must not.
     members = sorted(basket, key=str) if isinstance(basket, set | frozenset) else basket
-    labels = [label if isinstance(label, str | int) else unwrapped(label) for label in members]
+    labels: list[Any] = [label if isinstance(label, str | int) else unwrapped(label) for label in members]
     if labels and all(map(is_pair, labels)):
         return [label for label, _ in labels], [value for _, value in labels]
     return labels, [1] * len(labels)

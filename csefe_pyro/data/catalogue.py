@@ -72,7 +72,11 @@ class Catalogue:
     def text(self, label: object) -> str:
         """The text of the item that ``label`` stands for, or its own text if there is none."""
         text = text_of(label)
-        labels = [] if text in texts(self.items) else self._titled(text)
+        if text in texts(self.items):
+            return text
+        if isinstance(label, float) and str(label) in texts(self.items):
+            return str(label)
+        labels = self._titled(text)
         if len(labels) > 1:
             raise InputError(
                 f"{shown(text)} is the title of several items: {listed(labels)}. Give one of those instead."

@@ -101,3 +101,7 @@ def test_doubtful_questions_are_refused(baskets, items, cause):
 @pytest.mark.parametrize("label", [12.0, np.float32(12), torch.tensor(12), "12"])
 def test_a_number_finds_its_item_in_any_type(label):
     assert positions(NUMBERS, label).tolist() == positions(NUMBERS.astype(str), [label]).tolist() == [0]
+
+
+def test_a_float_finds_an_item_that_a_file_spelled_with_a_point():
+    assert positions(pd.Index(["7", "12.0"]), 12.0).tolist() == [1]

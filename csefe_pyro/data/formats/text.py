@@ -142,11 +142,12 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
 @contextmanager
 def refusing(path: Path, kind: str, *also: type[Exception]) -> Iterator[None]:
     """Turns a library's complaint about the file into one refusal."""
+    complaints = (*DAMAGED, ValueError, KeyError, TypeError, OverflowError, NotImplementedError, *also)
     try:
         yield
     except InputError:
         raise
-    except (*DAMAGED, ValueError, KeyError, TypeError, OverflowError, NotImplementedError, *also) as error:
+    except complaints as error:
         cause = str(error).rstrip(".")
         raise InputError(f"Cannot read {path} as {kind}: {cause}. Export it again, or as CSV.") from error
 

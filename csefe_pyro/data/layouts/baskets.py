@@ -33,7 +33,7 @@ def entries(table: Table, columns: Columns) -> Entries:
     if not columns.row and named and (lists or named[0] == 0):
         keys = named[:1]
     if lists:
-        baskets = [[] if _is_gap(cell) else cell for cell in table.column(lists[0])]
+        baskets: list[Any] = [[] if _is_gap(cell) else cell for cell in table.column(lists[0])]
     else:
         cells = table.frame.iloc[:, [at for at in others if at not in keys]].to_numpy(object)
         baskets = [[cell for cell in line if not _is_gap(cell)] for line in cells.tolist()]
