@@ -142,7 +142,8 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
 @contextmanager
 def refusing(path: Path, kind: str, *also: type[Exception]) -> Iterator[None]:
     """Turns a library's complaint about the file into one refusal."""
-    complaints = (*DAMAGED, ValueError, KeyError, TypeError, OverflowError, NotImplementedError, *also)
+    complaints: tuple[type[Exception], ...] = (ValueError, KeyError, TypeError, OverflowError, NotImplementedError)
+    complaints += (*DAMAGED, *also)
     try:
         yield
     except InputError:
