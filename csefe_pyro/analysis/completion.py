@@ -41,11 +41,18 @@ def in_groups(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> It
 
 
 def complete(
-    ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut, shares: np.ndarray | None, open: bool
+    ensemble: Ensemble,
+    rows: Rows,
+    asked: np.ndarray,
+    cut: Cut,
+    shares: np.ndarray | None,
+    open: bool,
+    usable: np.ndarray | None = None,
 ) -> Columns:
     """For each of the ``asked`` rows, the likeliest other items: ``row``, ``item`` and ``probability``.
 
-    Given each item's ``shares`` of the training rows, it adds ``lift``, the probability over that share.
+    Given each item's ``shares`` of the training rows, it adds ``lift``, the probability over that share. Only
+    the cells that are ``usable`` (asked, items) appear, if that is given.
     """
     with ensemble.answering(presence_only=True):
         pools, items = rows.pools(asked, open=open), cut.candidates(rows.items, rows.device)
@@ -56,6 +63,8 @@ def complete(
         if cut.order == "lift":
             assert base is not None
             keys = logits.double().sigmoid() / base
+        if usable is not None:
+            keys = keys.masked_fill(~rows.tensor(usable)[:, items], -torch.inf)
         line, column = cut.best(_without_own(keys, pools, items, rows.items))
         chances = {"probability": logits} | bounds
         found = {name: each[line, column].double().sigmoid() for name, each in chances.items()}

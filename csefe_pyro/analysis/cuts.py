@@ -27,8 +27,6 @@ class Cut:
     def __post_init__(self) -> None:
         if self.top is not None and self.top < 1:
             raise InputError(f"`top=` must be at least 1, not {self.top}.")
-        if self.level is not None and not 0 < self.level < 1:
-            raise InputError(f"`level=` must lie between 0 and 1, not {self.level}.")
         if self.order == "low" and self.level is None:
             raise InputError("`order='low'` needs intervals. Train with `uncertainty=True`.")
 

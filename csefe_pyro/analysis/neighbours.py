@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.model.csefe import CSEFE
 
+Usable = Callable[[np.ndarray], np.ndarray]
+"""For (n,) items, which (n, items) pairs may appear."""
 _PRODUCTS_AT_ONCE = 4_000_000
 # To order pairs by their lower bound, this many times the number wanted are looked at.
 _SHORTLIST = 20
@@ -47,19 +49,17 @@ def similar(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut, by: s
     return _ranked(queries, items, {"similarity": cosines(model)} | cut.interval(map(cosines, ensemble.models())), cut)
 
 
-def callers(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut) -> Columns:
+def callers(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut, usable: Usable | None) -> Columns:
     """For each ``asked`` item as the ``query``, the other items by the ``score`` with which each draws it."""
     queries, items = torch.from_numpy(asked).to(model.rho.device), cut.candidates(len(model.items), model.rho.device)
     with ensemble.answering(presence_only=True):
         bounds = cut.interval(_draws(each, items, queries).T for each in ensemble.models())
-        return _ranked(queries, items, {"score": _draws(model, items, queries).T} | bounds, cut)
+        barred = None if usable is None else ~torch.from_numpy(usable(asked)).to(items.device)[:, items]
+        return _ranked(queries, items, {"score": _draws(model, items, queries).T} | bounds, cut, barred)
 
 
-def pairs(model: CSEFE, ensemble: Ensemble, cut: Cut, repel: bool, usable: sparse.csr_array | None) -> Columns:
-    """The pairs with the highest ``score``, or the lowest: the mean of each one's score for the other.
-
-    Only pairs that are stored in ``usable`` (items, items) appear, if that is given.
-    """
+def pairs(model: CSEFE, ensemble: Ensemble, cut: Cut, repel: bool, usable: Usable | None) -> Columns:
+    """The pairs with the highest ``score``, or the lowest: the mean of each one's score for the other."""
     items, sign = cut.candidates(len(model.items), model.rho.device), -1 if repel else 1
     wanted = len(items) ** 2 if cut.top is None else cut.top * (_SHORTLIST if cut.order == "low" else 1)
     best, ends = model.rho.new_empty(0), items.new_empty(2, 0)
@@ -70,7 +70,7 @@ def pairs(model: CSEFE, ensemble: Ensemble, cut: Cut, repel: bool, usable: spars
             keys = _both_ways(model, some, rest) * sign
             barred = some[:, None] >= rest
             if usable is not None:
-                barred |= torch.from_numpy(usable[some.cpu().numpy()][:, rest.cpu().numpy()].toarray() == 0).to(barred)
+                barred |= ~torch.from_numpy(usable(some.cpu().numpy())).to(barred)[:, rest]
             found, where = keys.masked_fill_(barred, -torch.inf).reshape(-1).topk(min(wanted, int((~barred).sum())))
             best, kept = torch.cat([best, found]).topk(min(wanted, len(best) + len(found)))
             ends = torch.cat([ends, torch.stack([some[where // len(rest)], rest[where % len(rest)]])], 1)[:, kept]
@@ -83,14 +83,24 @@ def pairs(model: CSEFE, ensemble: Ensemble, cut: Cut, repel: bool, usable: spars
     return columns_of(lines)
 
 
+def singles(model: CSEFE, items: np.ndarray) -> Rows:
+    """A row for each of (n,) items, which holds it alone with value 1."""
+    count = len(items)
+    alone = sparse.csr_array((np.ones(count), items, np.arange(count + 1)), (count, len(model.items)))
+    return Rows(alone, device=model.rho.device, dtype=model.rho.dtype)
+
+
 def _budget(model: CSEFE) -> int:
     return _PRODUCTS_AT_ONCE if model.scores_are_inner_products else _PRODUCTS_AT_ONCE // model.rho.shape[1]
 
 
-def _ranked(queries: Tensor, items: Tensor, figures: dict[str, Tensor], cut: Cut) -> Columns:
+def _ranked(
+    queries: Tensor, items: Tensor, figures: dict[str, Tensor], cut: Cut, barred: Tensor | None = None
+) -> Columns:
     """The top of (queries, items) figures, by the first of them, with no item beside itself."""
     keys = figures["low"] if cut.order == "low" else next(iter(figures.values()))
-    line, column = cut.best(keys.masked_fill(queries[:, None] == items, -torch.inf))
+    same = queries[:, None] == items
+    line, column = cut.best(keys.masked_fill(same if barred is None else same | barred, -torch.inf))
     found = {name: figure[line, column] for name, figure in figures.items()}
     return columns_of({"query": queries[line], "item": items[column]} | found)
 
@@ -99,10 +109,8 @@ def _draws(model: CSEFE, sources: Tensor, targets: Tensor) -> Tensor:
     """(sources, targets): how strongly each source, alone in a context, draws each target."""
     if not (len(sources) and len(targets)):
         return model.rho.new_empty(len(sources), len(targets))
-    count = len(sources)
-    alone = sparse.csr_array((np.ones(count), sources.cpu().numpy(), np.arange(count + 1)), (count, len(model.items)))
-    singles = Rows(alone, device=model.rho.device, dtype=model.rho.dtype).pools(np.arange(count))
-    return model.pair_scores(singles.crossed(targets))
+    pools = singles(model, sources.cpu().numpy()).pools(np.arange(len(sources)))
+    return model.pair_scores(pools.crossed(targets))
 
 
 def _both_ways(model: CSEFE, first: Tensor, second: Tensor) -> Tensor:

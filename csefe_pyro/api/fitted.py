@@ -14,7 +14,8 @@ import torch
 
 from csefe_pyro.analysis.posterior import DRAWS
 from csefe_pyro.api import inputs, questions, relations, scoring
-from csefe_pyro.api.questions import Items, Out, cut_of
+from csefe_pyro.api.delivery import Out
+from csefe_pyro.api.questions import Items, cut_of
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.labels import checked_names
 from csefe_pyro.data.queries import Baskets, Label
@@ -195,6 +196,45 @@ class Fit:
         cut = cut_of(self.record, top, among, exclude, None, (), level)
         return questions.oddities(self.record, inputs.question(self.record, baskets), cut).deliver(out, overwrite)
 
+    def together(
+        self,
+        items: Items | None = None,
+        top: int | None = 10,
+        *,
+        min_support: int | None = None,
+        among: Items | None = None,
+        exclude: Items | None = None,
+        order: str = "probability",
+        level: float = 0.9,
+        out: Out = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """For each ``item``, by default of all, the ``probability`` that each ``other`` ends up in a row that holds it.
+
+        ``lift`` is that over the other's share of the training rows. ``support`` is the number of training rows that
+        hold both, and must reach ``min_support``.
+        """
+        cut = cut_of(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
+        return relations.together(self.record, items, cut, min_support).deliver(out, overwrite)
+
+    def substitutes(
+        self,
+        items: Items | None = None,
+        top: int | None = 10,
+        *,
+        among: Items | None = None,
+        exclude: Items | None = None,
+        out: Out = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """The ``other`` items that keep an item's company, yet come with it clearly less than that company predicts.
+
+        ``score`` is the ``similarity`` of their company, times the share of the ``expected`` rows with both that the
+        ``support`` lacks. If the training rows show no substitute, the answer is empty and a warning says so.
+        """
+        cut = cut_of(self.record, top, among, exclude, None, (), None)
+        return relations.substitutes(self.record, items, cut).deliver(out, overwrite)
+
     def similar(
         self,
         items: Items | None = None,
@@ -209,9 +249,10 @@ class Fit:
         out: Out = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
-        """The nearest items by the cosine ``similarity`` of ``rho`` or ``alpha``. A list, or None for all, adds a level.
+        """The nearest items by the cosine ``similarity`` of ``rho`` or ``alpha``.
 
-        ``support`` is the number of training rows that hold the neighbour, and must reach ``min_support``.
+        A list of items, or None for all, adds a level. ``support`` is the number of training rows that hold the
+        neighbour, and must reach ``min_support``.
         """
         cut = cut_of(self.record, top, among, exclude, order, ("similarity", "low"), level, min_support)
         return relations.similar(self.record, items, cut, by).deliver(out, overwrite)
@@ -221,6 +262,7 @@ class Fit:
         items: Items | None = None,
         top: int | None = 10,
         *,
+        min_support: int | None = None,
         among: Items | None = None,
         exclude: Items | None = None,
         order: str = "score",
@@ -228,12 +270,13 @@ class Fit:
         out: Out = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
-        """The items that most strongly call an item up, by their ``score`` for it. A list, or None for all, adds a level.
+        """The items that most strongly call an item up, by their ``score`` for it.
 
-        ``support`` is the number of training rows that hold both.
+        A list of items, or None for all, adds a level. ``support`` is the number of training rows that hold both,
+        and must reach ``min_support``.
         """
         cut = cut_of(self.record, top, among, exclude, order, ("score", "low"), level)
-        return relations.callers(self.record, items, cut).deliver(out, overwrite)
+        return relations.callers(self.record, items, cut, min_support).deliver(out, overwrite)
 
     def pairs(
         self,
@@ -248,7 +291,8 @@ class Fit:
     ) -> pd.DataFrame:
         """The pairs that most attract, or most repel, by the mean of each one's ``score`` for the other.
 
-        ``support`` is the number of training rows that hold both, and must reach ``min_support``.
+        ``support`` is the number of training rows that hold both, and must reach ``min_support``. A pair can only
+        repel if chance would have put it in at least five training rows, and it is in fewer than chance would give.
         """
         cut = cut_of(self.record, top, among, exclude, order, ("score", "low"), level)
         return relations.pairs(self.record, cut, repel, min_support).deliver()

@@ -1,22 +1,18 @@
-"""From a question in the user's labels to an answer in them: as a frame, or piece by piece into a file."""
+"""Questions about rows: checks what was asked, and plans the work."""
 
 from __future__ import annotations
 
-import os
-import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 import torch
-from tqdm import tqdm
 
 from csefe_pyro.analysis import completion, explanation
 from csefe_pyro.analysis.completion import Columns
 from csefe_pyro.analysis.cuts import Cut
+from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.inputs import has_context
 from csefe_pyro.data.baskets import unwrapped
 from csefe_pyro.data.catalogue import Catalogue
@@ -26,87 +22,10 @@ from csefe_pyro.data.queries import Label, Query
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.start import value_support
-from csefe_pyro.storage.files import as_path
-from csefe_pyro.storage.tables import check_table, write_table
 
 Items = Label | Iterable[Label]
-Out = str | os.PathLike[str] | None
-_TITLES = {"item": "name", "other": "other_name"}
-
-
-@dataclass
-class Answer:
-    """Work that has not been done yet: each of ``parts`` gives some lines, in which items and rows are positions."""
-
-    record: Record
-    parts: list[Any]
-    work: Callable[[Any], Columns]
-    levels: list[str]
-    """The columns that label a line. The last is ranked within the others."""
-    rows: pd.Index | None = None
-    hidden: tuple[str, ...] = ()
-    """Levels that a frame leaves out, because the question had only one value for them."""
-    counts: dict[str, int] = field(default_factory=dict)
-
-    def deliver(self, out: Out = None, overwrite: bool = False) -> pd.DataFrame:
-        """The answer as a frame. With ``out`` it goes to that file, and the frame is one line that counts it."""
-        if out is None:
-            pieces = list(self._pieces())
-            whole = (
-                pieces[0]
-                if len(pieces) == 1
-                else {name: _joined([each[name] for each in pieces]) for name in pieces[0]}
-            )
-            return self._frame(whole)
-        path = as_path(out)
-        check_table(path, overwrite)
-        lines = write_table(path, map(self._tidy, self._pieces()))
-        return pd.DataFrame([{"out": str(out), "lines": lines, **self.counts}])
-
-    def _pieces(self) -> Iterator[Columns]:
-        watched = len(self.parts) > 1 and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-        return map(self.work, tqdm(self.parts, leave=False, delay=1, unit="part") if watched else self.parts)
-
-    def _labels(self, level: str) -> pd.Index:
-        return self.rows if level == "row" and self.rows is not None else self.record.model.items
-
-    def _titles(self, columns: Columns) -> dict[str, Any]:
-        names, found = self.record.names, {}
-        for level, column in _TITLES.items() if names else ():
-            if level in self.levels:
-                distinct, code = np.unique(columns[level], return_inverse=True)
-                labels = texts(self.record.model.items)[distinct]
-                found[column] = pd.array([names.get(label, label) for label in labels], dtype=str)[code]
-        return found
-
-    def _frame(self, columns: Columns) -> pd.DataFrame:
-        shown = [level for level in self.levels if level not in self.hidden]
-        names = ["basket" if level == "row" else level for level in shown]
-        index: pd.Index
-        if len(shown) == 1:
-            index = self._labels(shown[0]).take(columns[shown[0]])
-            index.name = names[0]
-        else:
-            codes = [columns[level] for level in shown]
-            index = pd.MultiIndex(list(map(self._labels, shown)), codes, names=names, verify_integrity=False)
-            index = index.remove_unused_levels()
-        figures = {
-            name: column for name, column in columns.items() if name not in ("row", "target", "query", *self.levels)
-        }
-        return pd.DataFrame(self._titles(columns) | figures, index=index, copy=False)
-
-    def _tidy(self, columns: Columns) -> pd.DataFrame:
-        *outer, last = self.levels
-        labels = {level: self._labels(level).take(columns[level]) for level in self.levels}
-        if "row" in labels and labels["row"].inferred_type == "mixed":
-            labels["row"] = labels["row"].map(lambda row: " / ".join(map(str, row)) if isinstance(row, tuple) else row)
-        groups = [columns[name] for name in (*outer, "present") if name in columns]
-        rank = pd.Series(columns[last]).groupby(groups).cumcount().to_numpy() + 1
-        figures = {
-            name: column for name, column in columns.items() if name not in ("row", "target", "query", *self.levels)
-        }
-        ends = {level: labels[level] for level in outer} | {"rank": rank, last: labels[last]}
-        return pd.DataFrame(ends | self._titles(columns) | figures)
+# A note says to ask the open question of a basket up to this long, if the training rows are far longer.
+_VERY_SHORT = 2
 
 
 def cut_of(
@@ -116,12 +35,14 @@ def cut_of(
     exclude: Items | None,
     order: str | None,
     orders: tuple[str, ...],
-    level: float,
+    level: float | None,
     min_support: int | None = None,
 ) -> Cut:
     """A ranking's arguments, checked. ``orders`` are those that it can take, with its default first."""
     if order not in (None, *orders):
         raise InputError(f"`order=` is one of {', '.join(orders)}, not {order!r}.")
+    if level is not None and not 0 < level < 1:
+        raise InputError(f"`level=` must lie between 0 and 1, not {level}.")
     allowed = None
     if among is not None or exclude is not None or min_support is not None:
         kept = np.ones(len(record.model.items), bool)
@@ -139,9 +60,11 @@ def cut_of(
 
 def complete(record: Record, query: Query, cut: Cut, open: bool) -> Answer:
     """See ``Fit.complete``."""
-    _check_open(record, open)
+    check_open(record, open)
     ensemble, rows = record.ensemble(), record.model.rows(query.data)
     asked, counts = _answerable(record, query, "A basket needs at least one item.")
+    if query.single and not open:
+        _note_if_very_short(record, int(rows.lengths[0]))
     shares = record.counted("`order='lift'`").shares if cut.order == "lift" else None
     groups = list(completion.in_groups(ensemble, rows, asked, cut))
 
@@ -167,7 +90,7 @@ def explain(
     record: Record, query: Query, target: Label | None, cut: Cut, value: float | None, guide: bool, open: bool
 ) -> Answer:
     """See ``Fit.explain``."""
-    _check_open(record, open)
+    check_open(record, open)
     if guide and record.guide is None:
         raise InputError("This fit has no guide to show: its objective drew from the prior.")
     if open and (guide or value is not None):
@@ -211,11 +134,24 @@ def _answerable(
     return np.flatnonzero(usable), counts
 
 
-def _check_open(record: Record, open: bool) -> None:
+def check_open(record: Record, open: bool) -> None:
+    """Refuses the open question of a run that was not trained for it."""
     if open and not record.model.answers_open_rows:
         raise InputError(
             "This run was trained on whole rows alone, so it cannot say what an open row ends up with. "
             "Train with the recommended preset."
+        )
+
+
+def _note_if_very_short(record: Record, size: int) -> None:
+    if size > _VERY_SHORT or record.support is None or not record.model.answers_open_rows:
+        return
+    usual = record.support.items.sum() / record.support.rows
+    if usual >= 2 * (size + 1):
+        warnings.warn(
+            f"These probabilities are for a finished row of {size + 1} items, and the training rows hold {usual:.0f} "
+            "on average. For a row that is still being filled, or for what is bought with these, use `open=True`.",
+            stacklevel=4,
         )
 
 
@@ -248,7 +184,3 @@ def known_positions(items: pd.Index, labels: Items, names: dict[str, str]) -> tu
     asked = [known.text(label) for label in (unwrapped(labels) if is_collection(labels) else [labels])]
     found = texts(items).get_indexer(asked)
     return found[found >= 0], [text for text, at in zip(asked, found, strict=True) if at < 0]
-
-
-def _joined(columns: list[Any]) -> Any:
-    return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pd.concat(map(pd.Series, columns)).array

@@ -6,13 +6,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from csefe_pyro.analysis import neighbours
+from csefe_pyro.analysis import completion, neighbours
 from csefe_pyro.analysis.completion import Columns
 from csefe_pyro.analysis.cuts import Cut
-from csefe_pyro.api.questions import Answer, Items
+from csefe_pyro.analysis.substitutes import Company
+from csefe_pyro.api.delivery import Answer
+from csefe_pyro.api.questions import Items, check_open
 from csefe_pyro.data.labels import is_collection, positions
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
+
+# A pair's absence shows nothing unless chance would have put it in this many rows.
+_FEWEST_BY_CHANCE = 5
 
 
 def similar(record: Record, items: Items | None, cut: Cut, by: str) -> Answer:
@@ -23,45 +28,91 @@ def similar(record: Record, items: Items | None, cut: Cut, by: str) -> Answer:
         found = neighbours.similar(model, ensemble, group, cut, by)
         return found if support is None else found | {"support": support.items[found["item"]]}
 
-    return for_items(record, items, cut, work)
+    return _for_items(record, items, cut, work, ["query", "item"])
 
 
-def callers(record: Record, items: Items | None, cut: Cut) -> Answer:
+def callers(record: Record, items: Items | None, cut: Cut, min_support: int | None) -> Answer:
     """See ``Fit.callers``."""
-    model, ensemble = record.point_model(), record.ensemble()
-    return for_items(
-        record,
-        items,
-        cut,
-        lambda group: with_support(record, neighbours.callers(model, ensemble, group, cut), "query", "item"),
+    model, ensemble, usable = record.point_model(), record.ensemble(), _supported(record, min_support)
+
+    def work(group: np.ndarray) -> Columns:
+        return _with_support(record, neighbours.callers(model, ensemble, group, cut, usable), "query", "item")
+
+    return _for_items(record, items, cut, work, ["query", "item"])
+
+
+def together(record: Record, items: Items | None, cut: Cut, min_support: int | None) -> Answer:
+    """See ``Fit.together``."""
+    check_open(record, True)
+    ensemble, shares, usable = record.ensemble(), record.counted("together").shares, _supported(record, min_support)
+
+    def work(group: np.ndarray) -> Columns:
+        singles, everyone = neighbours.singles(record.model, group), np.arange(len(group))
+        found = completion.complete(ensemble, singles, everyone, cut, shares, True, usable(group) if usable else None)
+        ends = {"item": group[found.pop("row")], "other": found.pop("item")}
+        return _with_support(record, ends | found, "item", "other")
+
+    return _for_items(record, items, cut, work, ["item", "other"])
+
+
+def substitutes(record: Record, items: Items | None, cut: Cut) -> Answer:
+    """See ``Fit.substitutes``."""
+    company = Company(record.counted("substitutes"))
+
+    def work(group: np.ndarray) -> Columns:
+        return _with_support(record, company.substitutes(group, cut), "item", "other")
+
+    answer = _for_items(record, items, cut, work, ["item", "other"])
+    answer.if_empty = (
+        "The training rows show no substitute: no item keeps the same company and yet comes with it clearly less "
+        "often than that company predicts."
     )
+    return answer
 
 
 def pairs(record: Record, cut: Cut, repel: bool, min_support: int | None) -> Answer:
     """See ``Fit.pairs``."""
-    model, ensemble, usable = record.point_model(), record.ensemble(), None
-    if min_support is not None and min_support > 0:
-        usable = record.counted("`min_support=`").matrix() >= min_support
+    model, ensemble, usable = record.point_model(), record.ensemble(), _supported(record, min_support, apart=repel)
 
     def work(_: None) -> Columns:
-        return with_support(record, neighbours.pairs(model, ensemble, cut, repel, usable), "item", "other")
+        return _with_support(record, neighbours.pairs(model, ensemble, cut, repel, usable), "item", "other")
 
-    return Answer(record, [None], work, ["item", "other"])
+    empty = "The training rows show no pair that comes together less often than by chance." if repel else None
+    return Answer(record, [None], work, ["item", "other"], if_empty=empty)
 
 
-def for_items(record: Record, items: Items | None, cut: Cut, work: Callable[[np.ndarray], Columns]) -> Answer:
-    """An answer with the levels ``query`` and ``item``, for some items or by default for all."""
+def _for_items(
+    record: Record, items: Items | None, cut: Cut, work: Callable[[np.ndarray], Columns], levels: list[str]
+) -> Answer:
+    """An answer for some items, or by default for all. One bare item needs no level of its own."""
     known = record.model.items
     asked = np.arange(len(known)) if items is None else positions(known, items, record.names)
     if not len(asked):
         raise InputError("Name at least one item.")
     groups = list(neighbours.in_groups(record.ensemble(), asked, cut))
     single = items is not None and not is_collection(items)
-    return Answer(record, groups, work, ["query", "item"], hidden=("query",) * single, counts={"items": len(asked)})
+    return Answer(record, groups, work, levels, hidden=(levels[0],) * single, counts={"items": len(asked)})
 
 
-def with_support(record: Record, found: Columns, first: str, second: str) -> Columns:
+def _supported(record: Record, min_support: int | None, apart: bool = False) -> neighbours.Usable | None:
+    """The pairs that enough training rows hold. With ``apart``, only those known to be rarer than by chance."""
+    if not min_support and not (apart and record.support):
+        return None
+    support = record.counted("`min_support=`")
+    pairs = support.pairs()
+
+    def usable(items: np.ndarray) -> np.ndarray:
+        counts = pairs[items].toarray()
+        kept = counts >= (min_support or 0)
+        if apart:
+            chance = support.items[items, None] * (support.items / support.rows)
+            kept &= (chance >= _FEWEST_BY_CHANCE) & (np.maximum(counts, support.floor - 1) < chance)
+        return kept
+
+    return usable
+
+
+def _with_support(record: Record, found: Columns, first: str, second: str) -> Columns:
     """The lines with the number of training rows that hold both of their items, if the run has that."""
-    return (
-        found if record.support is None else found | {"support": record.support.of_pairs(found[first], found[second])}
-    )
+    support = record.support
+    return found if support is None else found | {"support": support.of_pairs(found[first], found[second])}

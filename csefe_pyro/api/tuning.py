@@ -101,7 +101,7 @@ def tune(
 
 
 def _fixed_by(trial: Fit) -> list[str]:
-    """The settings that a search must leave alone: under causes, those that would change the model or its calibration."""
+    """The settings to leave alone: under causes, those that would change the model or its calibration."""
     own_pooling = ["pooling"] * isinstance(trial.options["pooling"], str)
     return own_pooling + ["beta", "zero_weight"] * trial.model.exact_presence
 

@@ -54,8 +54,11 @@ class Command(click.Command):
                     f"{error.filename}: {error.strerror}." if error.filename else str(error)
                 ) from error
         report = result if isinstance(result, Report) else Report(result)
-        if _leads():
-            click.echo(json.dumps(_plain(report.value), allow_nan=False) if as_json else as_flags(report.text))
+        # Records hold the user's labels, which stay as they are. Anything else may hold the library's sentences.
+        reword = str if isinstance(result, list) else as_flags
+        text = json.dumps(_plain(report.value, reword), allow_nan=False) if as_json else reword(report.text)
+        if _leads() and text:
+            click.echo(text)
         ctx.exit(report.status)
 
 
@@ -102,19 +105,19 @@ def _shown(value: Any) -> str:
             if value % 1 == 0 or abs(value) >= 10
             else f"{value:.4f}"
         )
-    return str(value)
+    return "-" if value is None else str(value)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, reword: Callable[[str], str]) -> Any:
     """JSON has no infinity and no NaN: the first becomes text, and the second null."""
     if isinstance(value, Mapping):
-        return {name: _plain(entry) for name, entry in value.items()}
+        return {name: _plain(entry, reword) for name, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
+        return [_plain(entry, reword) for entry in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     if isinstance(value, str):
-        return as_flags(value)
+        return reword(value)
     return value.item() if hasattr(value, "item") else value
 
 

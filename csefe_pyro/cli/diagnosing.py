@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from csefe_pyro.cli.command import Report, command, given
-from csefe_pyro.cli.opening import FILE_GROUPS, LOADING, announced, open_run, read_file
+from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file
+from csefe_pyro.cli.runs import LOADING, open_run
 
 SAMPLING = [
     click.Option(

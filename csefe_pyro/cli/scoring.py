@@ -7,9 +7,10 @@ from typing import Any
 import click
 
 import csefe_pyro as cs
-from csefe_pyro.cli.answers import records
+from csefe_pyro.cli.asking import records
 from csefe_pyro.cli.command import command, given
-from csefe_pyro.cli.opening import FILE_GROUPS, LOADING, announced, open_run, read_file
+from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file
+from csefe_pyro.cli.runs import LOADING, open_run
 from csefe_pyro.errors import InputError
 
 SCORING = [

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-MOST_PAIRS = 2_000_000
+MOST_PAIRS = 5_000_000
 _PRODUCTS_AT_ONCE = 20_000_000
 
 
@@ -43,7 +43,8 @@ class Support:
                 floor = int(np.partition(counts, -MOST_PAIRS - 1)[-MOST_PAIRS - 1]) + 1
                 codes, counts = codes[counts >= floor], counts[counts >= floor]
         order = codes.argsort()
-        return cls(matrix.shape[0], items, codes[order], counts[order], floor)
+        narrow = np.int32 if width**2 < 2**31 else np.int64
+        return cls(matrix.shape[0], items, codes[order].astype(narrow), counts[order], floor)
 
     @property
     def shares(self) -> np.ndarray:
@@ -51,15 +52,22 @@ class Support:
         return (self.items + 0.5) / (self.rows + 1)
 
     def of_pairs(self, first: np.ndarray, second: np.ndarray) -> pd.api.extensions.ExtensionArray:
-        """The rows that hold both of each pair of positions. It is missing where all that is known is "below ``floor``"."""
-        wanted = np.minimum(first, second) * len(self.items) + np.maximum(first, second)
-        place = np.searchsorted(self.codes, wanted)
-        found = np.append(self.codes, -1)[place] == wanted
-        counts = np.append(self.counts, 0)[place] * found
-        return pd.arrays.IntegerArray(counts.astype(np.int64), ~found & (self.floor > 1))
+        """The rows that hold both of each pair of positions. It is missing if only known to be below ``floor``."""
+        wanted = np.minimum(first, second).astype(np.int64) * len(self.items) + np.maximum(first, second)
+        place = np.searchsorted(self.codes, wanted.astype(self.codes.dtype))
+        found = place < len(self.codes)
+        found[found] = self.codes[place[found]] == wanted[found]
+        counts = np.zeros(len(wanted), np.int64)
+        counts[found] = self.counts[place[found]]
+        return pd.arrays.IntegerArray(counts, ~found & (self.floor > 1))
+
+    def pairs(self) -> sparse.csr_array:
+        """(items, items): the pairs that are kept, both ways round."""
+        width = len(self.items)
+        starts = np.searchsorted(self.codes, (np.arange(width + 1) * width).astype(self.codes.dtype))
+        upper = sparse.csr_array((self.counts.astype(np.int64), self.codes % width, starts), (width, width))
+        return sparse.csr_array(upper + upper.T)
 
     def matrix(self) -> sparse.csr_array:
-        """(items, items): the pairs that are kept, both ways round, and each item's own count on the diagonal."""
-        width = len(self.items)
-        upper = sparse.csr_array((self.counts.astype(np.int64), np.divmod(self.codes, width)), (width, width))
-        return sparse.csr_array(upper + upper.T + sparse.diags_array(self.items, dtype=np.int64))
+        """``pairs``, with each item's own count on the diagonal: the Gram matrix of presence."""
+        return sparse.csr_array(self.pairs() + sparse.diags_array(self.items, dtype=np.int64))

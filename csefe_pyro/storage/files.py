@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from csefe_pyro.errors import InputError
+from csefe_pyro.inference.distributed import Team
 
 # A spreadsheet takes a cell that starts with one of these for a formula, or hides the quote.
 _UNSAFE_STARTS = ("=", "+", "-", "@", "'")
@@ -23,8 +24,10 @@ def as_path(path: str | os.PathLike[str]) -> Path:
 
 def check_free(path: Path, overwrite: bool) -> None:
     """Makes sure, before any work, that a file has a place and would destroy nothing unasked."""
+    if not Team.leading():
+        return
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Name the file itself, such as {path / 'report.html'}.")
+        raise InputError(f"{path} is a folder. Name a file in it.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or replace it with `overwrite=True`.")
     if not path.parent.is_dir():
@@ -33,7 +36,14 @@ def check_free(path: Path, overwrite: bool) -> None:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of ``path`` once it is all on the disk."""
+    """A file to write, which takes the place of ``path`` once it is all on the disk.
+
+    Under ``torchrun`` only the first process writes it.
+    """
+    if not Team.leading():
+        with Path(os.devnull).open("wb") as nowhere:
+            yield nowhere
+        return
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:

@@ -1,0 +1,116 @@
+"""What the commands that ask a question share: their flags, the rows asked about, and the answer as records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from csefe_pyro.cli.command import given, say
+from csefe_pyro.cli.opening import FILE_GROUPS, NAMES, NAMES_ENCODING, announced, read_file
+from csefe_pyro.cli.runs import LOADING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from csefe_pyro import Dataset, Fit
+
+_LISTS = [
+    click.Option(["--among"], metavar="FILE", help="Rank only these items, one label a line."),
+    click.Option(["--exclude"], metavar="FILE", help="Never rank these items."),
+]
+LEVEL = click.Option(
+    ["--level"], type=float, metavar="X", help="Of the intervals, in a run that has them.  [default: 0.9]"
+)
+OPEN = click.Option(["--open"], is_flag=True, default=None, help="The row may hold more than is shown.")
+WRITING = [
+    click.Option(["--out"], metavar="FILE", help="Write the answer to a .csv or .parquet file."),
+    click.Option(["--overwrite"], is_flag=True, default=None, help="Replace that file if it exists."),
+]
+_ROWS = click.Option(["--rows"], metavar="FILE", help="Ask about every row of FILE, read as the run's own file was.")
+# A run may have trained on rows of some lengths only, but a question's rows are all answered.
+_LENGTH_FILTERS = ("min_row_items", "max_row_items")
+
+
+def order(*choices: str) -> click.Option:
+    """The flag that picks the column to rank by. The first choice is the default."""
+    return click.Option(["--order"], type=click.Choice(choices), help=f"What to rank by.  [default: {choices[0]}]")
+
+
+def min_support(what: str, default: int | None = None) -> click.Option:
+    """The flag that asks for some number of training rows behind each line."""
+    shown = "" if default is None else f"  [default: {default}]"
+    return click.Option(["--min-support"], type=int, metavar="N", help=f"The fewest training rows with {what}.{shown}")
+
+
+def about_items(*ranking: click.Option, writes: bool = True) -> dict[str, Sequence[click.Option]]:
+    """The flags of a question about items. Those under "Ranking" and "Writing" are keywords of its method."""
+    writing = {"Writing": WRITING} if writes else {}
+    return {"Ranking": [*_LISTS, *ranking], **writing, "Titles": [NAMES, NAMES_ENCODING], "Loading": LOADING}
+
+
+def about_rows(*ranking: click.Option, taken: Sequence[str] = ()) -> dict[str, Sequence[click.Option]]:
+    """The same for a question about rows. It lacks the reading flags whose names the command has ``taken``."""
+    reading = {title: [flag for flag in flags if flag.name not in taken] for title, flags in FILE_GROUPS.items()}
+    return {"The row": [_ROWS], "Ranking": [*_LISTS, *ranking], "Writing": WRITING, **reading, "Loading": LOADING}
+
+
+def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The running command's ranking and writing flags, as keywords of a method of ``Fit``."""
+    from csefe_pyro.data.formats.text import open_text
+
+    groups: Any = getattr(click.get_current_context().command, "groups", {})
+    found = given(flags, groups["Ranking"], groups.get("Writing", ()))
+    for name in given(flags, _LISTS):
+        with open_text(Path(found[name]).expanduser(), flags.get("encoding") or "utf-8") as text:
+            found[name] = [line.strip() for _, line in text.lines()]
+    return found
+
+
+def baskets(fit: Fit, words: Sequence[str], flags: Mapping[str, Any]) -> Dataset | dict[str, float]:
+    """The rows of ``--rows``, or else the basket that the words spell."""
+    if bool(words) == (flags["rows"] is not None):
+        raise click.UsageError("Give either the items of one basket, or a file of many with --rows.")
+    if words:
+        return _parsed(fit, words)
+    remembered = {name: value for name, value in fit.reading.items() if name not in _LENGTH_FILTERS}
+    return announced(read_file(flags["rows"], flags, remembered))
+
+
+def result(answer: pd.DataFrame, flags: Mapping[str, Any]) -> dict[str, Any] | list[dict[str, Any]]:
+    """What a command prints: the answer's lines, or with ``--out`` the counts of what was written."""
+    if flags.get("out") is not None:
+        return {str(name): value for name, value in answer.to_dict("records")[0].items()}
+    return records(answer.rename_axis(index={"basket": "row"}))
+
+
+def records(answer: pd.DataFrame) -> list[dict[str, Any]]:
+    """An answer's lines. Titles take the place of the labels, which move to ``id``."""
+    titled = {"item": "id", "name": "item", "other": "other_id", "other_name": "other"}
+    frame = answer.reset_index()
+    if "name" in frame:
+        outer = [level for level in answer.index.names if level not in titled]
+        labels = [level for level in answer.index.names if level in titled]
+        frame = frame[[*outer, *answer.columns, *labels]].rename(columns=titled)
+    return frame.to_dict("records")
+
+
+def _parsed(fit: Fit, words: Iterable[str]) -> dict[str, float]:
+    """A basket from words. One that is a known label or title is taken whole, even if it holds an equals sign."""
+    from csefe_pyro.data.labels import texts
+
+    basket: dict[str, float] = {}
+    for word in words:
+        label, value = word, 1.0
+        if "=" in word and word not in texts(fit.model.items) and word not in fit.names.values():
+            label, _, number = word.rpartition("=")
+            value = click.FLOAT(number)
+        basket[label] = basket.get(label, 0.0) + value
+    if fit.model.context_values == "presence" and set(basket.values()) - {0, 1}:
+        say(
+            "The values of context items play no part in this run's probabilities of presence. Train with "
+            "`context_values='log'` or `context_values='raw'` to use them."
+        )
+    return basket
