@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -115,15 +115,27 @@ class Fit:
         return markup.of_record(self.record)
 
     def evaluate(
-        self, data: Dataset, *, ranking: bool = False, zero_weight: float | None = None, draws: int = 1000
+        self,
+        data: Dataset,
+        *,
+        ranking: bool = False,
+        zero_weight: float | None = None,
+        draws: int = 1000,
+        k: int | Iterable[int] | None = None,
+        open: bool = False,
+        peers: bool = True,
     ) -> pd.Series:
         """The pooled ``log_likelihood`` of held-out rows, with its ``standard_error`` over rows.
 
         Zeros weigh ``zero_weight``: by default the paper's 0.1, with a warning if training used another. The
-        selection is summed out with ``draws`` from the prior. ``ranking`` adds ``recall_at_10`` and ``mrr``, from
-        hiding each non-zero in turn. Items that the model never saw are left out, counted, and warned of.
+        selection is summed out with ``draws`` from the prior. Items that the model never saw are left out, counted,
+        and warned of.
+
+        ``ranking`` hides each non-zero in turn, for ``mrr`` and for recall, NDCG, coverage and recall by popularity in
+        the top ten and in each top ``k``. ``open`` shows 1, 3 or 8 items of each row and looks for the rest. With
+        ``peers``, EASE and popularity or counting are scored on the same rows, on which EASE's penalty is chosen.
         """
-        return scoring.evaluate(self.record, data, ranking, zero_weight, draws)
+        return scoring.evaluate(self.record, data, ranking, zero_weight, draws, k, open, peers)
 
     def complete(
         self,

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
 from csefe_pyro.analysis.evaluation import ratio_over_rows, row_log_likelihoods
 from csefe_pyro.analysis.ranking import model_ranks
+from csefe_pyro.api import measures
 from csefe_pyro.api.inputs import on_model_items
+from csefe_pyro.api.questions import check_open
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.labels import texts
 from csefe_pyro.data.phrases import listed
@@ -18,22 +20,33 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 
 _PAPER_ZERO_WEIGHT = 0.1
-# Each measure's name, the name of its error, and the columns of per-row sums whose ratio it is.
-_MEASURES = [
-    ("log_likelihood", "standard_error", "total", "weight"),
-    ("recall_at_10", "recall_standard_error", "hits", "hidden"),
-    ("mrr", "mrr_standard_error", "reciprocal", "hidden"),
-]
+# Each measure that runs are compared by, and the columns of per-row sums whose ratio it is.
+_MEASURES = [("log_likelihood", "total", "weight"), ("recall_at_10", "hits", "hidden"), ("mrr", "reciprocal", "hidden")]
 
 
-def evaluate(record: Record, data: Dataset, ranking: bool, zero_weight: float | None, draws: int) -> pd.Series:
+def evaluate(
+    record: Record,
+    data: Dataset,
+    ranking: bool,
+    zero_weight: float | None,
+    draws: int,
+    k: int | Iterable[int] | None,
+    open: bool,
+    peers: bool,
+) -> pd.Series:
     """See ``Fit.evaluate``."""
-    model = record.model
+    check_open(record, open)
+    model, tops, ranking = record.model, measures.checked_tops(k), ranking or (k is not None and not open)
     aligned, unknown = on_model_items(model, data)
-    sums = _row_sums(record, aligned, ranking, _weight(zero_weight, record, "this run"), draws)
+    _check(aligned, ranking or open, draws)
+    weight = _weight(zero_weight, record, "this run")
+    sums = row_log_likelihoods(record.ensemble(), aligned, zero_weight=weight, draws=draws)
     figures: dict[str, Any] = {}
-    for name, error, total, weight in _MEASURES[: 3 if ranking else 1]:
-        figures[name], figures[error] = ratio_over_rows(sums[total], sums[weight])
+    figures["log_likelihood"], figures["standard_error"] = ratio_over_rows(sums["total"], sums["weight"])
+    if ranking:
+        figures |= measures.of_hidden_items(record, aligned, tops, peers)
+    if open:
+        figures |= measures.of_open_rows(record, aligned, tops, peers)
     figures |= {
         "rows": len(data),
         "targets_without_context": int((aligned.lengths == 1).sum() + (aligned.lengths == 0).sum() * len(model.items)),
@@ -61,7 +74,7 @@ def compare(
         aligned = on_model_items(record.model, data)[0]
         sums[name] = _row_sums(record, aligned, ranking, _weight(zero_weight, record, f"run {name}"), draws)
     records = {}
-    for measure, _, total, weight in _MEASURES[: 3 if ranking else 1]:
+    for measure, total, weight in _MEASURES[: 3 if ranking else 1]:
         for name, rows in sums.items():
             paired = ratio_over_rows(rows[total].to_numpy() - sums[first][total].to_numpy(), rows[weight])
             records[measure, name] = (*ratio_over_rows(rows[total], rows[weight]), *paired)
@@ -82,11 +95,15 @@ def _weight(given: float | None, record: Record, called: str) -> float:
     return _PAPER_ZERO_WEIGHT if given is None else given
 
 
-def _row_sums(record: Record, data: Dataset, ranking: bool, zero_weight: float, draws: int) -> pd.DataFrame:
+def _check(data: Dataset, ranking: bool, draws: int) -> None:
     if draws < 1:
         raise InputError(f"At least 1 draw is needed, not {draws}.")
     if ranking and data.lengths.max() < 2:
         raise InputError("Ranking hides one item of a row and keeps the rest, but no row here has two known items.")
+
+
+def _row_sums(record: Record, data: Dataset, ranking: bool, zero_weight: float, draws: int) -> pd.DataFrame:
+    _check(data, ranking, draws)
     ensemble = record.ensemble()
     sums = row_log_likelihoods(ensemble, data, zero_weight=zero_weight, draws=draws)
     return sums.assign(**model_ranks(ensemble, data)) if ranking else sums

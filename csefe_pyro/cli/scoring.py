@@ -8,7 +8,7 @@ import click
 
 import csefe_pyro as cs
 from csefe_pyro.cli.asking import records
-from csefe_pyro.cli.command import command, given
+from csefe_pyro.cli.command import Report, as_text, command, given
 from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file
 from csefe_pyro.cli.runs import LOADING, open_run
 from csefe_pyro.errors import InputError
@@ -18,16 +18,23 @@ SCORING = [
     click.Option(["--zero-weight"], type=float, metavar="X", help="Whatever it was in training.  [default: 0.1]"),
     click.Option(["--draws"], type=int, metavar="N", help="Selections to sum over.  [default: 1000]"),
 ]
+_MEASURING = [
+    click.Option(["--k"], type=int, metavar="N", multiple=True, help="Rank, and score the top N too. Repeatable."),
+    click.Option(["--open"], is_flag=True, help="Also show 1, 3 or 8 items of each row, and look for the rest."),
+    click.Option(["--peers/--no-peers"], default=True, help="Whether to rank by EASE and by counts too."),
+]
 _GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "Loading": LOADING}
+_PEERS = ("popularity", "counting", "ease")
 
 
-@command(_GROUPS)
+@command(_GROUPS | {"Scoring": SCORING + _MEASURING})
 @click.argument("run", metavar="DIR")
 @click.argument("file")
-def evaluate(run: str, file: str, **flags: Any) -> dict[str, Any]:
+def evaluate(run: str, file: str, **flags: Any) -> Report:
     """Score a run on the rows of FILE, which is read as the run's own file was."""
     fit = open_run(run, flags)
-    return fit.evaluate(announced(read_file(file, flags, fit.reading)), **given(flags, SCORING)).to_dict()
+    figures = fit.evaluate(announced(read_file(file, flags, fit.reading)), **given(flags, SCORING, _MEASURING))
+    return Report(figures.to_dict(), _side_by_side(figures.to_dict()))
 
 
 @command(_GROUPS)
@@ -43,3 +50,15 @@ def compare(runs: tuple[str, ...], file: str, **flags: Any) -> list[dict[str, An
             "values. Give the reading and preparation flags that should hold for all of them."
         )
     return records(cs.compare(fits, announced(data), **given(flags, SCORING)))
+
+
+def _side_by_side(figures: dict[str, Any]) -> str:
+    """The figures as text, with those that peers have too in a table of their own."""
+    tenths, lines = figures.pop("open_calibration", []), {}
+    peers = [peer for peer in _PEERS if any(name.startswith(peer) for name in figures)]
+    for name in [name for name in figures if name.startswith(_PEERS)]:
+        peer, _, measure = name.partition("_")
+        if measure not in lines:
+            lines[measure] = {"": measure.replace("_", " "), "model": figures.pop(measure, None)} | dict.fromkeys(peers)
+        lines[measure][peer] = figures.pop(name)
+    return "\n\n".join(as_text(part) for part in (figures, list(lines.values()), tenths) if part)
