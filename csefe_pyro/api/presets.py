@@ -38,7 +38,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"dim": 50, "likelihood": "poisson", "prior": "constrained", "beta": 5.0},
 }
 PRESET_TRAINING: dict[str, dict[str, Any]] = {
-    "recommended": {"zero_weight": 1.0, "learning_rate": 0.03, "max_zeros": 2000},
+    "recommended": {"zero_weight": 1.0, "learning_rate": 0.025, "max_zeros": 2000, "patience": 2},
     "pooled": {"zero_weight": 1.0, "learning_rate": 0.03},
     "paper": {},
 }

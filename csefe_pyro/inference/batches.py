@@ -9,6 +9,7 @@ from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.grid_batching import GridBatcher
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.settings import Settings
+from csefe_pyro.model.csefe import CSEFE
 
 # With shared draws, a target costs about as much as one with a context of this size.
 SHARED_WIDTH = 8
@@ -37,6 +38,7 @@ def training_batcher(
             cells=settings.batch_pairs or most_rows * width,
             min_batches=1 if settings.batch_pairs else min_batches,
             valued_pairs=valued_pairs if model.likelihood.varies else 1,
+            valued_every=2,
             sparse_updates=may_be_sparse and rows.items > 4 * _DENSE_ITEMS[kind],
             **options,
         )
@@ -49,6 +51,13 @@ def training_batcher(
         sparse_updates=may_be_sparse and rows.items > _DENSE_ITEMS[kind],
         **options,
     )
+
+
+def part_batcher(model: CSEFE, data: Dataset, settings: Settings) -> GridBatcher:
+    """For random parts of rows, whose zeros always count in full."""
+    rows = model.rows(data)
+    cells = _GRID_BUDGETS[rows.device.type][1] * min(rows.items, settings.max_zeros or rows.items)
+    return GridBatcher(rows, cells=cells, max_zeros=settings.max_zeros)
 
 
 def validation_batcher(ensemble: Ensemble, data: Dataset, settings: Settings) -> Batcher | GridBatcher:

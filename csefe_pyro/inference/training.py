@@ -20,11 +20,14 @@ from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.errors import TrainingError
 from csefe_pyro.guide.foreign import autoguides_of
+from csefe_pyro.inference.averaging import RunningMean, TailMean
 from csefe_pyro.inference.batches import training_batcher, validation_batcher
 from csefe_pyro.inference.distributed import AveragedGradients, Team
 from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded, unvalidated
+from csefe_pyro.inference.open_rows import train_open_rows
 from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.record import Record
+from csefe_pyro.model.causes import Causes
 from csefe_pyro.model.parts import per_item_modules
 from csefe_pyro.model.sites import PYRO_LOCK
 
@@ -34,7 +37,8 @@ _VALIDATION_DRAWS = 64
 _VALIDATION_ROWS = 10_000
 # A gain in the validation log-likelihood below this is not progress.
 _MIN_GAIN = 2e-4
-_SNAPSHOTS = 8
+# Under causes it is this share of the log-likelihood, for an epoch of at least so many steps, and less for fewer.
+_MIN_SHARE, _FULL_EPOCH = 8e-4, 30
 _MOST_HALVINGS = 6
 # A guide's or a baseline's network takes this share of the learning rate, and its ``PerItem`` tables the whole.
 # At the full rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
@@ -44,8 +48,7 @@ _NETWORK_SHARE = 0.125
 class Trainer:
     """Runs Pyro's ``SVI`` an epoch at a time, in a parameter store of its own.
 
-    An epoch ends at the mean of the weights over its second half, which takes out most of the noise of
-    a large learning rate. The rate is halved after each epoch that makes no progress on the validation
+    An epoch ends at a mean of the weights over its steps. The learning rate is halved after each epoch that makes no progress on the validation
     rows. All random numbers follow from the seed and the epoch, so ``state`` is all that a resumed run needs.
     """
 
@@ -70,10 +73,12 @@ class Trainer:
         ensemble = record.ensemble().centre
         self.batcher = training_batcher(ensemble, train, settings, optim is None and not model.latent_vectors)
         self.steps = -(-len(self.batcher) // team.size)
+        self._mean = (RunningMean if model.exact_presence else TailMean)(self.steps)
         self._optim = optim or Adam(settings.learning_rate, _network_shares(networks.values()))
         self._svi = SVI(model, guide, self._optim if team.size == 1 else AveragedGradients(self._optim), loss)
         self._waiting_state: dict[str, Any] = {}
-        self._validation = None
+        self._trains_open_rows = isinstance(model, Causes) and model.takes_grids and model.intercept.requires_grad
+        self._valid, self._validation = valid, None
         # The validation score is the model's alone, so it says nothing of a guide for a frozen model.
         if valid is not None and (record.sites.latents or any(each.requires_grad for each in model.parameters())):
             if len(valid) > _VALIDATION_ROWS:
@@ -90,8 +95,13 @@ class Trainer:
         """Whether the epochs asked for have run, or else whether progress has stopped."""
         if self.settings.epochs is not None or self._validation is None:
             return len(self.history) >= (self.settings.epochs or EPOCHS_WITHOUT_VALIDATION)
-        recent = self._stalls()[-self.settings.patience :]
-        return len(self.history) >= MAX_EPOCHS or sum(recent) == self.settings.patience
+        patience, stalls = self.settings.patience, self._stalls()
+        if len(self.history) >= MAX_EPOCHS or sum(stalls[-patience:]) < patience:
+            return len(self.history) >= MAX_EPOCHS
+        # A lucky epoch at a high learning rate can stand for a while. Unless the score is still falling, as it does
+        # when the model overfits, the rate gets two more halvings in which to pass it.
+        recent = [record["validation"] for record in self.history[-patience:]]
+        return isinstance(self._mean, RunningMean) or recent[-1] == min(recent) or sum(stalls) >= patience + 2
 
     def run_epoch(self, on_step: Callable[[], object] = lambda: None) -> None:
         """Trains on every batch once, validates, and adds a record to ``history``."""
@@ -127,7 +137,11 @@ class Trainer:
         self.keep_best()
         with repeatable(0):
             self.record.settle()
-            self.record.point_model().conclude(train)
+            model = self.record.point_model()
+            model.conclude(train)
+        if self._trains_open_rows and self.record.finished:
+            assert isinstance(model, Causes)
+            train_open_rows(model, train, self._valid, self.settings, len(self.history) * self.steps)
         if self.record.part is not None:
             self.record.part.trained = True
 
@@ -135,11 +149,12 @@ class Trainer:
         """With ``history`` and ``best``, what ``restore`` needs."""
         with self._in_own_store():
             optimizer = self._optim.get_state() or self._waiting_state
-        return {"weights": dict(self.modules.state_dict()), "optimizer": optimizer}
+        return {"weights": dict(self.modules.state_dict()), "optimizer": optimizer, "latest": self._mean.latest}
 
     def restore(self, state: dict[str, Any], history: list[dict[str, float]], best: dict[str, Tensor]) -> None:
         """Goes back to the end of an epoch."""
         self.modules.load_state_dict(state["weights"])
+        self._mean.latest = state.get("latest")
         self._optim.set_state(state["optimizer"])
         self._waiting_state, self.record.epochs, self.best = state["optimizer"], history, best
 
@@ -153,12 +168,14 @@ class Trainer:
     def _stalls(self) -> list[bool]:
         """For each epoch, whether it failed to improve on the best before it."""
         scores = np.array([record["validation"] for record in self.history])
-        return [False, *(scores[1:] < np.maximum.accumulate(scores)[:-1] + _MIN_GAIN)]
+        best = np.maximum.accumulate(scores)[:-1]
+        share = _MIN_SHARE * min(1, self.steps / _FULL_EPOCH)
+        return [False, *(scores[1:] < best + (share * abs(best) if self.record.model.exact_presence else _MIN_GAIN))]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
         weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]
-        snapshots = set(np.linspace(self.steps // 2, self.steps - 1, _SNAPSHOTS).round().astype(int).tolist())
-        means, taken, total = [torch.zeros_like(weight) for weight in weights], 0, 0.0
+        self._mean.begin(weights, (epoch - 1) * self.steps)
+        total = 0.0
         for step, (batch, idle) in enumerate(self._batches(epoch)):
             if isinstance(self._svi.optim, AveragedGradients):
                 self._svi.optim.idle = idle
@@ -167,11 +184,9 @@ class Trainer:
             if not math.isfinite(loss):
                 raise self._not_finite(f"The loss became {loss} in step {step + 1} of epoch {epoch}.")
             total += 0.0 if idle else loss
-            if step in snapshots:
-                taken += 1
-                torch._foreach_lerp_(means, weights, 1 / taken)
+            self._mean.after(step)
             on_step()
-        torch._foreach_copy_(weights, means)
+        self._mean.end()
         if not torch.stack([weight.isfinite().all() for weight in weights]).all():
             raise self._not_finite(f"Some parameters were not finite at the end of epoch {epoch}.")
         return total

@@ -102,7 +102,7 @@ class Amounts(AmountLikelihood):
         self.mixing = nn.Linear(_SUMMARIES, 5)
         self.offsets = PerItem(6, scale=0.32)
         self.follow, self.trust = nn.Parameter(torch.tensor(0.3)), nn.Parameter(torch.tensor(1.0))
-        self.sharpness = nn.Parameter(torch.full((2,), 2.0))
+        self.sharpness = nn.Parameter(torch.full((2,), 3.5))
         nn.init.zeros_(self.mixing.weight)
         nn.init.zeros_(self.mixing.bias)
 

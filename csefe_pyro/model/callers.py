@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,12 @@ from csefe_pyro.data.grid_batching import MOST_LINKS
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.errors import InputError
+from csefe_pyro.model import ties
 from csefe_pyro.model.parts import PerItem
 from csefe_pyro.model.priors import Prior
+
+if TYPE_CHECKING:
+    from csefe_pyro.data.dataset import Dataset
 
 _LARGEST_LOG_LINK = 30.0
 
@@ -24,19 +28,20 @@ class Callers(Prior):
     """The causes model's prior over selections. For other links, write ``links``.
 
     The log link from context item k to target j is ``<u_j, v_k> + salience_k - 1``, where ``u`` and ``v`` have
-    ``rank`` entries and normal priors of precision ``penalty``.
+    ``rank`` entries. Each of them has a normal prior of precision ``penalty``, and so has their difference, since an
+    item that calls another is usually called by it.
     """
 
     name = "callers"
     beta = math.inf
     """Nothing caps how many items are selected."""
 
-    def __init__(self, rank: int = 32, penalty: float = 1.5) -> None:
+    def __init__(self, rank: int = 64, penalty: float = 1.5) -> None:
         super().__init__()
         if rank < 1 or not 0 < penalty < math.inf:
             raise InputError(f"The links need a rank from 1 up and a penalty above 0, not {rank} and {penalty}.")
         self.seeks, self.offers = (PerItem(rank, scale=penalty**-0.5) for _ in range(2))
-        self.salience = PerItem()
+        self.salience = PerItem(scale=0.3)
         self.selected_share = nn.Buffer(torch.tensor(math.nan))
 
     @property
@@ -49,6 +54,14 @@ class Callers(Prior):
         if log_rates is None:
             raise InputError("Under causes the prior depends on the whole model: use model.conditional(batch).prior.")
         return ConstrainedBernoulli(fired_logit(log_rates.clamp(-50, 10).exp()), batch.mask)
+
+    @torch.no_grad()
+    def prepare(self, data: Dataset) -> None:
+        self.offers.table.copy_(self.seeks.table)
+
+    def log_tie(self, batch: Batch) -> Tensor:
+        """A batch's part of the log prior on the difference between ``u`` and ``v``."""
+        return ties.log_tie(batch, self.seeks.table, self.offers.table, self.seeks.scale**-2)
 
     def links(self, batch: Batch) -> Tensor:
         """(targets, width): the log link from each slot. Slots outside ``batch.mask`` mean nothing."""
@@ -88,7 +101,7 @@ def fired_logit(rate: Tensor) -> Tensor:
 
 
 class _SummedLinks(torch.autograd.Function):
-    """``Callers.summed`` as sparse sums both ways. Autograd would keep three tables of links, and sort in every step."""
+    """``Callers.summed`` as sparse sums both ways. Autograd would keep three tables of links."""
 
     @staticmethod
     def forward(ctx: Any, offered: Tensor, sought: Tensor, *places: Tensor) -> Tensor:

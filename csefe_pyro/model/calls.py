@@ -29,8 +29,12 @@ class Rates(NamedTuple):
     """Each broadcasts to (targets,), or to a grid. A caller's log rate is ``log_scale + log_share`` plus its link."""
 
     log_scale: Tensor
+    pooled: Tensor
+    """The part of ``log_scale`` that is the pooled score."""
     log_background: Tensor
     log_share: Tensor
+    saturated: Callable[[Tensor, Batch], Tensor] | None = None
+    """Turns the sum of the rates into a lower one. Each rate is then lowered in proportion."""
 
 
 class Calls(Conditional):
@@ -41,7 +45,7 @@ class Calls(Conditional):
     def __init__(
         self,
         batch: Batch,
-        rates: Callable[[Batch], Rates],
+        rates: Callable[[Batch, Tensor | None], Rates],
         callers: Callers,
         likelihood: AmountLikelihood,
         feedback: bool,
@@ -51,11 +55,8 @@ class Calls(Conditional):
 
     @cached_property
     def rate(self) -> Tensor:
-        """(targets,), or a grid's (pools, n): the sum of the rates. The target is absent with probability exp(-rate)."""
-        rates = self._rates
-        return rates.log_scale.exp() * torch.addcmul(
-            rates.log_background.exp(), self._summed_links, rates.log_share.exp()
-        )
+        """(targets,), or a grid's (pools, n): the sum of the rates. Absence has the probability exp(-rate)."""
+        return self._saturated(self._rates.log_scale.exp() * self._unscaled)
 
     @cached_property
     def zeros(self) -> Calls | None:
@@ -142,7 +143,15 @@ class Calls(Conditional):
 
     @cached_property
     def _rates(self) -> Rates:
-        return self._rates_of(self.batch)
+        return self._rates_of(self.batch, None if self.zeros is None else self._from_grid(self.zeros._rates.pooled))
+
+    @property
+    def _unscaled(self) -> Tensor:
+        rates = self._rates
+        return torch.addcmul(rates.log_background.exp(), self._summed_links, rates.log_share.exp())
+
+    def _saturated(self, rate: Tensor) -> Tensor:
+        return rate if self._rates.saturated is None else self._rates.saturated(rate, self.batch)
 
     @cached_property
     def _summed_links(self) -> Tensor:
@@ -151,17 +160,21 @@ class Calls(Conditional):
             return self._callers.summed(batch)
         if self.zeros is None:
             return masked(self._callers.links(batch).exp(), batch.mask).sum(-1)
-        grid = self.zeros.batch
-        place = batch.pool * grid.depth + torch.searchsorted(grid.item[0], batch.item)
-        return self.zeros._summed_links.view(-1).index_select(0, place)
+        return self._from_grid(self.zeros._summed_links)
+
+    def _from_grid(self, cells: Tensor) -> Tensor:
+        """(targets,): the listed targets' own cells of a (pools, n) table over the batch's grid of zeros."""
+        batch = self.batch
+        assert batch.zeros is not None
+        place = batch.pool * batch.zeros.depth + torch.searchsorted(batch.zeros.item[0], batch.item)
+        return cells.view(-1).index_select(0, place)
 
     @cached_property
     def _log_rates(self) -> Tensor:
         """(targets, 1 + width): the background's log rate, and then each slot's."""
         rates, links = self._rates, self._callers.links(self.batch)
-        return rates.log_scale[:, None] + torch.cat(
-            [rates.log_background[:, None], links + rates.log_share[:, None]], 1
-        )
+        log_scale = rates.log_scale if rates.saturated is None else (self.rate / self._unscaled).log()
+        return log_scale[:, None] + torch.cat([rates.log_background[:, None], links + rates.log_share[:, None]], 1)
 
     def _of(self, batch: Batch) -> Calls:
         assert isinstance(self.likelihood, AmountLikelihood)

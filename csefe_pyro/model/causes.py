@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,18 +15,18 @@ from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.batching import Batcher
 from csefe_pyro.distributions.amounts import IfPresent
 from csefe_pyro.errors import InputError
-from csefe_pyro.model import sites
+from csefe_pyro.model import open_rows, sites, ties
 from csefe_pyro.model.amounts import AmountLikelihood, Counts
 from csefe_pyro.model.callers import Callers
 from csefe_pyro.model.calls import Calls, Rates
-from csefe_pyro.model.csefe import CSEFE, overrides
+from csefe_pyro.model.csefe import CONTEXT_VALUES, CSEFE, overrides
 from csefe_pyro.model.parts import PerItem, allocate
 from csefe_pyro.model.terms import Pooling, Scorer, Term
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
-_SPREAD = 0.1
+_SPREAD = 0.05
 
 
 class Causes(CSEFE):
@@ -55,13 +55,13 @@ class Causes(CSEFE):
     def __init__(
         self,
         items: Iterable[str | int],
-        dim: int = 50,
+        dim: int = 64,
         likelihood: AmountLikelihood | None = None,
         prior: Callers | None = None,
         *,
-        penalty: float = 12.0,
+        penalty: float = 20.0,
         vector_prior: TorchDistribution | None = None,
-        pooling: float | Pooling = 0.65,
+        pooling: float | Pooling = 0.35,
         size_effect: bool = True,
         context_values: str = "presence",
         seed: int = 0,
@@ -90,11 +90,19 @@ class Causes(CSEFE):
             scorer=scorer,
             latent_vectors=latent_vectors,
         )
-        self.feedback, self.leak = feedback, PerItem()
+        self.feedback, self.leak = feedback, PerItem(scale=0.3)
+        if self.size_slope is not None:
+            self.size_slope.scale = 0.14
         allocate(self, len(self.items), torch.Generator().manual_seed(seed))
         with torch.no_grad():
             for table in (self.rho, self.alpha):
                 table.mul_(_SPREAD / 0.02)
+        of_presence = {
+            name: table
+            for name, table in self.named_parameters()
+            if table.requires_grad and not name.startswith("likelihood.")
+        }
+        self.open_rows = open_rows.OpenRows(dict(of_presence))
 
     def forward(self, batch: Batch, observe: bool = True) -> Tensor:
         """The generative story of each target. With ``observe=False`` it is drawn, for ``Predictive``."""
@@ -114,11 +122,43 @@ class Causes(CSEFE):
             return batch.value if observe else pyro.sample("value", IfPresent(present, amount))
 
     def conditional(self, batch: Batch) -> Calls:
-        return Calls(batch, self._rates, self.prior, self.likelihood, self.feedback)
+        model = self
+        if batch.open:
+            model = sites.replaced(self, self.open_rows.parameters_from(dict(self.named_parameters())))
+            model.pooling = self.pooling if isinstance(self.pooling, Pooling) else open_rows.POOLING
+        return Calls(batch, model._rates, model.prior, self.likelihood, self.feedback)
 
-    def _rates(self, batch: Batch) -> Rates:
-        log_scale = self.intercepts(batch) + self.scores(batch, self.rho, self.alpha).whole()
-        return Rates(log_scale, self.leak.of_targets(batch) - 1, -0.5 * batch.context_size.clamp(min=1).log())
+    @property
+    def answers_open_rows(self) -> bool:  # type: ignore[override]
+        return bool(self.open_rows.trained)
+
+    def _rates(self, batch: Batch, with_own: Tensor | None) -> Rates:
+        """``with_own`` is each target's pooled score of its whole pool, its own slot too, where a grid has that."""
+        size = batch.context_size.clamp(min=1)
+        if with_own is None:
+            pooled = self.scores(batch, self.rho, self.alpha).whole()
+        else:
+            assert batch.zeros is not None and not isinstance(self.pooling, Pooling)
+            items = batch.zeros.item[0]
+            own = (batch.lookup(self.rho, items) * batch.lookup(self.alpha, items)).sum(-1)
+            values = CONTEXT_VALUES[self.context_values](batch.pool_values[batch.pool, batch.left_out.clamp(min=0)])
+            own = own[torch.searchsorted(items, batch.item)] * values * (batch.left_out >= 0)
+            pooled = (with_own * batch.pool_size[batch.pool] ** self.pooling - own) / size**self.pooling
+        intercepts, log_background = self.intercepts(batch), self.leak.of_targets(batch) - 1
+        if not batch.open:
+            return Rates(intercepts + pooled, pooled, log_background, -0.5 * size.log())
+        opening = self.open_rows
+        log_scale = intercepts + (pooled + opening.log_scale(batch))
+        return Rates(log_scale, pooled, log_background, -opening.power * size.log(), opening.saturated)
+
+    def log_priors(self, batch: Batch) -> Iterator[Tensor]:
+        if batch.open:
+            yield from self.open_rows.log_priors()
+            return
+        yield from super().log_priors(batch)
+        yield self.prior.log_tie(batch)
+        if self.vector_prior is None and not self.latent_vectors:
+            yield ties.log_tie(batch, self.rho, self.alpha, self.penalty)
 
     def pair_scores(self, singles: Batch) -> Tensor:
         """The log rate at which each item calls each target, before the rest of a row scales it."""

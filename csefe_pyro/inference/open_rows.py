@@ -1,0 +1,64 @@
+"""The last stage of a causes fit: SVI on random parts of rows, with the model of whole rows held fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyro
+import torch
+from pyro.infer import SVI
+from torch import Tensor, nn
+
+from csefe_pyro.data.batch import Batch
+from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.errors import TrainingError
+from csefe_pyro.inference.averaging import RunningMean
+from csefe_pyro.inference.batches import part_batcher
+from csefe_pyro.inference.isolation import derive_seed, unvalidated
+from csefe_pyro.inference.objectives import ELBO
+from csefe_pyro.inference.optimizer import Adam
+from csefe_pyro.inference.settings import Settings
+from csefe_pyro.model.causes import Causes
+from csefe_pyro.model.open_rows import MOST_SHOWN
+from csefe_pyro.model.sites import PYRO_LOCK, replaced
+
+_STEPS, _CALIBRATION_STEPS = 160, 40
+_LEARNING_RATE = 0.03
+_FEWEST_TO_CALIBRATE = 100
+
+
+def train_open_rows(
+    model: Causes, train: Dataset, valid: Dataset | None, settings: Settings, steps_so_far: int
+) -> None:
+    """Trains ``model.open_rows`` in place, for no more steps than the model itself took. Its calibration is fitted
+    to the validation rows, if there are enough."""
+    opening = model.open_rows
+    counts = np.bincount(train.matrix.indices, minlength=len(model.items))
+    opening.restart(torch.from_numpy(np.log((counts + 0.5) / (len(train) + 1))))
+    learned = dict(opening.named_parameters("open_rows"))
+    calibration = {"open_rows.calibration": learned.pop("open_rows.calibration")}
+    stages = [(learned, train, min(_STEPS, steps_so_far))]
+    if valid is not None and (valid.lengths > 1).sum() >= _FEWEST_TO_CALIBRATE:
+        stages.append((calibration, valid, min(_CALIBRATION_STEPS, steps_so_far)))
+    for parameters, data, steps in stages:
+        parts = part_batcher(model, data, settings).parts(steps, MOST_SHOWN, derive_seed(settings.seed, len(data)))
+        _train(model, parameters, parts, steps)
+    opening.trained.fill_(True)
+
+
+def _train(model: Causes, parameters: dict[str, nn.Parameter], batches: Iterable[Batch], steps: int) -> None:
+    learning = {name: nn.Parameter(parameter.data) for name, parameter in parameters.items()}
+    fixed: dict[str, Tensor] = {name: parameter.detach() for name, parameter in model.named_parameters()}
+    program = replaced(model, fixed | learning)
+    program.latent_vectors = False
+    optim, mean = Adam(_LEARNING_RATE), RunningMean(steps)
+    svi = SVI(program, lambda batch: None, optim, ELBO(particles=1, baseline="none"))
+    mean.begin([parameter.data for parameter in learning.values()], 0)
+    for step, batch in enumerate(batches):
+        optim.learning_rate = _LEARNING_RATE * min(1, (step + 1) / 5, 2 * (1 - step / steps))
+        with PYRO_LOCK, pyro.get_param_store().scope(), unvalidated():
+            if not np.isfinite(loss := svi.step(batch)):
+                raise TrainingError(f"The loss on open rows became {loss} in step {step + 1}.")
+        mean.after(step)
+    mean.end()

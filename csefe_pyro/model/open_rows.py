@@ -1,0 +1,107 @@
+"""What turns the causes model of whole rows into one of rows that are still being filled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from csefe_pyro.data.batch import Batch
+
+MOST_SHOWN = 32
+"""Training shows up to this many items of a row. The effects of size stay level beyond it."""
+POOLING = 0.3
+# Tables that start at this multiple of the closed model's, and learn it for each dimension.
+_GAINS = {"alpha": 0.5, "prior.offers.table": 0.7}
+# These mean something else in an open row, and owe nothing to the closed model's.
+_ANEW = ("intercept", "size_slope.table", "size_slope.shared", "leak.table", "prior.salience.table")
+_PRECISIONS = {
+    "rho": 30.0,
+    "alpha": 30.0,
+    "size_slope.table": 30.0,
+    "intercept": 3.0,
+    "leak.table": 3.0,
+    "prior.salience.table": 3.0,
+}
+_OTHER_PRECISION = 10.0
+
+
+class OpenRows(nn.Module):
+    """A change to each parameter of presence, with a normal prior, so that open rows borrow from whole ones.
+
+    Nothing here learns while whole rows are fitted. It is trained afterwards, with the closed model held fixed.
+    """
+
+    def __init__(self, closed: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.changes = nn.ParameterDict({_key(name): torch.zeros_like(table) for name, table in closed.items()})
+        self.gains = nn.ParameterDict(
+            {_key(name): torch.ones(closed[name].shape[1]) for name in _GAINS if name in closed}
+        )
+        self.by_size, self.power = nn.Parameter(torch.zeros(3)), nn.Parameter(torch.zeros(()))
+        self.calibration = nn.Parameter(torch.zeros(3, 3))
+        self.log_shares = nn.Buffer(torch.zeros_like(closed["intercept"]))
+        self.trained = nn.Buffer(torch.tensor(False))
+        self.requires_grad_(False)
+
+    @torch.no_grad()
+    def restart(self, log_shares: Tensor) -> None:
+        """Forgets what was learned. ``log_shares`` (items,) are those of the training rows that hold each item."""
+        for parameter in self.parameters():
+            parameter.zero_()
+        for key, gain in self.gains.items():
+            gain.fill_(_GAINS[_name(key)])
+        self.power.fill_(0.3)
+        self.log_shares.copy_(log_shares)
+        self.trained.fill_(False)
+
+    def parameters_from(self, closed: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The open model's parameters, by their names in the closed one."""
+        values = {}
+        for key, change in self.changes.items():
+            value = change if _name(key) in _ANEW else closed[_name(key)] + change
+            values[_name(key)] = value * self.gains[key] if key in self.gains else value
+        return values | {"intercept": values["intercept"] + self.log_shares}
+
+    def log_priors(self) -> Iterator[Tensor]:
+        """On the changes to tables and on the calibration. Single numbers have none."""
+        yield self.calibration.square().sum() * -0.5 * _OTHER_PRECISION
+        for key, change in self.changes.items():
+            if change.dim() and change.requires_grad:
+                yield change.square().sum() * -0.5 * _PRECISIONS.get(_name(key), _OTHER_PRECISION)
+
+    def log_scale(self, batch: Batch) -> Tensor:
+        """What the number of items shown adds to every target's log rate."""
+        log_size = _shown(batch).log() - 1
+        return self.by_size[0] + self.by_size[1] * log_size + 0.3 * self.by_size[2] * log_size.square()
+
+    def saturated(self, rate: Tensor, batch: Batch) -> Tensor:
+        """Minus the log probability of absence, from the sum of the rates.
+
+        How much more the row will hold is unknown, and scales every rate. Averaging over a gamma distribution of that
+        scale keeps a strong call from being a certainty. ``calibration`` then bends the result to held-out rows.
+        """
+        shown = _shown(batch)
+        shape = 0.3 * shown.sqrt()
+        hazard = shape * (rate / shape).log1p()
+        if not (self.calibration.requires_grad or self.calibration.any()):
+            return hazard
+        level, slope, bend = (
+            torch.stack([torch.ones_like(shown), shown.log() - 1, 1 / shown], -1) @ self.calibration
+        ).unbind(-1)
+        chance = -(-hazard).expm1()
+        # Within these bounds a higher rate still gives a higher probability.
+        return hazard * torch.addcmul(level, torch.addcmul(slope.tanh(), 0.8 * bend.tanh(), chance), chance).exp()
+
+
+def _shown(batch: Batch) -> Tensor:
+    return batch.context_size.clamp(1, MOST_SHOWN)
+
+
+def _key(name: str) -> str:
+    return name.replace(".", "/")
+
+
+def _name(key: str) -> str:
+    return key.replace("/", ".")
