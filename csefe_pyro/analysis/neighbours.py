@@ -53,9 +53,9 @@ def callers(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut, usabl
     """For each ``asked`` item as the ``query``, the other items by the ``score`` with which each draws it."""
     queries, items = torch.from_numpy(asked).to(model.rho.device), cut.candidates(len(model.items), model.rho.device)
     with ensemble.answering(presence_only=True):
-        bounds = cut.interval(_draws(each, items, queries).T for each in ensemble.models())
+        bounds = cut.interval(scores_of(each, items, queries).T for each in ensemble.models())
         barred = None if usable is None else ~torch.from_numpy(usable(asked)).to(items.device)[:, items]
-        return _ranked(queries, items, {"score": _draws(model, items, queries).T} | bounds, cut, barred)
+        return _ranked(queries, items, {"score": scores_of(model, items, queries).T} | bounds, cut, barred)
 
 
 def pairs(model: CSEFE, ensemble: Ensemble, cut: Cut, repel: bool, usable: Usable | None) -> Columns:
@@ -105,7 +105,7 @@ def _ranked(
     return columns_of({"query": queries[line], "item": items[column]} | found)
 
 
-def _draws(model: CSEFE, sources: Tensor, targets: Tensor) -> Tensor:
+def scores_of(model: CSEFE, sources: Tensor, targets: Tensor) -> Tensor:
     """(sources, targets): how strongly each source, alone in a context, draws each target."""
     if not (len(sources) and len(targets)):
         return model.rho.new_empty(len(sources), len(targets))
@@ -114,7 +114,7 @@ def _draws(model: CSEFE, sources: Tensor, targets: Tensor) -> Tensor:
 
 
 def _both_ways(model: CSEFE, first: Tensor, second: Tensor) -> Tensor:
-    return (_draws(model, first, second) + _draws(model, second, first).T) / 2
+    return (scores_of(model, first, second) + scores_of(model, second, first).T) / 2
 
 
 def _of_pairs(model: CSEFE, ends: Tensor) -> Tensor:

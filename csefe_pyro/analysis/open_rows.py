@@ -29,13 +29,10 @@ def recalls(score: PoolScorer, rows: Rows, shown: int, tops: list[int]) -> np.nd
 
 def calibration(logits: PoolScorer, rows: Rows) -> pd.DataFrame:
     """By tenth of the probability, for all items not shown: the ``cases``, their mean ``predicted`` probability, and
-    the share ``observed`` to be there.
-
-    An answer does not know that its row has more to come, so here a row of just the items shown counts too.
-    """
+    the share ``observed`` to be there."""
     sums = np.zeros((3, _TENTHS + 1))
     for shown in SHOWN:
-        for pools, present in _parts(rows, shown, fewest_left=0):
+        for pools, present in _parts(rows, shown):
             chances = logits(pools).sigmoid()
             tenth = (chances * _TENTHS).long().clamp(max=_TENTHS - 1).scatter_(1, pools.pool_items, _TENTHS)
             for line, weights in zip(sums, (None, chances, present), strict=True):
@@ -47,9 +44,9 @@ def calibration(logits: PoolScorer, rows: Rows) -> pd.DataFrame:
     return table.assign(cases=cases.astype(int))[["cases", "predicted", "observed"]]
 
 
-def _parts(rows: Rows, shown: int, fewest_left: int = 1) -> Iterator[tuple[Batch, Tensor]]:
+def _parts(rows: Rows, shown: int) -> Iterator[tuple[Batch, Tensor]]:
     """Open pools of ``shown`` items, the same ones each time, and which (pools, items) are in their whole rows."""
-    matrix, asked = rows.matrix, np.flatnonzero(rows.lengths >= shown + fewest_left)
+    matrix, asked = rows.matrix, np.flatnonzero(rows.lengths > shown)
     row_of_cell = np.repeat(np.arange(len(rows)), rows.lengths)
     shuffled = np.lexsort([np.random.default_rng(shown).random(matrix.nnz), row_of_cell])
     at_once = max(1, CELLS_AT_ONCE // rows.items)

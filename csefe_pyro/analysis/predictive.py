@@ -22,6 +22,7 @@ from csefe_pyro.inference.ensemble import Ensemble
 
 BANDS = {"below 0.01": 0.0, "0.01-0.05": 0.01, "0.05-0.2": 0.05, "above 0.2": 0.2}
 _DRAWS = 64
+_DRAWS_IF_PRESENT = 16
 _REPLICATES = 4
 _MOST_ZEROS = 1_000
 # Rows are taken until they make this many pairs. If even the fewest make far more, so are batches.
@@ -55,11 +56,7 @@ def predict(ensemble: Ensemble, data: Dataset, seed: int = 0) -> Predictions:
             logit = ensemble.presence_logit(batch, _DRAWS).double()
             columns = batch.row[batch.pool], batch.value, logit.sigmoid(), batch.weight
             cells.append(torch.stack([column.double() for column in columns], 1).cpu().numpy())
-            values = _simulate(ensemble, batch, _REPLICATES)
-            # The model draws non-zeros as often as training showed them. Each counts for that much less.
-            thinning = logit.sigmoid() / (logit - math.log(ensemble.zero_weight)).sigmoid()
-            count = (batch.weight * thinning / len(values)).expand(values.shape)
-            simulated.append(torch.stack([values.double(), count], -1)[values > 0].cpu().numpy())
+            simulated.append(_simulated(ensemble, batch, logit).cpu().numpy())
             if batch.value.any():
                 spreads.append(_spreads(ensemble, batch.take(batch.value.nonzero()[:, 0])).cpu().numpy())
     return Predictions(
@@ -122,16 +119,34 @@ def log_likelihood(ensemble: Ensemble, data: Dataset, seed: int = 0) -> tuple[fl
     return ratio_over_rows(rows[1], rows[2])
 
 
+def _simulated(ensemble: Ensemble, batch: Batch, logit: Tensor) -> Tensor:
+    """(n, 2): ``Predictions.simulated``, for targets with these (targets,) log odds of presence."""
+    if ensemble.model.exact_presence:
+        # Presence is known, so values are drawn for a sample of the targets in which the likely ones abound.
+        chance = (_REPLICATES * logit.sigmoid()).clamp(max=1)
+        chosen = torch.bernoulli(chance).nonzero()[:, 0]
+        if not len(chosen):
+            return logit.new_empty(0, 2)
+        values, count = _simulate(ensemble, batch.take(chosen), 1), (batch.weight * logit.sigmoid() / chance)[chosen]
+    else:
+        values = _simulate(ensemble, batch, _REPLICATES)
+        # The model draws non-zeros as often as training showed them. Each counts for that much less.
+        count = batch.weight * logit.sigmoid() / (logit - math.log(ensemble.zero_weight)).sigmoid() / len(values)
+    return torch.stack([values.double(), count.expand(values.shape)], -1)[values > 0]
+
+
 def _simulate(ensemble: Ensemble, batch: Batch, draws: int) -> Tensor:
-    """(draws, targets): values from the model as it was trained."""
-    members = list(islice(ensemble.members(), draws))
-    return torch.cat([member.conditional(batch).simulate(draws // len(members)) for member in members])
+    """(draws, targets): values from the model as it was trained. Where presence is exact, they are given presence."""
+    conditionals = list(islice(ensemble.conditionals(batch), draws))
+    if ensemble.model.exact_presence:
+        conditionals = [each.imagined for each in conditionals]
+    return torch.cat([each.simulate(draws // len(conditionals)) for each in conditionals])
 
 
 def _spreads(ensemble: Ensemble, batch: Batch) -> Tensor:
     """(n, 3): ``Predictions.spreads``, for those of these non-zero targets that the model twice draws present."""
     assert batch.row is not None
-    values = _simulate(ensemble, batch, _DRAWS).double()
+    values = _simulate(ensemble, batch, _DRAWS_IF_PRESENT if ensemble.model.exact_presence else _DRAWS).double()
     present = values > 0
     count, logs = present.sum(0), torch.where(present, values.log(), 0.0)
     mean = logs.sum(0) / count

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from csefe_pyro.analysis import posterior, predictive
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import on_model_items
+from csefe_pyro.api.questions import Items, known_positions
 from csefe_pyro.data.labels import positions
 from csefe_pyro.errors import InputError
 from csefe_pyro.reporting import charts, figures
@@ -19,7 +22,18 @@ if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
     from csefe_pyro.data.queries import Baskets, Label
 
-__all__ = ["calibration", "explanation", "guide_vs_exact", "item_map", "rootogram", "selection_size", "training"]
+__all__ = [
+    "calibration",
+    "callers",
+    "explanation",
+    "guide_vs_exact",
+    "item_map",
+    "links",
+    "rootogram",
+    "selection_size",
+    "training",
+]
+_MOST_DRAWN = 100
 
 
 def training(fit: Fit, *, ax: Axes | None = None) -> Axes:
@@ -63,9 +77,57 @@ def rootogram(fit: Fit, data: Dataset, *, ax: Axes | None = None) -> Axes:
     return charts.rootogram(_axes(ax), table)
 
 
-def item_map(fit: Fit, *, by: str = "rho", ax: Axes | None = None) -> Axes:
-    """The 3,000 items with the highest intercepts, on the first two principal axes of ``rho`` or ``alpha``."""
-    return figures.item_map(_axes(ax, (9, 6.5)), _checked(fit).record, by)
+def item_map(
+    fit: Fit,
+    *,
+    by: str = "rho",
+    labels: Items | Mapping[Any, str] | None = None,
+    colours: Mapping[Any, Any] | pd.Series | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The 3,000 commonest items, on the first two principal axes of ``rho`` or ``alpha``.
+
+    :param labels: the items to name, or a dict from item to its text. By default the commonest, as room allows.
+    :param colours: by item, a category for a legend or a float for a colour bar. Items that it lacks are grey.
+    """
+    record, named = _checked(fit).record, None
+    if labels is not None:
+        own = isinstance(labels, Mapping)
+        places = positions(fit.model.items, labels, fit.names)
+        texts = map(str, dict(labels).values()) if own else figures.titles(record, places)  # type: ignore[arg-type]
+        named = dict(zip(places.tolist(), texts, strict=True))
+    shades = None if colours is None else _by_position(fit, pd.Series(colours))
+    return figures.item_map(_axes(ax, (9, 6.5)), record, by, named, shades)
+
+
+def links(fit: Fit, items: Items | None = None, *, ax: Axes | None = None) -> Axes:
+    """A heat map of each item's score for each other, as in ``fit.callers``. By default, of the 20 commonest."""
+    chosen = _chosen(fit, items, 20)
+    return figures.links(_axes(ax, (9, 7.5)), fit.record, chosen)
+
+
+def callers(fit: Fit, items: Items | None = None, *, top: int = 3, ax: Axes | None = None) -> Axes:
+    """A network with an arrow to each item from its ``top`` callers. By default, to each of the 10 commonest."""
+    chosen = _chosen(fit, items, 10)
+    return figures.callers(_axes(ax, (8, 8)), fit.record, chosen, top)
+
+
+def _chosen(fit: Fit, items: Items | None, count: int) -> np.ndarray:
+    if items is None:
+        return figures.commonest_first(_checked(fit).record)[:count]
+    chosen = pd.unique(positions(_checked(fit).model.items, items, fit.names))
+    if not 0 < len(chosen) <= _MOST_DRAWN:
+        raise InputError(f"The plot has room for 1 to {_MOST_DRAWN} items, not {len(chosen):,}.")
+    return chosen
+
+
+def _by_position(fit: Fit, colours: pd.Series) -> pd.Series:
+    """A table of categories may well hold items that the model lacks."""
+    places = known_positions(fit.model.items, colours.index, fit.names)[0]
+    known = colours.set_axis(places)[places >= 0]
+    if known.empty or not known.index.is_unique:
+        raise InputError("`colours=` must be keyed by the model's items, with one entry for each at most.")
+    return known
 
 
 def _compare(fit: Fit, data: Dataset) -> posterior.Comparison:

@@ -174,13 +174,13 @@ def _marked(record: Record, labels: Items, argument: str) -> np.ndarray:
             f"`{argument}=` names {counted(len(unknown), 'item')} that the model has not seen: {listed(unknown)}.",
             stacklevel=4,
         )
-    marked[found] = True
+    marked[found[found >= 0]] = True
     return marked
 
 
 def known_positions(items: pd.Index, labels: Items, names: dict[str, str]) -> tuple[np.ndarray, list[str]]:
-    """The positions of those labels or titles that are known, and the text of the others."""
+    """The position of each label or title, or -1 if it is unknown; and the text of the unknown ones."""
     known = Catalogue(items, names)
     asked = [known.text(label) for label in (unwrapped(labels) if is_collection(labels) else [labels])]
     found = texts(items).get_indexer(asked)
-    return found[found >= 0], [text for text, at in zip(asked, found, strict=True) if at < 0]
+    return found, [text for text, at in zip(asked, found, strict=True) if at < 0]

@@ -66,7 +66,7 @@ def tune(
     folder, deadline = None if out is None else as_path(out), time.monotonic() + seconds
     trials: list[dict[str, Any]] = []
 
-    team = Team.join(choose_device(options.get("device")))
+    team = Team.join(choose_device(options.get("device")), options.get("device"))
 
     def out_of_time(_: Fit | None) -> bool:
         # One clock decides, so that every process runs the same trials.

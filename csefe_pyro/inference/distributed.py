@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor, distributed
 
+from csefe_pyro.data.phrases import counted
 from csefe_pyro.errors import InputError
 
 
@@ -25,16 +27,20 @@ class Team:
     size: int = 1
 
     @classmethod
-    def join(cls, device: torch.device) -> Team:
-        """Joins the processes that ``torchrun`` started, over NCCL on GPUs and gloo on CPU. Else a team of one."""
+    def join(cls, device: torch.device, asked: object = None) -> Team:
+        """Joins the processes that ``torchrun`` started, over NCCL on GPUs and gloo on CPU. Else a team of one.
+
+        :param asked: the device as the user named it.
+        """
+        launched = "TORCHELASTIC_RUN_ID" in os.environ or (distributed.is_available() and distributed.is_initialized())
+        if launched and device.type == "cuda" and "LOCAL_RANK" in os.environ:
+            device = _own_gpu(device, named=":" in str(asked))
+            torch.cuda.set_device(device)
         if "TORCHELASTIC_RUN_ID" in os.environ and not distributed.is_initialized():
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(distributed.destroy_process_group)
         if not (distributed.is_available() and distributed.is_initialized()):
             return cls(device)
-        if device.type == "cuda" and "LOCAL_RANK" in os.environ:
-            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-            torch.cuda.set_device(device)
         return cls(device, distributed.get_rank(), distributed.get_world_size())
 
     @staticmethod
@@ -76,6 +82,26 @@ class Team:
         if self.size > 1:
             distributed.broadcast_object_list(box, device=self.device)
         return box[0]
+
+
+def _own_gpu(device: torch.device, named: bool) -> torch.device:
+    """The GPU of this process, among those of its machine."""
+    place = int(os.environ["LOCAL_RANK"])
+    processes, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", place + 1)), torch.cuda.device_count()
+    if processes > gpus:
+        raise InputError(
+            f"{processes} processes were started on a machine with {counted(gpus, 'GPU')}, and each needs its own. "
+            f"Give torchrun --nproc-per-node {gpus}, or use `device='cpu'`."
+        )
+    if named and os.environ.get("LOCAL_WORLD_SIZE") == "1":
+        return device
+    if named:
+        warnings.warn(
+            f"`device='{device}'` is not followed: under torchrun, process N of a machine takes its GPU N. To choose "
+            "the GPUs, set the environment variable CUDA_VISIBLE_DEVICES.",
+            stacklevel=4,
+        )
+    return torch.device("cuda", place)
 
 
 class AveragedGradients(PyroOptim):

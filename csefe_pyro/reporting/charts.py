@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
-from matplotlib.transforms import Bbox
 
-_BLUE, _ORANGE, _GREY = "#2b6cb0", "#dd6b20", "#8a929c"
+BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#8a929c"
 _LONGEST_LABEL = 28
 _MOST_POINTS = 4_000
 _MOST_LISTED = 20
@@ -18,14 +15,14 @@ _MOST_LISTED = 20
 
 def training(ax: Axes, history: pd.DataFrame) -> Axes:
     """From ``Fit.history``."""
-    _frame(ax, "Training", "epoch", "log-likelihood for a unit of weight")
+    frame(ax, "Training", "epoch", "log-likelihood for a unit of weight")
     if history.empty:
         return _say(ax, "This fit has no training history.")
-    ax.plot(history["objective"], ".-", color=_GREY, label="training objective")
+    ax.plot(history["objective"], ".-", color=GREY, label="training objective")
     validation = history["validation"].dropna()
     if len(validation):
-        ax.plot(validation, ".-", color=_BLUE, label="validation")
-        ax.plot(validation.idxmax(), validation.max(), "o", color=_ORANGE, label="epoch kept")
+        ax.plot(validation, ".-", color=BLUE, label="validation")
+        ax.plot(validation.idxmax(), validation.max(), "o", color=ORANGE, label="epoch kept")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.legend(frameon=False)
     return ax
@@ -35,14 +32,14 @@ def explanation(ax: Axes, answer: pd.DataFrame, target: str) -> Axes:
     """From one basket's ``Fit.explain``."""
     shown = answer.head(_MOST_LISTED)
     cut = f" (the top {len(shown)} of {len(answer):,} items)" if len(shown) < len(answer) else ""
-    _frame(ax, f"What explains {_plain(target)}", f"probability of being selected{cut}", "")
+    frame(ax, f"What explains {plain(target)}", f"probability of being selected{cut}", "")
     places = np.arange(len(shown))
     errors = 2 * shown["error"] if shown["error"].any() else None
     # Bars from zero would all look alike where the prior selects nearly everything.
-    ax.hlines(places, shown["prior"], shown["probability"], color=_BLUE, linewidth=4, alpha=0.35)
-    ax.plot(shown["prior"], places, "|", color=_ORANGE, markersize=11, markeredgewidth=2, label="prior")
-    ax.errorbar(shown["probability"], places, xerr=errors, fmt="o", color=_BLUE, linewidth=1, label="posterior")
-    ax.set_yticks(places, [_plain(label) for label in shown.get("name", shown.index)], parse_math=False, fontsize=9)
+    ax.hlines(places, shown["prior"], shown["probability"], color=BLUE, linewidth=4, alpha=0.35)
+    ax.plot(shown["prior"], places, "|", color=ORANGE, markersize=11, markeredgewidth=2, label="prior")
+    ax.errorbar(shown["probability"], places, xerr=errors, fmt="o", color=BLUE, linewidth=1, label="posterior")
+    ax.set_yticks(places, [plain(label) for label in shown.get("name", shown.index)], parse_math=False, fontsize=9)
     ax.set_ylim(len(shown) - 0.4 + max(0.6, len(shown) / 8), -0.6)
     ax.xaxis.set_major_locator(MaxNLocator(5))
     ax.ticklabel_format(axis="x", useOffset=False)
@@ -52,7 +49,7 @@ def explanation(ax: Axes, answer: pd.DataFrame, target: str) -> Axes:
 
 def selection_size(ax: Axes, targets: pd.DataFrame) -> Axes:
     """From ``Comparison.targets``."""
-    _frame(ax, "Items selected, for each target", "mean size under the prior", "the posterior's, less the prior's")
+    frame(ax, "Items selected, for each target", "mean size under the prior", "the posterior's, less the prior's")
     change = (targets["posterior_size"] - targets["prior_size"]).round(9)
     return _scatter(ax, targets["prior_size"], change, targets["value"] > 0)
 
@@ -60,7 +57,7 @@ def selection_size(ax: Axes, targets: pd.DataFrame) -> Axes:
 def guide_vs_exact(ax: Axes, pairs: pd.DataFrame, has_guide: bool) -> Axes:
     """From ``Comparison.pairs``. The prior is taken from both, so that a dead guide is a flat line."""
     title = "Guide against exact posterior" if has_guide else "No guide: prior against exact posterior"
-    _frame(ax, title, "exact selection probability, less the prior's", "guide's, less the prior's")
+    frame(ax, title, "exact selection probability, less the prior's", "guide's, less the prior's")
     if pairs.empty:
         return _say(ax, "No context here is short enough to list its subsets.")
     pairs = pairs.sample(min(len(pairs), _MOST_POINTS), random_state=0)
@@ -74,12 +71,12 @@ def guide_vs_exact(ax: Axes, pairs: pd.DataFrame, has_guide: bool) -> Axes:
 
 def calibration(ax: Axes, table: pd.DataFrame) -> Axes:
     """From ``predictive.calibration``."""
-    _frame(ax, "Calibration", "predicted probability (and the number present)", "predicted over observed number")
+    frame(ax, "Calibration", "predicted probability (and the number present)", "predicted over observed number")
     places = np.arange(len(table))
-    ax.axhspan(0.9, 1.1, color=_GREY, alpha=0.18, linewidth=0, label="within 10%")
-    ax.axhline(1, color=_GREY, linewidth=0.8)
+    ax.axhspan(0.9, 1.1, color=GREY, alpha=0.18, linewidth=0, label="within 10%")
+    ax.axhline(1, color=GREY, linewidth=0.8)
     errors = 2 * table["error"].fillna(0)
-    ax.errorbar(places, table["ratio"], errors, fmt="o", color=_BLUE, capsize=3, label="with 2 standard errors")
+    ax.errorbar(places, table["ratio"], errors, fmt="o", color=BLUE, capsize=3, label="with 2 standard errors")
     ax.set_xticks(places, [f"{band}\n({count:,})" for band, count in table["observed"].items()], fontsize=9)
     low, high = ax.get_ylim()
     ax.set(xlim=(-0.5, len(table) - 0.5), ylim=(max(0, min(low, 0.75)), max(high + 0.15 * (high - low), 1.25)))
@@ -89,12 +86,12 @@ def calibration(ax: Axes, table: pd.DataFrame) -> Axes:
 
 def rootogram(ax: Axes, table: pd.DataFrame) -> Axes:
     """From ``predictive.frequencies``. Each bar hangs from its prediction, so a good fit's bars end at zero."""
-    _frame(ax, "Rootogram", "non-zero value", "cells (square-root scale)")
+    frame(ax, "Rootogram", "non-zero value", "cells (square-root scale)")
     places, roots = np.arange(len(table)), table**0.5
     bottom = roots["predicted"] - roots["observed"]
     ax.use_sticky_edges = False
-    ax.bar(places, roots["observed"], 0.8, bottom, color=_BLUE, alpha=0.55, label="observed, hung from it")
-    ax.plot(places, roots["predicted"], "o-", color=_ORANGE, markersize=4, label="prediction")
+    ax.bar(places, roots["observed"], 0.8, bottom, color=BLUE, alpha=0.55, label="observed, hung from it")
+    ax.plot(places, roots["predicted"], "o-", color=ORANGE, markersize=4, label="prediction")
     ax.axhline(0, color="black", linewidth=0.8)
     crowded = len(table) * max(map(len, table.index)) > 45
     ax.set_xticks(places, table.index, rotation=60 if crowded else 0, fontsize=9)
@@ -107,45 +104,16 @@ def rootogram(ax: Axes, table: pd.DataFrame) -> Axes:
     return ax
 
 
-def item_map(ax: Axes, vectors: np.ndarray, labels: Sequence[str], by: str) -> Axes:
-    """The directions of (items, dim) vectors on two principal axes. The first items are named, as room allows."""
-    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30)
-    units = np.pad(units - units.mean(0), [(0, 0), (0, 1)])
-    variances, axes = np.linalg.eigh(units.T @ units)
-    points, shares = units @ axes[:, :-3:-1], variances[:-3:-1].clip(0) / max(variances.sum(), 1e-30)
-    names = [f"principal axis {axis + 1} ({share:.0%} of the variance)" for axis, share in enumerate(shares)]
-    _frame(ax, f"Items by the direction of {by}", *names)
-    ax.set(xticks=[], yticks=[])
-    ax.scatter(points[:, 0], points[:, 1], s=9, color=_GREY, alpha=0.45, linewidths=0, rasterized=len(points) > 500)
-    ax.autoscale_view()
-    taken: list[Bbox] = []
-    named, middle = [], np.mean(ax.get_xlim())
-    for place, label in enumerate(labels[:250]):
-        x, y = points[place]
-        step, align = (4, "left") if x < middle else (-4, "right")
-        text = ax.annotate(
-            _plain(label), (x, y), (step, 0), textcoords="offset points", ha=align, va="center", fontsize=7.5
-        )
-        text.set(parse_math=False, in_layout=False)
-        box = text.get_window_extent().padded(ax.figure.dpi / 72 * 2.5)
-        if box.count_overlaps(taken):
-            text.remove()
-        else:
-            taken.append(box)
-            named.append(place)
-    ax.scatter(points[named, 0], points[named, 1], s=14, color=_BLUE, linewidths=0)
-    return ax
-
-
 def _scatter(ax: Axes, x: pd.Series, y: pd.Series, present: pd.Series) -> Axes:
-    ax.axhline(0, color=_GREY, linewidth=0.6)
-    for chosen, colour, label in [(present, _BLUE, "target present"), (~present, _ORANGE, "target absent")]:
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    for chosen, colour, label in [(present, BLUE, "target present"), (~present, ORANGE, "target absent")]:
         ax.scatter(x[chosen], y[chosen], s=10, color=colour, alpha=0.5, linewidths=0, label=label, rasterized=True)
     ax.legend(frameon=False, loc="best", markerscale=2)
     return ax
 
 
-def _frame(ax: Axes, title: str, x: str, y: str) -> None:
+def frame(ax: Axes, title: str, x: str, y: str) -> None:
+    """Gives the axes their title and labels, and leaves them open at the top and the right."""
     ax.set_title(title, loc="left", fontsize=11, parse_math=False)
     ax.set(xlabel=x, ylabel=y)
     ax.spines[["top", "right"]].set_visible(False)
@@ -157,7 +125,7 @@ def _say(ax: Axes, sentence: str) -> Axes:
     return ax
 
 
-def _plain(label: object) -> str:
+def plain(label: object, longest: int = _LONGEST_LABEL) -> str:
     """A label on one line, cut short if it is long. Control characters would make an SVG file unreadable."""
     text = "".join(character if character.isprintable() else " " for character in str(label))
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "\N{HORIZONTAL ELLIPSIS}"
+    return text if len(text) <= longest else text[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"

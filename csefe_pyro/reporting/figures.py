@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.axes import Axes
 
 from csefe_pyro.analysis import explanation, neighbours
 from csefe_pyro.analysis.cuts import Cut
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.inference.record import Record
-from csefe_pyro.reporting import charts
+from csefe_pyro.reporting import charts, maps
 
 _MOST_MAPPED = 3_000
+_MOST_NAMED = 250
 
 
 def commonest_first(record: Record) -> np.ndarray:
@@ -26,11 +31,45 @@ def titles(record: Record, items: np.ndarray) -> list[str]:
     return [record.names.get(label, label) for label in map(str, record.model.items[items])]
 
 
-def item_map(ax: Axes, record: Record, by: str) -> Axes:
-    """See ``cs.plots.item_map``."""
-    common = commonest_first(record)[:_MOST_MAPPED]
-    vectors = neighbours.table(record.point_model(), by).double().cpu().numpy()[common]
-    return charts.item_map(ax, vectors, titles(record, common), by)
+def item_map(
+    ax: Axes, record: Record, by: str, labels: Mapping[int, str] | None = None, colours: pd.Series | None = None
+) -> Axes:
+    """See ``cs.plots.item_map``. ``labels`` and ``colours`` are by position."""
+    mapped = pd.Index(commonest_first(record)[:_MOST_MAPPED]).union(pd.Index(labels or (), dtype=int), sort=False)
+    vectors = neighbours.table(record.point_model(), by).double().cpu().numpy()[mapped]
+    shades = None if colours is None else colours.reindex(mapped)
+    if labels is None:
+        named = dict(enumerate(titles(record, mapped.to_numpy()[:_MOST_NAMED])))
+    else:
+        named = dict(zip(mapped.get_indexer(pd.Index(labels, dtype=int)).tolist(), labels.values(), strict=True))
+    return maps.item_map(ax, vectors, by, named, labels is not None, shades)
+
+
+def links(ax: Axes, record: Record, items: np.ndarray) -> Axes:
+    """See ``cs.plots.links``."""
+    return maps.links(ax, _scores(record, items), titles(record, items), _meaning(record))
+
+
+def callers(ax: Axes, record: Record, targets: np.ndarray, top: int) -> Axes:
+    """See ``cs.plots.callers``."""
+    found = neighbours.callers(record.point_model(), record.ensemble(), targets, Cut(top), None)
+    items = np.union1d(targets, found["item"])
+    arrows: dict[str, Any] = {name: np.searchsorted(items, found[name]) for name in ("item", "query")}
+    lines = pd.DataFrame(arrows | {"score": found["score"]})
+    return maps.callers(ax, lines, _scores(record, items), titles(record, items), _meaning(record))
+
+
+def _scores(record: Record, items: np.ndarray) -> np.ndarray:
+    """(items, items): the score of each line's item for each column's."""
+    model = record.point_model()
+    with record.ensemble().answering(presence_only=True):
+        places = torch.from_numpy(items).to(model.rho.device)
+        rising, back = places.sort()[0], places.argsort().argsort()
+        return neighbours.scores_of(model, places, rising)[:, back].double().cpu().numpy()
+
+
+def _meaning(record: Record) -> str:
+    return "log rate of the call" if record.model.exact_presence else "score"
 
 
 def rarest_explained(ax: Axes, record: Record, data: Dataset, row: int) -> Axes:

@@ -1,5 +1,6 @@
 """Each warning of ``diagnose``, provoked, beside a near case that must not provoke it."""
 
+import copy
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from pyro.optim import Adam
 
 import csefe_pyro as cs
 from csefe_pyro.reporting.advice import on_training
+from tests.analysis.fits import trained
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 SHORT, LONG = random_rows([2, 4, 6] * 4, items=12, highest=1), random_rows([25] * 6, items=40, highest=1)
@@ -25,9 +27,10 @@ def built(data, guide=None, spread=0.0, **options):
     return cs.Fit(scrambled(cs.CSEFE(data.items, 4, cs.Bernoulli(), **options), spread), guide)
 
 
-def test_a_default_fit_on_the_trips_is_healthy():
+@pytest.mark.parametrize("options", [{}, {"preset": "pooled", "dim": 8, "batch_pairs": 100_000}])
+def test_a_fit_on_the_trips_is_healthy(options):
     train, valid, test = cs.trips().take(range(2000)).split(valid=0.15, test=0.2)
-    fit = cs.fit(train, valid=valid, dim=8, batch_pairs=100_000, device="cpu", progress=False)
+    fit = cs.fit(train, valid=valid, device="cpu", progress=False, **options)
     assert fit.diagnose(test).warnings == {}
 
 
@@ -38,7 +41,7 @@ def test_an_untrained_guide_has_collapsed_only_if_there_is_something_to_learn(da
 
 
 def test_the_prior_guide_has_collapsed_but_not_the_exact_guide_or_none():
-    assert "--guide binning" in warned(built(SHORT, cs.PriorGuide(), 1.2), SHORT)["guide_collapsed"]
+    assert "`guide='binning'`" in warned(built(SHORT, cs.PriorGuide(), 1.2), SHORT)["guide_collapsed"]
     assert warned(built(SHORT, cs.ExactGuide(), 1.2), SHORT) == warned(built(SHORT, None, 1.2), SHORT) == {}
 
 
@@ -61,7 +64,7 @@ def test_a_guide_worse_than_the_prior_is_astray(data):
     [
         (5, 0.002, "single item"),
         (math.inf, 0.9999, "plain EFE"),
-        (5, 0.999, "Raise --beta"),
+        (5, 0.999, "Raise `beta=`"),
         (5, 0.99, None),
         (50, 0.99, None),
         (50, 0.997, None),
@@ -120,5 +123,16 @@ def test_negative_binomial_counts_are_too_dispersed_for_poisson_alone():
         model = cs.CSEFE(data.items, 2, likelihood)
         torch.nn.init.constant_(model.intercept, 4.0)
         found[likelihood.name] = warned(cs.Fit(model, zero_weight=1.0), data)
-    assert "--likelihood negative-binomial" in found["poisson"]["overdispersed"]
+    assert "`likelihood='negative-binomial'`" in found["poisson"]["overdispersed"]
     assert found["negative-binomial"] == {}
+
+
+@pytest.mark.parametrize(("shift", "off"), [(0.0, False), (0.7, True), (-0.7, True)])
+def test_probabilities_that_are_too_high_or_too_low_are_miscalibrated(shift, off):
+    fit, rows = copy.deepcopy(trained("recommended")), themed_baskets(150, themes=4, size=6, seed=1)
+    fit.model.intercept.data += shift
+    diagnosis = fit.diagnose(rows, targets=20, draws=50)
+    assert ("miscalibrated" in diagnosis.warnings) == off
+    if off:
+        assert (diagnosis.summary.predicted_over_observed > 1) == (shift > 0)
+        assert f"{diagnosis.calibration.observed['all']:,} are there" in diagnosis.warnings["miscalibrated"]

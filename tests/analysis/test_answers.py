@@ -5,8 +5,9 @@ import torch
 from scipy import stats
 
 import csefe_pyro as cs
-from csefe_pyro.analysis import answers, neighbours
+from csefe_pyro.analysis import neighbours
 from csefe_pyro.analysis.ranking import row_ranks
+from csefe_pyro.model import conditional
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 ITEMS = [f"item {n}" for n in range(20)]
@@ -42,7 +43,7 @@ def test_explain_and_complete_rest_on_one_model():
 def test_importance_sampling_matches_enumeration_within_its_error(prior, value, monkeypatch):
     fit = made_up(prior())
     exact = fit.explain(ITEMS[:12], "item 19", value=value)
-    monkeypatch.setattr(answers, "MAX_EXACT_CONTEXT", 1)
+    monkeypatch.setattr(conditional, "MAX_EXACT_CONTEXT", 1)
     sampled = fit.explain(ITEMS[:12], "item 19", value=value).loc[exact.index]
     misses = (sampled.probability - exact.probability) / sampled.error
     assert (exact.error == 0).all()
@@ -113,7 +114,7 @@ def test_recall_is_that_of_complete():
     for _, row in data.to_frame().groupby("row"):
         basket = row.set_index("item").value
         ranks += [fit.complete(basket.drop(item), None).index.get_loc(item) + 1 for item in basket.index]
-    figures = fit.evaluate(data, ranking=True)
+    figures = fit.evaluate(data, ranking=True, peers=False)
     assert figures.recall_at_10 == pytest.approx(np.mean(np.array(ranks) <= 10))
     assert figures.mrr == pytest.approx(np.mean(1 / np.array(ranks)))
 
@@ -135,9 +136,10 @@ def test_compare_pairs_the_rows():
     assert 0 < table.difference_error["b"] < 0.1 * table.standard_error["b"]
 
 
-def test_the_default_fit_explains_a_target_by_its_planted_theme():
+@pytest.mark.parametrize("preset", ["recommended", "pooled"])
+def test_a_fit_explains_a_target_by_its_planted_theme(preset):
     train, _, test = themed_baskets(2000).split(valid=0, test=0.02)
-    fit, own, others = cs.fit(train, epochs=4, progress=False), [], []
+    fit, own, others = cs.fit(train, preset=preset, epochs=4, progress=False), [], []
     for _, basket in test.to_frame().groupby("row")["item"]:
         for target in basket:
             answer = fit.explain(list(basket), target).probability
@@ -160,7 +162,7 @@ def test_a_score_at_another_zero_weight_than_trainings_is_warned_of(recwarn):
     fits, data = {"paper": made_up(), "full": made_up(zero_weight=1)}, cs.Dataset.from_baskets([BASKET] * 2)
     asked = fits["full"].evaluate(data, zero_weight=0.1)
     assert not recwarn
-    with pytest.warns(UserWarning, match="--zero-weight 1"):
+    with pytest.warns(UserWarning, match="`zero_weight=1`"):
         assert fits["full"].evaluate(data).equals(asked)
     with pytest.warns(UserWarning, match="run full was trained with 1"):
         cs.compare(fits, data)

@@ -7,9 +7,15 @@ from scipy.stats import poisson
 
 import csefe_pyro as cs
 from csefe_pyro.analysis import predictive
-from tests.simulate import random_rows, scrambled
+from csefe_pyro.inference.ensemble import Ensemble
+from tests.analysis.fits import trained
+from tests.simulate import random_rows, scrambled, themed_baskets
 
 RATES = np.geomspace(0.05, 3, 40)
+
+
+def predict(model, data, zero_weight):
+    return predictive.predict(Ensemble(model, zero_weight), data)
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +31,7 @@ def truth():
 
 
 def test_the_true_model_is_calibrated_once_the_zero_weight_is_undone(truth):
-    predictions = predictive.predict(*truth, zero_weight=0.1)
+    predictions = predict(*truth, zero_weight=0.1)
     table, frequencies = predictive.calibration(predictions), predictive.frequencies(predictions)
     assert list(table.index) == ["all", "below 0.01", "0.01-0.05", "0.05-0.2", "above 0.2"]
     assert (abs(table.ratio - 1) < 3 * table.error).all()
@@ -33,7 +39,7 @@ def test_the_true_model_is_calibrated_once_the_zero_weight_is_undone(truth):
     assert table.observed["all"] == table.observed[1:].sum() == frequencies.observed.sum()
     assert np.allclose(frequencies.predicted[:4], frequencies.observed[:4], rtol=0.08)
     assert predictive.dispersion(predictions)[0] == pytest.approx(1, abs=0.05)
-    assert predictive.calibration(predictive.predict(*truth, zero_weight=1.0)).ratio["all"] > 2
+    assert predictive.calibration(predict(*truth, zero_weight=1.0)).ratio["all"] > 2
 
 
 def test_the_probabilities_are_those_of_complete():
@@ -41,14 +47,14 @@ def test_the_probabilities_are_those_of_complete():
     model = scrambled(cs.CSEFE(data.items, 3, prior=cs.NoSelection()))
     fit, row = cs.Fit(model, zero_weight=0.3), {0: 1, 1: 2, 3: 1}
     expected = sum(fit.complete(row | {item: 0}).probability[item] for item in range(5))
-    table = predictive.calibration(predictive.predict(model, data, 0.3))
+    table = predictive.calibration(predict(model, data, 0.3))
     assert table.loc["all", ["cells", "predicted", "observed"]].tolist() == pytest.approx([5, expected, 3], rel=1e-4)
 
 
 def test_samples_of_the_rows_and_of_their_zeros_stand_for_them_all(truth, monkeypatch):
     monkeypatch.setattr(predictive, "_MOST_ZEROS", 10)
     monkeypatch.setattr(predictive, "_PAIRS", 100_000)
-    predictions = predictive.predict(*truth, zero_weight=0.1)
+    predictions = predict(*truth, zero_weight=0.1)
     overall, rows = predictive.calibration(predictions).loc["all"], predictions.cells.row.nunique()
     assert 200 < rows < 600
     assert overall.cells == pytest.approx(40 * rows, rel=0.002)
@@ -59,13 +65,13 @@ def test_even_a_few_rows_are_cut_short_if_they_are_long(monkeypatch):
     monkeypatch.setattr(predictive, "_MOST_BATCHES", 1)
     data = random_rows([400] * 3, items=500)
     model = cs.CSEFE(data.items, 2, prior=cs.AffinityPrior())
-    assert 0 < len(predictive.predict(model, data, 0.1).cells) < 500
+    assert 0 < len(predict(model, data, 0.1).cells) < 500
 
 
 def test_the_sampled_log_likelihood_is_near_that_of_evaluate(truth):
     model, data = truth
     expected = cs.Fit(model).evaluate(data).log_likelihood
-    assert predictive.log_likelihood(model, data, 0.1)[0] == pytest.approx(expected, abs=0.01)
+    assert predictive.log_likelihood(Ensemble(model, 0.1), data)[0] == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -74,9 +80,18 @@ def test_the_sampled_log_likelihood_is_near_that_of_evaluate(truth):
 )
 def test_every_value_falls_in_one_of_a_few_bars(values, likelihood):
     data = cs.Dataset.from_sparse(np.array([[*values, 0]] * 5))
-    predictions = predictive.predict(cs.CSEFE(data.items, 2, likelihood()), data, 0.1)
+    predictions = predict(cs.CSEFE(data.items, 2, likelihood()), data, 0.1)
     table = predictive.frequencies(predictions)
     assert table.index.is_unique
     assert len(table) <= 16
     assert sorted(table.observed[table.observed > 0]) == ([15] if likelihood is cs.Bernoulli else [5, 5, 5])
     assert math.isnan(predictive.dispersion(predictions)[0]) == (likelihood is cs.Bernoulli)
+
+
+def test_under_causes_the_values_drawn_for_likely_targets_stand_for_all():
+    fit = trained("recommended")
+    data = themed_baskets(150, themes=4, size=6, seed=1).align(fit.model.items)[0]
+    predictions = predictive.predict(fit.record.ensemble(), data)
+    table = predictive.frequencies(predictions)
+    assert table.predicted.sum() == pytest.approx(predictive.calibration(predictions).predicted["all"], rel=0.03)
+    assert table.predicted["1"] / table.predicted.sum() == pytest.approx(0.85**2, abs=0.07)

@@ -87,11 +87,11 @@ def test_the_text_and_the_cell_end_with_the_warnings():
     diagnosis = fit.diagnose(DATA, targets=10, draws=50)
     last = list(diagnosis.warnings.values())[-1]
     assert " ".join(str(diagnosis).split()).endswith(f"Warning: {last}")
-    assert "Go on with --resume." in diagnosis._repr_html_()
+    assert "Go on with `resume=True`." in diagnosis._repr_html_()
 
 
 def test_a_fit_shows_its_settings_notes_and_trouble_in_a_cell(themed_fit):
-    fit = copy.copy(themed_fit)
+    fit = cs.Fit.of(copy.copy(themed_fit.record))
     fit.notes, fit.finished = ["<script>$x$"], False
     cell = fit._repr_html_()
     assert "<td>poisson</td>" in cell

@@ -69,10 +69,10 @@ def test_gensim_loads_the_word2vec_text(tmp_path):
 
 def test_an_export_that_would_lose_something_is_refused(tmp_path):
     fit, path = fit_of(["a b", "a_b"]), tmp_path / "run.txt"
-    with pytest.raises(cs.InputError, match="--space"):
+    with pytest.raises(cs.InputError, match="`space=`"):
         fit.export(path)
     assert not path.exists()
     fit.export(path, space="+")
-    with pytest.raises(cs.InputError, match="--overwrite"):
+    with pytest.raises(cs.InputError, match="`overwrite=True`"):
         fit.export(path, space="~")
     assert "a+b" in path.read_text()

@@ -9,7 +9,7 @@ import csefe_pyro as cs
 from tests.simulate import random_rows, scrambled
 
 DATA = random_rows([2, 3, 5, 8], items=10)
-ARGUMENTS = {"training": (), "item_map": (), "explanation": ([0, 1, 2], 3)}
+ARGUMENTS = {"training": (), "item_map": (), "links": (), "callers": (), "explanation": ([0, 1, 2], 3)}
 
 
 @pytest.fixture
@@ -96,3 +96,36 @@ def test_labels_are_never_read_as_mathematics():
     figure.savefig(io.BytesIO())
     assert first.get_title("left") == r"What explains $\also{$"
     assert {label.get_text() for label in first.get_yticklabels()} == set(labels)
+
+
+def test_the_map_takes_the_users_labels_and_colours(fit):
+    first, second = Figure().subplots(2)
+    kinds = {0: "$\\a$", 1: "$\\a$", 2: "b", "unknown": "b"}
+    cs.plots.item_map(fit, labels={item: f"no. {item}" for item in range(10)}, colours=kinds, ax=first)
+    points = {text.get_text(): text.xy for text in first.texts if text.get_text()}
+    assert list(points) == [f"no. {item}" for item in range(10)]
+    assert [text.get_text() for text in first.get_legend().get_texts()] == ["$\\a$", "b"]
+    assert np.allclose(first.collections[2].get_offsets(), [points["no. 2"]])
+    cs.plots.item_map(fit, labels=[7], colours={7: 0.5, 3: 2.0}, ax=second)
+    shaded = second.collections[1]
+    assert np.allclose(shaded.get_offsets()[shaded.get_array() == 0.5], [second.texts[0].xy])
+    first.figure.savefig(io.BytesIO())
+    with pytest.raises(cs.InputError, match="keyed by the model's items"):
+        cs.plots.item_map(fit, colours={"unknown": 1}, ax=first)
+
+
+@pytest.mark.parametrize("model", [cs.CSEFE, cs.Causes])
+def test_the_heat_map_and_the_network_show_what_callers_gives(model):
+    fit, (first, second) = cs.Fit(scrambled(model(DATA.items, 3))), Figure().subplots(2)
+    scores = fit.callers(top=None).score
+    cells = cs.plots.links(fit, [8, 1, 5, 3], ax=first).images[0].get_array()
+    order = [int(label.get_text()) for label in first.get_yticklabels()]
+    assert sorted(order) == [1, 3, 5, 8]
+    expected = [[scores.get((target, caller), np.nan) for target in order] for caller in order]
+    assert np.allclose(cells.filled(np.nan), expected, atol=1e-5, equal_nan=True)
+
+    cs.plots.callers(fit, [4, 2], top=2, ax=second)
+    labels, places = zip(*((int(text.get_text()), text.get_position()) for text in second.texts), strict=True)
+    ends = [arrow._path_original.vertices[[-1, 0]] for arrow in second.patches]
+    drawn = {tuple(labels[at] for at in (pair @ np.array(places).T).argmax(1)) for pair in ends}
+    assert drawn == set(fit.callers([4, 2], 2).index)

@@ -62,7 +62,9 @@ def test_a_fit_with_nothing_to_infer_is_reported_on_rows_of_one_item(tmp_path):
     assert "No warnings." in page.text
 
 
-@pytest.mark.parametrize(("name", "message"), [("kept", "--overwrite"), ("", "is a folder"), ("no/page", "no folder")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("kept", "`overwrite=True`"), ("", "is a folder"), ("no/page", "no folder")]
+)
 def test_a_bad_path_is_refused_and_nothing_is_lost(fit, tmp_path, name, message):
     (tmp_path / "kept").write_text("mine")
     with pytest.raises(cs.InputError, match=message):

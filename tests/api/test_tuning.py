@@ -7,6 +7,7 @@ from csefe_pyro.cli import main
 from tests.simulate import themed_baskets
 
 FIXED = {
+    "preset": "pooled",
     "objective": "marginal",
     "dim": 4,
     "beta": 5.0,
@@ -24,7 +25,7 @@ def test_the_search_leaves_a_bad_penalty_and_saves_the_best(tmp_path):
     assert best.options["penalty"] == table.penalty[table.log_likelihood.idxmax()] < table.penalty.iloc[0]
     assert cs.load(tmp_path).vectors().equals(best.vectors())
     assert pd.read_csv(tmp_path / "tuning.csv").penalty.tolist() == table.penalty.tolist()
-    with pytest.raises(cs.InputError, match="--overwrite"):
+    with pytest.raises(cs.InputError, match="`overwrite=True`"):
         cs.tune(train, out=tmp_path)
 
 

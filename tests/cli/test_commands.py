@@ -113,7 +113,7 @@ def test_a_new_process_gives_the_same_answer(files):
         ("similar {}/nowhere 0-0", "no run in"),
         ("complete {}/run 0-0 tea", "Unknown item 'tea'"),
         ("export {0}/run {0}/train.csv", "--overwrite"),
-        ("export {0}/run {0}/no/folder.npz", "No such file"),
+        ("export {0}/run {0}/no/folder.npz", "no folder"),
         ("fit {0}/train.csv --warm-start {0}/run --out {0}/run", "already holds a run"),
         ("fit {0}/train.csv --out {0}/new", "--"),
     ],

@@ -23,10 +23,10 @@ def csefe(*words):
 def test_diagnose_prints_what_python_gives(paths):
     expected = cs.load(paths[0]).diagnose(cs.read(paths[1]), targets=20, draws=60, seed=3)
     words = ["diagnose", *paths, "--targets", 20, "--draws", 60, "--seed", 3]
-    assert csefe(*words).stdout == f"{expected}\n"
+    assert csefe(*words).stdout == f"{expected}\n".replace("`epochs=`", "--epochs")
     found = json.loads(csefe(*words, "--json").stdout)
     assert (found["targets"], found["gap"]) == (20, expected.summary.gap)
-    assert found["warnings"]["not_converged"] == expected.warnings["not_converged"]
+    assert found["warnings"]["not_converged"] == expected.warnings["not_converged"].replace("`epochs=`", "--epochs")
     assert found["calibration"][0] == {"band": "all", **expected.calibration.loc["all"]}
 
 

@@ -12,9 +12,9 @@ import torch
 from pyro.infer import SVI
 
 import csefe_pyro as cs
-from csefe_pyro.api import storage
 from csefe_pyro.data.batching import Batcher
-from csefe_pyro.inference.distributed import AveragedGradients
+from csefe_pyro.inference.distributed import AveragedGradients, Team
+from csefe_pyro.storage import records, runs
 from tests.inference.test_gradients import Recorder, svi_gradients
 from tests.simulate import random_rows, scrambled, themed_baskets
 
@@ -22,7 +22,7 @@ from tests.simulate import random_rows, scrambled, themed_baskets
 def gradient_problem(sparse):
     data = random_rows([2, 3, 5, 8, 13], items=30)
     model = scrambled(cs.CSEFE(data.items, 3, cs.Hurdle(), cs.NoSelection()))
-    batches = list(Batcher(data.matrix, pairs=200, sparse_updates=sparse).epoch(0))
+    batches = list(Batcher(model.rows(data), pairs=200, sparse_updates=sparse).epoch(0))
     return model, cs.PriorGuide().bind(model), cs.ELBO(1, "none"), batches, {"all": list(model.parameters())}
 
 
@@ -33,14 +33,33 @@ def train(folder, **options):
     )
 
 
+def weights_of(fit):
+    return records.contents(fit.record)["weights"]
+
+
+def written_and_tuned(folder, fit, rank, writes):
+    """Every process saves and tunes. The second's own budget would never end."""
+    writes.clear()
+    for _ in range(5):
+        fit.save(folder / "saved", overwrite=True)
+    fit.export(folder / f"vectors-{rank}.csv")
+    fit.similar(out=folder / f"similar-{rank}.csv")
+    saves = len(writes)
+    data, options = themed_baskets(100, themes=4, size=5), {"dim": 4, "epochs": 3, "device": "cpu"}
+    table = cs.tune(data, out=folder / "tuned", seconds=1e6 if rank else 1e-6, **options)[1]
+    return {"saves": saves, "tuning saves": len(writes) - saves, "trials": table.epochs.tolist()}
+
+
 def worker(folder, resuming):
-    rank, writes, write = int(os.environ["RANK"]), [], storage.write
+    rank, writes, write = int(os.environ["RANK"]), [], runs.write
     if resuming:
         train(folder / "killed", resume=True)
         return
-    storage.write = lambda *args: (writes.append(1), write(*args))
-    results = {"weights": train(folder / "whole")._contents()["weights"], "writes": len(writes)}
-    results["one batch"] = train(None, batch_pairs=10**6)._contents()["weights"]
+    runs.write = lambda *args: (writes.append(1), write(*args))
+    results = {"weights": weights_of(whole := train(folder / "whole")), "writes": len(writes)}
+    results["one batch"] = weights_of(train(None, batch_pairs=10**6))
+    results["pooled"] = weights_of(train(None, preset="pooled"))
+    results |= written_and_tuned(folder, whole, rank, writes)
     for sparse in (False, True):
         model, guide, loss, batches, groups = gradient_problem(sparse)
         recorder = Recorder(groups)
@@ -71,7 +90,13 @@ def test_two_processes_train_as_one_and_resume_after_a_kill(tmp_path):
     assert "SIGKILL" in killed.stderr, killed.stderr
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     assert (first["writes"], second["writes"]) == (4, 0)
-    for run in ("weights", "one batch"):
+    assert [(each["saves"], each["tuning saves"], each["trials"]) for each in (first, second)] == [
+        (5, 1, [1]),
+        (0, 0, [1]),
+    ]
+    assert sorted(path.name for path in tmp_path.glob("*.csv")) == ["similar-0.csv", "vectors-0.csv"]
+    assert cs.load(tmp_path / "saved").finished and len(cs.load(tmp_path / "tuned").history) == 1
+    for run in ("weights", "one batch", "pooled"):
         assert all(torch.equal(tensor, second[run][name]) for name, tensor in first[run].items())
     for sparse in (False, True):
         model, guide, loss, batches, groups = gradient_problem(sparse)
@@ -83,8 +108,33 @@ def test_two_processes_train_as_one_and_resume_after_a_kill(tmp_path):
         cs.load(tmp_path / "killed")
     resumed = torchrun(tmp_path, "resume")
     assert resumed.returncode == 0, resumed.stderr
-    weights = cs.load(tmp_path / "killed")._contents()["weights"]
+    weights = weights_of(cs.load(tmp_path / "killed"))
     assert all(torch.equal(tensor, weights[name]) for name, tensor in first["weights"].items())
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    """Stands in for torchrun and the GPUs. It gives a function that sets this process's place, and joins."""
+    for name, value in {"is_initialized": True, "get_rank": 0, "get_world_size": 2}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+
+    def join(place, processes, asked):
+        monkeypatch.setenv("LOCAL_RANK", str(place))
+        monkeypatch.setenv("LOCAL_WORLD_SIZE", str(processes))
+        return Team.join(torch.device("cuda", torch.device(asked).index or 0), asked).device.index
+
+    return join
+
+
+def test_each_process_takes_its_own_gpu_and_says_when_that_is_not_the_one_named(two_gpus, recwarn):
+    assert (two_gpus(1, 2, "cuda"), two_gpus(0, 1, "cuda:1")) == (1, 1)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="cuda:1.* is not followed.*CUDA_VISIBLE_DEVICES"):
+        assert two_gpus(0, 2, "cuda:1") == 0
+    with pytest.raises(cs.InputError, match=r"3 processes .* 2 GPUs.*--nproc-per-node 2"):
+        two_gpus(0, 3, "cuda")
 
 
 if __name__ == "__main__":

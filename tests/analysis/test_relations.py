@@ -1,0 +1,112 @@
+"""What goes with an item, what replaces it, and the counts that both rest on."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import csefe_pyro as cs
+from csefe_pyro.data import support
+from csefe_pyro.data.support import Support
+from tests.analysis.fits import ROWS, trained
+from tests.simulate import random_rows, scrambled, themed_baskets
+
+PRESENT = pd.DataFrame(ROWS.matrix.toarray() > 0, columns=ROWS.items).astype(int)
+BOTH = PRESENT.T @ PRESENT
+
+
+def with_counts(data):
+    fit = cs.Fit(scrambled(cs.Causes(data.items, 3)))
+    fit.record.support = Support.count(data.matrix)
+    return fit
+
+
+def branded_rows(rows=3000, needs=16, second_brand=0.0, paired=True):
+    """Item "5-b" is brand b for need 5. Needs 0 and 1 come as a pair, and so on, and the pair's brands often match."""
+    rng, baskets = np.random.default_rng(0), []
+    for _ in range(rows):
+        basket = set()
+        for need in rng.choice(needs, rng.integers(2, 6), replace=False):
+            brand = rng.choice(3, p=[0.5, 0.3, 0.2])
+            met = {need: brand} | ({need ^ 1: brand if rng.random() < 0.5 else rng.integers(3)} if paired else {})
+            for each, chosen in met.items():
+                if not any(item.startswith(f"{each}-") for item in basket) and (each == need or rng.random() < 0.7):
+                    basket |= {f"{each}-{'abc'[(chosen + at) % 3]}" for at in range(1 + (rng.random() < second_brand))}
+        baskets.append(sorted(basket))
+    return cs.Dataset.from_baskets(baskets)
+
+
+@pytest.mark.parametrize("options", [{}, {"second_brand": 0.05}, {"paired": False}])
+def test_the_first_substitute_is_a_rival_brand_and_none_is_a_complement(options):
+    data = branded_rows(**options)
+    fit = with_counts(data)
+    lines = fit.substitutes().reset_index()
+    need, other = (lines[level].str.split("-").str[0].astype(int) for level in ("item", "other"))
+    assert (need == other).groupby(lines["item"]).first().sum() >= 0.9 * len(data.items)
+    assert not (other == need ^ 1).any()
+    assert (lines.support < lines.expected).all()
+    pd.testing.assert_frame_equal(fit.substitutes("3-a"), fit.substitutes().loc["3-a"])
+    assert "3-b" not in fit.substitutes("3-a", exclude=["3-b"]).index
+
+
+@pytest.mark.parametrize("data", [themed_baskets(3000), random_rows([4] * 4000, 25), random_rows([2, 20] * 900, 40)])
+def test_rows_with_no_rivals_have_no_substitutes(data):
+    with pytest.warns(UserWarning, match="show no substitute"):
+        assert with_counts(data).substitutes().empty
+
+
+def test_the_figures_of_a_substitute_follow_their_definitions():
+    data = branded_rows(1000, needs=8)
+    present = pd.DataFrame(data.matrix.toarray(), columns=data.items)
+    both = (present.T @ present) * (1 - np.eye(len(data.items)))
+    totals, line = both.sum(), with_counts(data).substitutes("0-a").loc["0-b"]
+    chance = np.outer(totals, totals) / totals.sum()
+    residuals = ((both - chance) / np.sqrt(chance)).drop(["0-a", "0-b"])
+    first, second = residuals["0-a"], residuals["0-b"]
+    assert line.expected == pytest.approx((both["0-a"] * both["0-b"] / totals).sum())
+    assert line.similarity == pytest.approx(first @ second / np.linalg.norm(first) / np.linalg.norm(second))
+
+
+def test_together_is_the_open_answer_for_one_item_with_its_counts():
+    fit = trained("recommended")
+    answer, shares = fit.together(top=4), BOTH / np.diag(BOTH)
+    assert answer.index.names == ["item", "other"] and list(answer) == ["probability", "lift", "support"]
+    assert np.allclose(answer.probability["2-3"], fit.complete(["2-3"], 4, open=True).probability, rtol=1e-4)
+    assert answer.support.tolist() == [BOTH.loc[pair] for pair in answer.index]
+    assert np.abs(answer.probability - [shares.loc[other, item] for item, other in answer.index]).mean() < 0.05
+    assert np.allclose(
+        answer.lift * PRESENT.mean()[answer.index.get_level_values(1)].to_numpy(), answer.probability, 0.01
+    )
+
+
+@pytest.mark.parametrize("question", ["together", "callers", "similar", "pairs"])
+def test_a_minimum_support_applies_before_the_top_is_cut(question):
+    ask, asked = getattr(trained("recommended"), question), () if question == "pairs" else ("1-1",)
+    whole = ask(*asked, top=None)
+    least = int(whole.support.iloc[:2].min()) + 1
+    expected = whole[whole.support >= least].head(3)
+    pd.testing.assert_frame_equal(ask(*asked, top=3, min_support=least), expected, rtol=1e-4)
+
+
+def test_pairs_repel_only_if_the_rows_show_them_to_be_rarer_than_by_chance():
+    rows = [list(row.index[row > 0]) for _, row in PRESENT.iterrows()] + [["rare", "0-0"]]
+    fit = with_counts(cs.Dataset.from_baskets(rows))
+    listed = fit.pairs(None, repel=True)
+    chance = np.outer(np.diag(BOTH), np.diag(BOTH)) / len(ROWS)
+    excess = (BOTH - chance).stack()
+    assert "rare" not in {item for pair in listed.index for item in pair}
+    assert (excess[listed.index] < 1).all() and len(listed) > 0.9 * (excess < 0).sum() / 2
+    assert listed.score.is_monotonic_increasing
+    with pytest.warns(UserWarning, match="no pair that comes together less often"):
+        assert with_counts(cs.Dataset.from_baskets([["a", "b"], ["c", "d"]] * 3)).pairs(repel=True).empty
+
+
+@pytest.mark.parametrize("most", [10_000, 100])
+def test_counts_are_exact_or_missing_below_a_floor(monkeypatch, most):
+    monkeypatch.setattr(support, "MOST_PAIRS", most)
+    monkeypatch.setattr(support, "_PRODUCTS_AT_ONCE", 100)
+    counts, both = Support.count(ROWS.matrix), BOTH.to_numpy()
+    first, second = np.nonzero(1 - np.eye(len(both)))
+    assert len(counts.codes) <= most and (counts.floor > 1) == (most == 100)
+    assert np.array_equal(counts.matrix().toarray(), both * (both >= counts.floor))
+    expected = np.where(both >= counts.floor, both, -1)[first, second]
+    assert np.array_equal(counts.of_pairs(first, second).fillna(-1), expected)
