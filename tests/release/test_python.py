@@ -145,7 +145,7 @@ def test_saving_and_exporting(default, tmp_path):
     with np.load(tmp_path / "out.npz") as arrays:
         assert {"items", "rho", "alpha", "intercept", "parts"} <= set(arrays)
     assert len(pd.read_csv(tmp_path / "out.csv")) == 16
-    assert (tmp_path / "out.txt").read_text(encoding="utf-8").split()[:2] == ["16", "50"]
+    assert (tmp_path / "out.txt").read_text(encoding="utf-8").split()[:2] == ["16", str(default.options["dim"])]
 
 
 def test_diagnostics(default, valid, tmp_path):
