@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+import pyro
 import torch
+from pyro import poutine
 from pyro.infer.autoguide import AutoGuideList, AutoNormal
 
 from csefe_pyro.api.warm_start import carry_over
@@ -18,6 +20,7 @@ from csefe_pyro.guide.latents import Latents, latent_guide
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.inspection import aside, inspect_sites, probe
 from csefe_pyro.model.parts import Part
+from csefe_pyro.model.sites import keep_parameters
 from csefe_pyro.storage.registry import build
 
 
@@ -30,19 +33,21 @@ def attach_guides(record: Record, guide: Any, latents: Latents | None, train: Da
                 "The marginal objective draws from the prior, and uses no guide. Leave out `guide=`, or use "
                 "`objective='elbo'` or `objective='importance'`."
             )
-        record.latents = _over_latents(record, latents, None)
+        record.latents = _over_latents(record, latents, None, old)
         return
     part = _part(guide, record, train, old)
     if isinstance(guide, AutoGuideList):
-        with aside(), torch.no_grad():
-            guide(probe(model))
+        with aside(), pyro.get_param_store().scope(), torch.no_grad():
+            poutine.trace(guide)(probe(model))
+        for autoguide in autoguides_of(guide):
+            keep_parameters(autoguide)
         record.guide = guide
         return
     if part.samples_vectors and not model.latent_vectors:
         model.latent_vectors = True
         record.notes.append(f"Made the model's vectors latent, because the {part.name} guide samples them.")
     record.guide = bound = part.bind(model)
-    bound.latents = _over_latents(record, latents or next(iter(autoguides_of(guide)), None), part)
+    bound.latents = _over_latents(record, latents or next(iter(autoguides_of(guide)), None), part, old)
 
 
 def _part(guide: Any, record: Record, train: Dataset, old: Record | None) -> Guide:
@@ -73,10 +78,13 @@ def _part(guide: Any, record: Record, train: Dataset, old: Record | None) -> Gui
     return part
 
 
-def _over_latents(record: Record, latents: Latents | None, part: Guide | None) -> Any:
+def _over_latents(record: Record, latents: Latents | None, part: Guide | None, old: Record | None) -> Any:
     """The autoguide over the global latents that ``part`` does not sample, if there are any."""
     sampled = ("rho", "alpha") if part is not None and part.samples_vectors else ()
     names = [name for name in inspect_sites(record.model).latents if name not in sampled]
     if latents is None and names:
         record.notes.append(f"AutoNormal infers the global latents: {', '.join(names)}.")
-    return latent_guide(record.model, latents or AutoNormal, sampled) if latents is not None or names else None
+    if latents is None and not names:
+        return None
+    start = old.ensemble().centre.draws[0] if old is not None and old.sites.latents else None
+    return latent_guide(record.model, latents or AutoNormal, sampled, start)

@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import pyro
 import torch
 from pyro import poutine
 from pyro.infer.autoguide import AutoGuide, init_to_median, init_to_value
+from torch import Tensor
 
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.inspection import aside, inspect_sites, probe
+from csefe_pyro.model.sites import keep_parameters
 
 Latents = AutoGuide | Callable[..., AutoGuide]
 """An autoguide over the global sites, or its class, such as ``AutoNormal``."""
 
 
-def latent_guide(model: CSEFE, latents: Latents, but: Collection[str] = ()) -> AutoGuide:
-    """The autoguide with its parameters made. One that is built here starts latent vectors at the model's own, and
-    covers all the global latents ``but`` some."""
+def latent_guide(
+    model: CSEFE, latents: Latents, but: Collection[str] = (), start: Mapping[str, Tensor] | None = None
+) -> AutoGuide:
+    """The autoguide with its parameters made. One that is built here covers all the global latents ``but`` some.
+    It starts latent vectors at the model's own, and the others at ``start`` or at their priors' medians."""
     names = [name for name in inspect_sites(model).latents if name not in but]
     if not names:
         raise InputError("The model has no global latents for `latents=` to infer. Give a part a PyroSample attribute.")
     guide: Any = latents
     if not isinstance(guide, AutoGuide):
         vectors = {name: getattr(model, name).detach().clone() for name in ("rho", "alpha")}
-        starts = {"init_loc_fn": init_to_value(values=vectors, fallback=init_to_median)}
+        starts = {"init_loc_fn": init_to_value(values={**(start or {}), **vectors}, fallback=init_to_median)}
         takes_start = "init_loc_fn" in inspect.signature(guide).parameters
         guide = guide(poutine.block(model, expose=list(names)), **(starts if takes_start else {}))
     try:
@@ -39,4 +43,5 @@ def latent_guide(model: CSEFE, latents: Latents, but: Collection[str] = ()) -> A
             f"{type(guide).__name__} cannot infer the global latents {', '.join(names)}. Each must be continuous, and "
             f"an autoguide that you build must see those sites alone, through poutine.block. Pyro says: {error}"
         ) from error
+    keep_parameters(guide)
     return guide

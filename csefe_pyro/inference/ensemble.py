@@ -25,7 +25,7 @@ from csefe_pyro.model.traced import conditional_given
 Draws = Sequence[Mapping[str, Tensor]]
 """For each draw, values by the name of a global site or of one of the model's parameters."""
 # Small latents get the most draws, and tables of vectors as many as make this many numbers, or the fewest.
-_FEWEST_DRAWS, _MOST_DRAWS, _NUMBERS = 16, 128, 20_000
+_FEWEST_DRAWS, _MOST_DRAWS, _NUMBERS = 16, 32, 20_000
 
 
 class Ensemble:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
-import pyro
 import torch
 
 from csefe_pyro.distributions.compiled import plain_torch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
+from csefe_pyro.distributions.validation import unvalidated as unvalidated
 from csefe_pyro.errors import InputError
 
 
@@ -27,20 +27,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         for generator in [torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)]:
             generator.manual_seed(derive_seed(seed))
         yield
-
-
-@contextmanager
-def unvalidated() -> Iterator[None]:
-    """Turns off Pyro's and torch's argument checks, each of which waits for the device.
-
-    ``pyro.validation_enabled`` would do, but it does not restore torch's own setting.
-    """
-    before = torch.distributions.Distribution._validate_args
-    try:
-        with pyro.validation_enabled(False):
-            yield
-    finally:
-        torch.distributions.Distribution.set_default_validate_args(before)
 
 
 @contextmanager

@@ -151,7 +151,7 @@ class CSEFE(Part):
         return sum((term(batch) for term in self.terms), total)
 
     def pair_scores(self, singles: Batch) -> Tensor:
-        """(pools, n): for a grid whose pools each hold one item of value 1, how strongly that item draws each target."""
+        """(pools, n): for a grid whose pools each hold one item of value 1, that item's score for each target."""
         pools, unit = len(singles.pool_items), CONTEXT_VALUES[self.context_values](torch.ones(())).item()
         if self.scores_are_inner_products:
             return self.scores(singles, self.rho, self.alpha).whole() / unit
@@ -252,7 +252,7 @@ class CSEFE(Part):
         super()._load_from_state_dict(*args, **kwargs)
 
 
-def overrides(model: CSEFE, method: str) -> bool:
-    """Whether a model's method is the researcher's and not the library's."""
+def overrides(model: Part, method: str) -> bool:
+    """Whether a model's or a part's method is the researcher's and not the library's."""
     owner = next(each for each in type(model).__mro__ if method in vars(each))
     return method in vars(model) or not owner.__module__.startswith("csefe_pyro.")

@@ -27,6 +27,7 @@ _TARGET_SITES = ("present", "selection", "value")
 _AS_ATTRIBUTE = (
     "A latent for the whole data set is an attribute of its part, as in self.pi = PyroSample(Beta(2.0, 2.0))."
 )
+_AS_PENALTY = "A factor for the whole data set goes in the model's log_priors."
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,11 @@ def inspect_sites(model: CSEFE) -> Sites:
             f"{type(model).__name__} has a forward of its own, which answers cannot follow under causes. "
             "Override scores or intercepts instead, or give the model other terms, callers or another likelihood."
         )
+    if model.exact_presence and overrides(model.prior, "forward"):
+        raise InputError(
+            f"{type(model.prior).__name__} has a forward of its own, but under causes the prior over selections "
+            "follows from the rates. Override links instead."
+        )
     small, large = (_trace(model, rows) for rows in (1, 2))
     for name in ("selection", "value"):
         if name not in small or not _in_plate(small[name]):
@@ -101,8 +107,12 @@ def inspect_sites(model: CSEFE) -> Sites:
         if _in_plate(site) or name not in large or site["fn"].shape() != large[name]["fn"].shape():
             raise InputError(
                 f"The model has the site {name} for each target, which no answer would sum out or count. Put a "
-                f"target's own randomness into the likelihood's distribution, as a mixture. {_AS_ATTRIBUTE}"
+                f"target's own randomness into the likelihood's distribution, as a mixture. {_AS_ATTRIBUTE} "
+                f"{_AS_PENALTY}"
             )
+    latents = tuple(name for name, site in extra.items() if is_global(site))
+    if extra.keys() - {"parameter_prior", "rho", "alpha", *latent_attributes(model)}:
+        _refuse_late_sites(model, latents)
     owned = {id(parameter) for parameter in model.parameters()}
     values = {name: site["value"] for name, site in small.items() if site["type"] == "param"}
     stray = tuple(
@@ -111,8 +121,23 @@ def inspect_sites(model: CSEFE) -> Sites:
         if id(getattr(value, "unconstrained", lambda: 0)()) not in owned and id(value) not in owned
     )
     others = [name for name in [*extra, *values] if name != "parameter_prior" and not name.startswith("csefe_model.")]
-    latents = tuple(name for name, site in extra.items() if is_global(site))
     return Sites(latents, stray, bool(others) or bool(latent_attributes(model)) or overrides(model, "forward"))
+
+
+def _refuse_late_sites(model: CSEFE, latents: tuple[str, ...]) -> None:
+    """Answers call some methods on their own, where a site would be drawn from its prior and not from the guide."""
+    batch, fixed = probe(model), at_medians(model)
+    late = [name for name in latents if name not in ("rho", "alpha", *latent_attributes(model))]
+    if not model.exact_presence:
+        with aside(), plain_torch(), torch.no_grad(), poutine.trace() as tracer:
+            fixed.scores(batch, model.rho, model.alpha)
+            fixed.prior.size_log_prob(batch.context_size, batch.width)
+        late = [name for name, site in tracer.trace.nodes.items() if site["type"] == "sample"]
+    if late:
+        raise InputError(
+            f"The site {late[0]} is sampled in a method that answers call on its own, out of the guide's reach. "
+            f"{_AS_ATTRIBUTE}"
+        )
 
 
 def _trace(model: CSEFE, rows: int) -> dict[str, Any]:
@@ -122,7 +147,9 @@ def _trace(model: CSEFE, rows: int) -> dict[str, Any]:
         except RuntimeError as error:
             if "Multiple sample sites" not in str(error):
                 raise
-            raise InputError(f"A part samples one site twice: {error}. {_AS_ATTRIBUTE}") from error
+            raise InputError(
+                f"{str(error).splitlines()[0]}: its part runs more than once in a step. {_AS_ATTRIBUTE} {_AS_PENALTY}"
+            ) from error
     return {
         name: site
         for name, site in nodes.items()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ import torch
 from pyro.nn import PyroParam, PyroSample
 from torch import Tensor, nn
 from torch.distributions import Distribution, Transform
+from torch.distributions.transforms import _InverseTransform
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
@@ -103,6 +104,11 @@ class PerItem(nn.Module):
         return values if self.shared is None else values + self.shared
 
 
+def outdated(cls: type, shortcut: str, method: str = "forward") -> bool:
+    """Whether a class gets a method from further down its ancestry than the shortcut that stands for it."""
+    return shortcut not in next(vars(each) for each in cls.__mro__ if {shortcut, method} & vars(each).keys())
+
+
 def per_item_modules(module: nn.Module) -> list[PerItem]:
     """The ``PerItem`` parameters anywhere inside a module."""
     return [child for child in module.modules() if isinstance(child, PerItem)]
@@ -118,13 +124,20 @@ def allocate(module: nn.Module, items: int, generator: torch.Generator) -> None:
 
 
 def _mapped(value: Any, fn: Callable[[Tensor], Tensor]) -> Any:
-    """A copy of a distribution, with ``fn`` applied to each tensor inside it."""
+    """A distribution with ``fn`` applied to each tensor inside it. It is a copy if that changes any."""
     if isinstance(value, Tensor):
         return fn(value)
     if isinstance(value, list):
-        return [_mapped(part, fn) for part in value]
+        parts = [_mapped(part, fn) for part in value]
+        return value if all(map(operator.is_, parts, value)) else parts
     if not isinstance(value, Distribution | Transform | PyroSample):
         return value
-    moved = copy.copy(value)
-    vars(moved).update({name: _mapped(part, fn) for name, part in vars(moved).items() if name != "_inv"})
+    # A transform caches its inverse, which points back at it.
+    cached = isinstance(value, Transform) and not isinstance(value, _InverseTransform)
+    held = vars(value) | ({"_inv": None} if cached else {})
+    changed = {name: new for name, part in held.items() if (new := _mapped(part, fn)) is not part}
+    if not changed:
+        return value
+    moved = object.__new__(type(value))
+    vars(moved).update(held | changed)
     return moved

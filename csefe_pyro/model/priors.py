@@ -13,7 +13,7 @@ from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli,
 from csefe_pyro.distributions.subsets import SubsetDistribution, WholeContext
 from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT, Subsets
 from csefe_pyro.errors import InputError
-from csefe_pyro.model.parts import Part, PerItem
+from csefe_pyro.model.parts import Part, PerItem, outdated
 
 
 class Prior(Part):
@@ -40,7 +40,7 @@ class Prior(Part):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         # A new forward is a new distribution, of which an inherited shortcut knows nothing.
-        if "forward" in cls.__dict__ and "size_log_prob" not in cls.__dict__:
+        if outdated(cls, "size_log_prob"):
             cls.size_log_prob = Prior.size_log_prob  # type: ignore[method-assign]
 
 

@@ -83,7 +83,11 @@ class Scores:
         """(targets,), or a grid's (pools, n): ``pool`` with every context item selected."""
         batch = self._batch
         if isinstance(self.pooling, Pooling) or not self.linear or self._values is None:
-            return self.pool(masked(torch.ones_like(self.dense), batch.mask))
+            # An empty context pools to zero. Its first slot stands in, so that no pooling divides by zero.
+            empty = batch.context_size == 0
+            selection = masked(torch.ones_like(self.dense), batch.mask)
+            selection[:, 0] += empty
+            return masked(self.pool(selection), ~empty)
         cells, starts = batch.filled
         items, values = batch.pool_items.reshape(-1)[cells], self._values.reshape(-1)[cells]
         sums = embedding_bag(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import pyro
 from pyro import poutine
 from pyro.distributions import TorchDistribution
-from pyro.nn import PyroSample
+from pyro.nn import PyroModule, PyroSample
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.plate_messenger import PlateMessenger
 from pyro.poutine.runtime import _PYRO_STACK, Message
@@ -32,12 +33,9 @@ Module = TypeVar("Module", bound=nn.Module)
 def plate(name: str, batch: Batch, declare: bool = True) -> Iterator[None]:
     """The plate over a batch's targets, in which each counts for its weight in the whole data set.
 
-    ``AutoGuideList`` declares every plate of the model at the size of its first batch. So this plate takes its size
-    from the batch and not from the guide's trace, and our guides do not ``declare`` it again.
+    ``AutoGuideList`` declares every plate of the model, so our guides do not ``declare`` it again.
     """
-    if declare:
-        pyro.plate(name, len(batch), dim=-1)
-    with poutine.block():
+    with nullcontext() if declare else poutine.block():
         targets = pyro.plate(name, len(batch), dim=-1)
     with targets, poutine.scale(scale=batch.scale * batch.weight):
         yield
@@ -62,6 +60,20 @@ def register(prefix: str, module: Module) -> Module:
     return replaced(module, changed)
 
 
+def keep_parameters(autoguide: PyroModule) -> None:
+    """Makes an autoguide take its names in the store over too, where it would take on another's parameters."""
+    if _release_names not in autoguide._forward_pre_hooks.values():
+        autoguide.register_forward_pre_hook(_release_names)
+
+
+def _release_names(autoguide: Any, arguments: Any) -> None:
+    store = pyro.get_param_store()
+    for name, parameter in autoguide.named_parameters():
+        site = f"{autoguide._pyro_name}.{name.removesuffix('_unconstrained')}"
+        if store._params.get(site, parameter) is not parameter:
+            del store[site]
+
+
 def replaced(module: Module, values: Mapping[str, Tensor]) -> Module:
     """A module that shares all with this one but the attributes that ``values`` names, such as ``prior.pi``."""
     if not values:
@@ -83,9 +95,15 @@ def latent_attributes(module: nn.Module) -> dict[str, PyroSample]:
     return {
         f"{path}.{name}".lstrip("."): value
         for path, child in module.named_modules()
-        for name, value in (vars(type(child)) | vars(child)).items()
+        for name, value in (_class_latents(type(child)) | vars(child)).items()
         if isinstance(value, PyroSample)
     }
+
+
+@lru_cache(maxsize=256)
+def _class_latents(cls: type) -> dict[str, PyroSample]:
+    attributes = {name: value for each in reversed(cls.__mro__) for name, value in vars(each).items()}
+    return {name: value for name, value in attributes.items() if isinstance(value, PyroSample)}
 
 
 def with_latents_drawn(module: Module) -> Module:
@@ -94,7 +112,7 @@ def with_latents_drawn(module: Module) -> Module:
         prior: Any = latent.prior
         if not hasattr(prior, "sample"):
             prior = prior(module.get_submodule(name.rpartition(".")[0]))
-        module = replaced(module, {name: prior if isinstance(prior, Tensor) else pyro.sample(name, prior)})
+        module = replaced(module, {name: prior if isinstance(prior, Tensor) else pyro.sample(name, prior.to_event())})
     return module
 
 
@@ -108,7 +126,7 @@ class SharedGlobals(Messenger):
     """Makes vectorized particles share one draw of each global latent, so that no part sees a particle dimension."""
 
     def __enter__(self) -> Any:
-        self._has_particles = any(isinstance(handler, PlateMessenger) for handler in _PYRO_STACK)
+        self._has_particles = _has_particles()
         return super().__enter__()
 
     def _pyro_sample(self, msg: Message) -> None:
@@ -124,10 +142,10 @@ class SharedGlobals(Messenger):
     def _pyro_post_sample(self, msg: Message) -> None:
         fn, value = msg["fn"], msg["value"]
         if isinstance(fn, OneDraw) and value is not None and value.dim() > fn.event_dim:
-            raise InputError(
-                f"The global site {msg['name']} has a draw for each particle, and the model takes one for them all. "
-                "Wrap its distribution in cs.OneDraw in the guide, train with cs.ELBO, or do not vectorize."
-            )
+            raise _drawn_for_each_particle(msg)
+        if msg["name"] in PLATES and site_is_subsample(msg):
+            # An AutoGuideList keeps each plate at the size of its first batch, and the model replays that.
+            msg["value"] = fn()
 
 
 class Given(Messenger):
@@ -153,7 +171,8 @@ class Given(Messenger):
             if msg["name"] not in self.values:
                 raise InputError(
                     f"The model has the global latent {msg['name']}, and no guide has drawn it. Use "
-                    "guide.bind(model, latents=AutoNormal), or sample that site before the selection in your own guide."
+                    "guide.bind(model, latents=AutoNormal), or sample that site before the selection in a guide of "
+                    "your own, which must then run under SVI or poutine.trace."
                 )
             msg["value"] = self.values[str(msg["name"])]
 
@@ -162,4 +181,19 @@ def drawn_so_far() -> dict[str, Tensor]:
     """The global latents that the guide now running has already sampled."""
     traces = [handler.trace for handler in _PYRO_STACK if isinstance(handler, poutine.trace_messenger.TraceMessenger)]
     sites: list[Any] = [site for trace in traces for site in trace.nodes.values()]
-    return {site["name"]: site["value"] for site in sites if site["type"] == "sample" and is_global(site)}
+    sites = [site for site in sites if site["type"] == "sample" and is_global(site)]
+    for site in sites:
+        if _has_particles() and not isinstance(site["fn"], OneDraw):
+            raise _drawn_for_each_particle(site)
+    return {site["name"]: site["value"] for site in sites}
+
+
+def _has_particles() -> bool:
+    return any(isinstance(handler, PlateMessenger) for handler in _PYRO_STACK)
+
+
+def _drawn_for_each_particle(site: Message) -> InputError:
+    return InputError(
+        f"The global site {site['name']} has a draw for each particle, and the model takes one for them all. Use "
+        "guide.bind(model, latents=...), wrap its distribution in cs.OneDraw, train with cs.ELBO, or do not vectorize."
+    )

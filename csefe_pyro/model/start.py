@@ -13,10 +13,12 @@ from torch.distributions.constraints import Constraint
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.amounts import with_zero
 from csefe_pyro.distributions.compiled import plain_torch
+from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.inspection import at_medians, probe
 from csefe_pyro.model.parts import Part
+from csefe_pyro.model.sites import PYRO_LOCK
 
 EXTREME_PREDICTOR = 30.0
 _STILL_RISING = 0.1
@@ -74,7 +76,7 @@ def start(model: CSEFE, data: Dataset, zero_weight: float) -> None:
         if isinstance(part, Part):
             part.prepare(data)
     if not (kept or model.intercept.any()):
-        with plain_torch():
+        with plain_torch(), PYRO_LOCK, unvalidated():
             _set_intercepts(model, data, zero_weight)
     model.started = True
 

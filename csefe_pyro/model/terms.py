@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from csefe_pyro.data.batch import Batch
-from csefe_pyro.model.parts import Part
+from csefe_pyro.model.parts import Part, outdated
 
 
 class Term(Part):
@@ -20,7 +20,7 @@ class Term(Part):
     ...         self.slope = cs.PerItem()
     ...
     ...     def forward(self, batch):
-    ...         return self.slope.of_targets(batch) / batch.context_size
+    ...         return self.slope.of_targets(batch) / batch.context_size.clamp(min=1)
     >>> model = cs.CSEFE(["tea", "milk"], terms=[Crowding()])
     """
 
@@ -32,7 +32,7 @@ class Term(Part):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "forward" in cls.__dict__ and "broadcasts" not in cls.__dict__:
+        if outdated(cls, "broadcasts"):
             cls.broadcasts = False
 
 
@@ -48,7 +48,10 @@ class Scorer(Part):
 
 
 class Pooling(Part):
-    """Turns the selected scores into one number, in place of their sum over a power of their count. Write ``forward``."""
+    """Turns the selected scores into one number, in place of their sum over a power of their count.
+
+    Write ``forward``.
+    """
 
     def forward(self, scores: Tensor, selection: Tensor, batch: Batch) -> Tensor:
         """(..., targets), from (targets, width) scores and a (..., targets, width) selection of zeros and ones."""
