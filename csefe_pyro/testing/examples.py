@@ -9,36 +9,53 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyro
 import torch
-from torch import nn
+from pyro import poutine
+from torch import Tensor, nn
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.inference.isolation import seeded, unvalidated
+from csefe_pyro.distributions.validation import unvalidated
+from csefe_pyro.inference.isolation import seeded
+from csefe_pyro.model.amounts import AmountLikelihood
+from csefe_pyro.model.callers import Callers
+from csefe_pyro.model.causes import Causes
 from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.inspection import aside, inspect_sites, probe
 from csefe_pyro.model.likelihoods import Likelihood
 from csefe_pyro.model.parts import Part
 from csefe_pyro.model.priors import Prior
+from csefe_pyro.model.sites import Given, latent_attributes, replaced
+from csefe_pyro.model.start import value_support
 from csefe_pyro.storage.registry import build
 
 CPU = torch.device("cpu")
 ITEMS = 60
+DIM = 3
 LONG_ROW = 50
 # Few enough targets that the binning guide takes its gradient from them all.
 _SHORT_ROWS = (1, 2, 3, 4, 6, 6)
 
 
 @dataclass(frozen=True)
-class Specimen:
+class Example:
     """A small model with scattered weights, the rows it was prepared on, and two batches of those."""
 
     model: CSEFE
+    untouched: CSEFE
+    """A copy of the model as it was built."""
     data: Dataset
     batch: Batch
     """Contexts of 1 to 6 items with padding, and targets both present and absent."""
     long_batch: Batch
     """Contexts too long to enumerate."""
+
+    @property
+    def selecting(self) -> Batch:
+        """The targets of ``batch`` that make a selection: under causes, the non-zeros."""
+        return self.batch.take(self.batch.value.nonzero()[:, 0]) if self.model.exact_presence else self.batch
 
 
 @contextmanager
@@ -53,16 +70,22 @@ def copy_of(kind: str, choice: Any) -> Any:
     return copy.deepcopy(build(kind, choice)).to(CPU, torch.get_default_dtype())
 
 
-def specimen(
-    prior: Prior | None = None, likelihood: Likelihood | None = None, values: Sequence[float] = (1, 2, 3)
-) -> Specimen:
-    """Takes the parts over, so hand it copies. The rows' non-zeros are drawn from ``values``."""
-    rng, lengths = np.random.default_rng(0), [*_SHORT_ROWS, LONG_ROW]
-    matrix = np.zeros((len(lengths), ITEMS))
-    for row, length in zip(matrix, lengths, strict=True):
-        row[rng.choice(max(length, 10), length, replace=False)] = rng.choice(values, length)
-    data = Dataset.from_sparse(matrix)
-    model = CSEFE(data.items, 3, likelihood, prior)
+def example_items() -> pd.Index:
+    """The items of every example."""
+    return pd.RangeIndex(ITEMS)
+
+
+def model_around(prior: Prior | None = None, likelihood: Likelihood | None = None) -> CSEFE:
+    """The model that these parts are for. It takes them over, so hand it copies."""
+    family: Any = Causes if isinstance(prior, Callers) or isinstance(likelihood, AmountLikelihood) else CSEFE
+    return family(example_items(), DIM, likelihood, prior)
+
+
+def example(model: CSEFE, values: Sequence[float] = ()) -> Example:
+    """Takes a new model over. The rows' non-zeros are ``values``, or else those of 1, 2 and 3 that it can produce."""
+    counts = torch.tensor([1.0, 2.0, 3.0])
+    data = example_rows([*_SHORT_ROWS, LONG_ROW], values or counts[value_support(model).check(counts)].tolist())
+    untouched = copy.deepcopy(model)
     with torch.no_grad():
         for part in model.modules():
             if isinstance(part, Part):
@@ -71,7 +94,37 @@ def specimen(
     short, long = (
         next(data.take(rows).batches(0, max_zeros=3)) for rows in (data.lengths < LONG_ROW, data.lengths == LONG_ROW)
     )
-    return Specimen(model, data, short, long)
+    return Example(model, untouched, data, short, long)
+
+
+def example_rows(lengths: Sequence[int], values: Sequence[float]) -> Dataset:
+    """Rows of these lengths. The short ones share the first ten items."""
+    rng, matrix = np.random.default_rng(0), np.zeros((len(lengths), ITEMS))
+    for row, length in zip(matrix, lengths, strict=True):
+        row[rng.choice(max(length, 10), length, replace=False)] = rng.choice(values, length)
+    return Dataset.from_sparse(matrix)
+
+
+@torch.no_grad()
+def prior_draw(model: CSEFE) -> dict[str, Tensor]:
+    """A value for each global latent, the same each time. Latent vectors are the model's own."""
+    names = inspect_sites(model).latents
+    if not names:
+        return {}
+    with aside():
+        nodes: Any = poutine.trace(model).get_trace(probe(model)).nodes
+    return {name: getattr(model, name).detach() if name in ("rho", "alpha") else nodes[name]["value"] for name in names}
+
+
+def pinned(model: CSEFE) -> CSEFE:
+    """The model with its global latents held at ``prior_draw``, so that its parts can be called like any others."""
+    if not inspect_sites(model).calls_pyro:
+        return model
+    values = prior_draw(model)
+    attributes: dict[str, Any] = {name: values[name] for name in latent_attributes(model) if name in values}
+    fixed = replaced(model, attributes | {"latent_vectors": False})
+    vars(fixed.prior)["forward"] = Given(values)(fixed.prior.forward)
+    return fixed
 
 
 @torch.no_grad()

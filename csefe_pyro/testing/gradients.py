@@ -9,6 +9,7 @@ from pyro import poutine
 from torch import Tensor
 
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.guide.base import BoundGuide
 from csefe_pyro.guide.evidence import Evidence
 from csefe_pyro.inference.objectives import ELBO, MarginalLoss
@@ -87,14 +88,19 @@ def check_marginal_gradient(model: CSEFE, batch: Batch, tensors: Mapping[str, Te
 
 def posterior_of(guide: BoundGuide) -> Selector:
     """The guide's distribution over the selections, as a function of the batch."""
-    return lambda batch: guide.posterior(Evidence(guide.model, batch))
+
+    def posterior(batch: Batch) -> SubsetDistribution:
+        with torch.no_grad():
+            selecting = guide.model.conditional(batch).imagined
+        return guide.posterior(Evidence.of(selecting))
+
+    return posterior
 
 
 def _log_joint(model: CSEFE, batch: Batch) -> Tensor:
-    """(subsets, targets): log p(selection, value), with its gradient."""
-    selections = every_selection(batch)
-    predictor = model.intercepts(batch) + model.scores(batch, model.rho, model.alpha).pool(selections)
-    return model.prior(batch).log_prob(selections) + model.likelihood(predictor, batch).log_prob(batch.value)
+    """(subsets, targets): log p(selection, value), with its gradient. Under causes, that is given presence."""
+    selecting = model.conditional(batch).imagined
+    return selecting.log_joint(every_selection(selecting.batch))
 
 
 def _check_estimates(

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from pyro.distributions.torch_distribution import TorchDistributionMixin
@@ -12,64 +15,96 @@ from torch.distributions import Distribution
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.guide.tilted import TiltedGuide
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.inspection import at_medians, inspect_sites
 from csefe_pyro.model.likelihoods import Likelihood
-from csefe_pyro.testing import gradients, rearranging
-from csefe_pyro.testing.examples import copy_of, isolated, learned, specimen
-from csefe_pyro.testing.failures import agree, checking, require, require_total_of_one
-from csefe_pyro.testing.saving import check_saving
+from csefe_pyro.model.start import EXTREME_PREDICTOR
+from csefe_pyro.testing import examples, gradients
+from csefe_pyro.testing.examples import learned, pinned
+from csefe_pyro.testing.failures import checking, require, require_total_of_one
+from csefe_pyro.testing.rearranging import check_inputs
+from csefe_pyro.testing.runs import check_saving, check_training
 
 _DRAWS = 10_000
 _LARGEST_COUNT = 4000
 # By the Dvoretzky-Kiefer-Wolfowitz bound, a correct sampler's CDF is this far off for one target in 10 ** 9.
 _CDF_SLACK = math.sqrt(math.log(2e9) / (2 * _DRAWS))
-_EXTREME = 30.0
 
 
 def check_likelihood(likelihood: Likelihood | type[Likelihood] | str) -> None:
     """Raises an ``AssertionError`` unless the likelihood is a distribution over values, with zero for absent.
 
     It checks shapes, the support, normalisation, samples against ``log_prob``, indifference to the observed value
-    and to the layout of the batch, extreme predictors, gradients against enumeration, and saving and loading.
+    and to the layout of the batch, extreme predictors, gradients against enumeration, saving and loading, and
+    training. An ``AmountLikelihood`` is checked under the causes model, where it is over the values above zero.
     """
-    with isolated():
-        part: Likelihood = copy_of("likelihood", likelihood)
+    with examples.isolated():
+        part: Likelihood = examples.copy_of("likelihood", likelihood)
+        model = examples.model_around(likelihood=part)
+        with checking(part, "preparation"):
+            first = examples.example(examples.model_around(likelihood=examples.copy_of("likelihood", part)), [1.0])
         with checking(part, "shapes"):
-            first = specimen(likelihood=copy_of("likelihood", part), values=[1])
-            support = _checked_shapes(first.model.likelihood, first.batch).support
+            support = _checked_shapes(at_medians(first.model), first.selecting).support
         with checking(part, "support"):
-            values = torch.tensor([1.0, 2.0, 3.0])
-            require(
-                support.check(torch.zeros(1)) & ~support.check(-values) & support.check(values[0]),
-                "its distribution's support must hold 0, which means absent, and 1, and nothing negative.",
-            )
-            trial = specimen(likelihood=part, values=values[support.check(values)].tolist())
-        model, batch = trial.model, trial.batch
+            _check_support(part, support, with_zero=not model.exact_presence)
+            example = examples.example(model)
+        with checking(part, "sites"):
+            inspect_sites(model).refuse_stray_parameters()
+        model, batch = pinned(model), example.selecting
         predictor = torch.linspace(-3, 2, len(batch))[torch.randperm(len(batch))].requires_grad_()
 
-        def log_prob(of: Likelihood = part) -> Tensor:
-            return of(predictor, batch).log_prob(batch.value)
+        def log_prob(of: CSEFE = model) -> Tensor:
+            return _values(of, predictor, batch).log_prob(batch.value)
 
-        _check_distribution(part, predictor, batch)
-        _check_inputs(part, predictor, batch)
+        _check_distribution(part, partial(_values, model, predictor, batch))
+        with torch.no_grad():
+            check_inputs(part, lambda new, at: _values(model, predictor[at], new).log_prob(batch.value[at]), batch)
         with checking(part, "extreme predictors"):
-            extreme = torch.tensor([[-_EXTREME], [_EXTREME]]).repeat(1, len(batch)).requires_grad_()
-            far_out = part(extreme, batch).log_prob(batch.value)
+            extreme = (EXTREME_PREDICTOR * torch.tensor([[-1.0], [1.0]])).repeat(1, len(batch)).requires_grad_()
+            far_out = _values(model, extreme, batch).log_prob(batch.value)
             require(
                 far_out.isfinite() & gradients.gradient(far_out.sum(), {"": extreme})[""].isfinite(),
-                f"log_prob or its gradient is not finite at a predictor of plus or minus {_EXTREME:g}. Work in logs.",
+                f"log_prob or its gradient is not finite at a predictor of plus or minus {EXTREME_PREDICTOR:g}. "
+                "Work in logs.",
             )
         with checking(part, "gradients"):
             gradients.check_derivatives(log_prob, learned(part) | {"the predictor": predictor})
             guide = TiltedGuide()
-            tensors = learned(part) | {"rho": model.rho, "the guide": learned(guide.network[-1])["weight"]}
-            gradients.check_elbo_gradient(guide.bind(model), batch, tensors)
-        check_saving(part, Fit(model), lambda fit: log_prob(fit.model.likelihood))
+            tensors = learned(part) | {"the guide": learned(guide.network[-1])["weight"]}
+            vectors = {} if model.exact_presence else {"rho": model.rho}
+            gradients.check_elbo_gradient(guide.bind(model), batch, vectors | tensors)
+        check_saving(part, Fit(example.model), lambda fit: log_prob(pinned(fit.model)))
+        check_training(part, example, ["elbo"])
+
+
+def _values(model: CSEFE, predictor: Tensor, batch: Batch) -> Any:
+    """The likelihood at a predictor, called as its model calls it."""
+    with torch.no_grad():
+        selecting = model.conditional(batch).imagined
+    return selecting.likelihood(predictor, selecting.batch)
+
+
+def _check_support(likelihood: Likelihood, support: Any, with_zero: bool) -> None:
+    def held(by: Any, *values: float) -> Tensor:
+        return torch.stack([by.check(torch.tensor(float(value))).all() for value in values])
+
+    require(
+        held(support, -3, -1, 0, 1) == torch.tensor([False, False, with_zero, True]),
+        "its distribution's support must hold 0, which means absent, and 1, and nothing negative."
+        if with_zero
+        else "its distribution's support must hold 1, and nothing from 0 down, since the target is present.",
+    )
+    values = 0.5, 1, 2, 3, 1000
+    require(
+        likelihood.support is None or held(support, *values) | ~held(likelihood.support, *values),
+        f"its support says {likelihood.support}, but its distribution takes only {support}.",
+    )
 
 
 @torch.no_grad()
-def _checked_shapes(likelihood: Likelihood, batch: Batch) -> TorchDistributionMixin:
+def _checked_shapes(model: CSEFE, batch: Batch) -> TorchDistributionMixin:
     for shape in [(len(batch),), (3, len(batch)), (2, 3, len(batch))]:
-        distribution = likelihood(torch.zeros(shape), batch)
+        distribution = _values(model, torch.zeros(shape), batch)
         require(
             isinstance(distribution, TorchDistributionMixin),
             f"forward returned a {type(distribution).__module__}.{type(distribution).__name__}, and must return "
@@ -89,16 +124,16 @@ def _checked_shapes(likelihood: Likelihood, batch: Batch) -> TorchDistributionMi
 
 
 @torch.no_grad()
-def _check_distribution(likelihood: Likelihood, predictor: Tensor, batch: Batch) -> None:
+def _check_distribution(likelihood: Likelihood, values: Callable[[], Any]) -> None:
     with checking(likelihood, "normalisation"):
-        distribution = likelihood(predictor, batch)
+        distribution = values()
         grid, cumulative = _cumulative(distribution)
         require_total_of_one(cumulative[-1], "one target's values")
     with checking(likelihood, "samples"):
         draws = distribution.sample((_DRAWS,)).T.to(grid.dtype).contiguous().sort().values
         require(distribution.support.check(draws.T), "it draws values outside its own support.")
-        drawn = torch.searchsorted(draws, grid.expand(len(batch), -1).contiguous(), right=True).T / _DRAWS
-        place, target = divmod(int((drawn - cumulative).abs().argmax()), len(batch))
+        drawn = torch.searchsorted(draws, grid.expand(len(draws), -1).contiguous(), right=True).T / _DRAWS
+        place, target = divmod(int((drawn - cumulative).abs().argmax()), len(draws))
         seen, expected = drawn[place, target], cumulative[place, target]
         require(
             (seen - expected).abs() < _CDF_SLACK,
@@ -108,7 +143,7 @@ def _check_distribution(likelihood: Likelihood, predictor: Tensor, batch: Batch)
 
 
 def _cumulative(distribution: Distribution) -> tuple[Tensor, Tensor]:
-    """(n,) values, and the (n, targets) probabilities of a value up to each. Zero is always a point mass."""
+    """(n,) values, and the (n, targets) probabilities of a value up to each. A possible zero is a point mass."""
     support = distribution.support
     assert support is not None
     if support.is_discrete:
@@ -118,37 +153,7 @@ def _cumulative(distribution: Distribution) -> tuple[Tensor, Tensor]:
     grid = grid[support.check(grid[:, None]).all(-1)]
     mass = distribution.log_prob(grid[:, None]).double().exp()
     if not support.is_discrete:
-        strips = (mass[2:] + mass[1:-1]) / 2 * grid[1:].diff()[:, None]
-        mass = torch.cat([mass[:1], torch.zeros_like(mass[:1]), strips])
+        point = int(grid[0] == 0)
+        strips = (mass[point + 1 :] + mass[point:-1]) / 2 * grid[point:].diff()[:, None]
+        mass = torch.cat([mass[:point], torch.zeros_like(mass[:1]), strips])
     return grid, mass.cumsum(0)
-
-
-@torch.no_grad()
-def _check_inputs(likelihood: Likelihood, predictor: Tensor, batch: Batch) -> None:
-    everyone, thinned = torch.arange(len(batch)), rearranging.thinned(batch)
-    changes = {
-        "blindness to the value": (
-            rearranging.revalued(batch),
-            everyone,
-            "forward reads the target's value or weight, which the model is meant to predict.",
-        ),
-        "order": (
-            rearranging.shuffled(batch).batch,
-            everyone,
-            "shuffling the items of a context changed the probabilities. A context is a set.",
-        ),
-        "padding": (
-            rearranging.repadded(batch, int(batch.item.max()) + 1).batch,
-            everyone,
-            "the probabilities depend on slots outside the context: on padding, or on the target's own.",
-        ),
-        "independence": (
-            thinned.batch,
-            thinned.targets,
-            "a target's probabilities depend on which other targets are in the batch.",
-        ),
-    }
-    before = likelihood(predictor, batch).log_prob(batch.value)
-    for what, (new, targets, fault) in changes.items():
-        with checking(likelihood, what):
-            require(agree(before[targets], likelihood(predictor[targets], new).log_prob(batch.value[targets])), fault)

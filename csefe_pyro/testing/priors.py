@@ -6,15 +6,26 @@ import torch
 
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.data.batch import Batch
-from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT
+from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT, Subsets
 from csefe_pyro.guide.reference import ExactGuide
+from csefe_pyro.model.callers import Callers
+from csefe_pyro.model.inspection import aside, at_medians, inspect_sites
 from csefe_pyro.model.priors import Prior
-from csefe_pyro.testing import gradients
-from csefe_pyro.testing.examples import copy_of, isolated, learned, specimen
+from csefe_pyro.testing import examples, gradients
+from csefe_pyro.testing.examples import Example, learned, pinned
 from csefe_pyro.testing.failures import agree, checking, require
+from csefe_pyro.testing.models import check_answers
 from csefe_pyro.testing.rearranging import revalued
-from csefe_pyro.testing.saving import check_saving
-from csefe_pyro.testing.selections import check_long_contexts, check_selections, every_selection, inside, log_probs
+from csefe_pyro.testing.runs import check_saving, check_training
+from csefe_pyro.testing.selections import (
+    Selector,
+    check_long_contexts,
+    check_selections,
+    check_shapes,
+    every_selection,
+    inside,
+    log_probs,
+)
 
 
 def check_prior(prior: Prior | type[Prior] | str) -> None:
@@ -22,39 +33,58 @@ def check_prior(prior: Prior | type[Prior] | str) -> None:
 
     It checks shapes, padding, the empty set, normalisation, samples against ``log_prob``, indifference to order
     and to the target's value, the stated ``support``, the ``size_log_prob`` shortcut, long contexts, gradients
-    against enumeration, and saving and loading.
+    against enumeration, saving and loading, and training. ``Callers`` are checked through their ``links``.
     """
-    with isolated():
-        part: Prior = copy_of("prior", prior)
+    with examples.isolated():
+        part: Prior = examples.copy_of("prior", prior)
+        model = examples.model_around(prior=part)
         with checking(part, "preparation"):
-            trial = specimen(prior=part)
-        model, batch = trial.model, trial.batch
-        check_selections(part, part, batch)
-        with checking(part, "blindness to the value"), torch.no_grad():
-            require(
-                agree(log_probs(part, batch).exp(), log_probs(part, revalued(batch)).exp()),
-                "it reads the target's value or weight, which the model is meant to predict.",
-            )
-        with checking(part, "support"):
-            _check_support(part, batch)
-        with checking(part, "the size_log_prob shortcut"):
-            _check_shortcut(part, batch)
-        check_long_contexts(part, part, trial.long_batch)
-        with checking(part, "gradients"):
-            gradients.check_derivatives(lambda: log_probs(part, batch), learned(part))
+            example = examples.example(model)
+        with checking(part, "shapes"), aside(), torch.no_grad():
+            check_shapes(_selector(at_medians(model).prior)(example.batch), example.batch)
+        with checking(part, "sites"):
+            inspect_sites(model).refuse_stray_parameters()
+        _check(part, example)
+        check_saving(part, Fit(example.model), lambda fit: log_probs(_selector(pinned(fit.model).prior), example.batch))
+        check_training(part, example, ["marginal", "elbo"])
+
+
+def _check(part: Prior, example: Example) -> None:
+    model, batch = pinned(example.model), example.batch
+    selector = _selector(model.prior)
+    check_selections(part, selector, batch, batch)
+    with checking(part, "blindness to the value"), torch.no_grad():
+        require(
+            agree(log_probs(selector, batch).exp(), log_probs(selector, revalued(batch)).exp()),
+            "it reads the target's value or weight, which the model is meant to predict.",
+        )
+    with checking(part, "support"):
+        _check_support(part.support, selector, batch)
+    with checking(part, "the size_log_prob shortcut"):
+        _check_shortcut(model.prior, batch)
+    check_long_contexts(part, selector, example.long_batch)
+    with checking(part, "gradients"):
+        gradients.check_derivatives(lambda: log_probs(selector, batch), learned(part))
+        if not model.exact_presence:
             gradients.check_elbo_gradient(ExactGuide().bind(model), batch, learned(part))
             gradients.check_marginal_gradient(model, batch, learned(part))
-        check_saving(part, Fit(model), lambda fit: log_probs(fit.model.prior, batch))
+    if model.exact_presence:
+        check_answers(part, example)
+
+
+def _selector(prior: Prior) -> Selector:
+    return (lambda batch: prior(batch, prior.links(batch))) if isinstance(prior, Callers) else prior
 
 
 @torch.no_grad()
-def _check_support(prior: Prior, batch: Batch) -> None:
-    whole = inside(batch) & (every_selection(batch).sum(-1) == batch.context_size)
-    stated = {str(NON_EMPTY): inside(batch), str(WHOLE_CONTEXT): whole}.get(str(prior.support))
+def _check_support(support: Subsets | str, selector: Selector, batch: Batch) -> None:
+    # Other words than these two say only that the support is neither.
+    stated = next((each for each in (NON_EMPTY, WHOLE_CONTEXT) if each == support), support)
     require(
-        stated is None or stated == (log_probs(prior, batch) > -torch.inf),
-        f"its support says {prior.support!r}, but that is not where its mass is. Set support to words that "
-        "describe it, so that a guide with another support is refused.",
+        isinstance(stated, str)
+        or stated.check(every_selection(batch), batch.mask) == (log_probs(selector, batch) > -torch.inf),
+        f"its support says {support}, but that is not where its mass is. Set support to the cs.Subsets that have "
+        "mass, so that a guide with another support is refused.",
     )
 
 

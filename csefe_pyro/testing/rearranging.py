@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.model.parts import Part
+from csefe_pyro.testing.examples import ITEMS
+from csefe_pyro.testing.failures import agree, checking, require
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,38 @@ class Rearranged:
     """(new targets, old width): the new slot of each old one."""
 
     def carry(self, selection: Tensor) -> Tensor:
-        """(..., old targets, old width) selections, as selections in the new batch."""
-        kept = selection[..., self.targets, :]
-        return kept.new_zeros(*kept.shape[:-1], self.batch.width).scatter(-1, self.slots.expand_as(kept), kept)
+        """(..., old targets, old width) selections, as selections in the new batch. A background's slot stays first."""
+        width = self.slots.shape[-1]
+        background, kept = selection[..., self.targets, :-width], selection[..., self.targets, -width:]
+        moved = kept.new_zeros(*kept.shape[:-1], self.batch.width).scatter(-1, self.slots.expand_as(kept), kept)
+        return torch.cat([background, moved], -1)
+
+
+def layouts(batch: Batch) -> dict[str, tuple[Rearranged, str]]:
+    """By the name of a check: another layout of the batch, and what is wrong with a part that minds it."""
+    return {
+        "order": (shuffled(batch), "shuffling the items of a context changed the probabilities. A context is a set."),
+        "padding": (
+            repadded(batch, ITEMS),
+            "the probabilities depend on slots outside the context: on padding, or on the target's own. "
+            "Mask sums with batch.mask, and count with batch.context_size.",
+        ),
+        "independence": (thinned(batch), "a target's probabilities depend on which other targets are in the batch."),
+    }
+
+
+def check_inputs(part: Part, log_prob: Callable[[Batch, Tensor], Tensor], batch: Batch) -> None:
+    """``log_prob`` takes a batch and its targets' places in this one, and must mind neither values nor layouts."""
+    everyone = torch.arange(len(batch))
+    with checking(part, "blindness to the value"):
+        before = log_prob(batch, everyone)
+        require(
+            agree(before, log_prob(revalued(batch), everyone)),
+            "it reads the target's value or weight, which the model is meant to predict.",
+        )
+    for what, (new, fault) in layouts(batch).items():
+        with checking(part, what):
+            require(agree(before[new.targets], log_prob(new.batch, new.targets)), fault)
 
 
 def shuffled(batch: Batch) -> Rearranged:

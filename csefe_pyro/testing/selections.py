@@ -13,7 +13,7 @@ from csefe_pyro.distributions.subsets import SubsetDistribution, all_subsets
 from csefe_pyro.inference.isolation import seeded
 from csefe_pyro.model.parts import Part
 from csefe_pyro.testing import rearranging
-from csefe_pyro.testing.examples import CPU, ITEMS, LONG_ROW
+from csefe_pyro.testing.examples import CPU, LONG_ROW
 from csefe_pyro.testing.failures import agree, checking, require, require_total_of_one
 
 Selector = Callable[[Batch], SubsetDistribution]
@@ -35,15 +35,21 @@ def inside(batch: Batch) -> Tensor:
 def log_probs(selector: Selector, batch: Batch, selections: Tensor | None = None) -> Tensor:
     """(subsets, targets), of ``every_selection`` by default, with the same random numbers in each call."""
     with seeded(0, CPU):
-        return selector(batch).log_prob(every_selection(batch) if selections is None else selections)
+        distribution = selector(batch)
+        if selections is None:
+            selections = all_subsets(distribution.event_shape[0], CPU)[:, None].repeat(1, len(batch), 1)
+        return distribution.log_prob(selections)
 
 
 @torch.no_grad()
-def check_selections(part: Part, selector: Selector, batch: Batch) -> None:
-    """Shapes, padding, normalisation, samples, and indifference to how the batch is laid out."""
+def check_selections(part: Part, selector: Selector, given: Batch, batch: Batch) -> None:
+    """Shapes, padding, normalisation, samples, and indifference to how the ``given`` batch is laid out.
+
+    ``batch`` is the one that the selections are from: the same, or under causes with the background's slot in front.
+    """
     with checking(part, "shapes"):
-        distribution = selector(batch)
-        _check_shapes(distribution, batch)
+        distribution = selector(given)
+        check_shapes(distribution, batch)
         log_prob, draws = distribution.log_prob(every_selection(batch)), distribution.sample((_DRAWS,))
     with checking(part, "padding"):
         advice = "Give the distribution batch.mask as its context, and draw within it."
@@ -59,7 +65,7 @@ def check_selections(part: Part, selector: Selector, batch: Batch) -> None:
         require_total_of_one(log_prob.double().exp().sum(0), "one target's selections")
     with checking(part, "samples"):
         _check_draws(draws, log_prob.double().softmax(0), distribution.mean)
-    _check_layout(part, selector, batch)
+    _check_layout(part, selector, given, every_selection(batch))
 
 
 @torch.no_grad()
@@ -73,7 +79,8 @@ def check_long_contexts(part: Part, selector: Selector, batch: Batch) -> None:
         )
 
 
-def _check_shapes(distribution: SubsetDistribution, batch: Batch) -> None:
+def check_shapes(distribution: SubsetDistribution, batch: Batch) -> None:
+    """Of the distribution, of its draws and of its ``log_prob``."""
     require(
         isinstance(distribution, SubsetDistribution),
         f"forward returned a {type(distribution).__name__}, and must return a cs.SubsetDistribution.",
@@ -122,24 +129,9 @@ def _check_draws(draws: Tensor, probs: Tensor, mean: Tensor) -> None:
     require(agree(mean, probs.T @ subsets), "its mean is not the probability that each slot is selected.")
 
 
-def _check_layout(part: Part, selector: Selector, batch: Batch) -> None:
-    layouts = {
-        "order": (
-            rearranging.shuffled(batch),
-            "shuffling the items of a context changed the probabilities. A context is a set.",
-        ),
-        "padding": (
-            rearranging.repadded(batch, ITEMS),
-            "the probabilities depend on slots outside the context: on padding, or on the target's own. "
-            "Mask sums with batch.mask, and count with batch.context_size.",
-        ),
-        "independence": (
-            rearranging.thinned(batch),
-            "a target's probabilities depend on which other targets are in the batch.",
-        ),
-    }
+def _check_layout(part: Part, selector: Selector, batch: Batch, selections: Tensor) -> None:
     before = log_probs(selector, batch).exp()
-    for what, (new, fault) in layouts.items():
+    for what, (new, fault) in rearranging.layouts(batch).items():
         with checking(part, what):
-            after = log_probs(selector, new.batch, new.carry(every_selection(batch))).exp()
+            after = log_probs(selector, new.batch, new.carry(selections)).exp()
             require(agree(before[:, new.targets], after), fault)
