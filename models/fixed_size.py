@@ -24,7 +24,7 @@ class UniformSubsets(cs.SubsetDistribution):
 class FixedSizePrior(cs.Prior):
     def __init__(self, size: int = 2) -> None:
         super().__init__()
-        self.size, self.support = size, f"subsets of size {size}"
+        self.size, self.support = size, cs.Subsets(size, size)
 
     def forward(self, batch: cs.Batch) -> cs.SubsetDistribution:
         return UniformSubsets(self.size, batch.mask)

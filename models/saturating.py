@@ -1,10 +1,9 @@
-"""A whole model written by hand, in which no one context item can move the predictor without limit."""
+"""A model in which no one context item can move the predictor without limit."""
 
 from collections.abc import Iterable
+from typing import Any
 
-import pyro
 import torch
-from pyro import poutine
 from torch import Tensor, nn
 
 import csefe_pyro as cs
@@ -23,20 +22,13 @@ class SaturatingModel(cs.CSEFE):
         likelihood: cs.Likelihood | None = None,
         prior: cs.Prior | None = None,
         limit: float = 3.0,
+        **options: Any,
     ) -> None:
-        super().__init__(items, dim, likelihood, prior)
+        super().__init__(items, dim, likelihood, prior, **options)
         self.log_limit = nn.Parameter(torch.tensor(limit).log())
 
     def scores(self, batch: cs.Batch, rho: Tensor, alpha: Tensor) -> cs.Scores:
-        """Guides and explanations read the scores from here too, so they follow the change."""
+        """Training, guides and every answer read the scores from here."""
         scores, limit = super().scores(batch, rho, alpha), self.log_limit.exp()
         scores.dense = limit * torch.tanh(scores.dense / limit)
         return scores
-
-    def forward(self, batch: cs.Batch, observe: bool = True) -> Tensor:
-        rho, alpha = self.vectors(batch)
-        scores = self.scores(batch, rho, alpha).dense  # (targets, width)
-        with pyro.plate("targets", len(batch), dim=-1), poutine.scale(scale=batch.scale * batch.weight):
-            selection = pyro.sample("selection", self.prior(batch))  # (..., targets, width)
-            predictor = self.intercepts(batch) + (selection * scores).sum(-1) / selection.sum(-1)
-            return pyro.sample("value", self.likelihood(predictor, batch), obs=batch.value if observe else None)
