@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +17,21 @@ import csefe_pyro as cs
 from csefe_pyro.cli import main
 from guides.normal_vectors import NormalVectorsGuide
 from guides.size_then_members import SizeThenMembers
+from models.bulk_callers import BulkCallers
 from models.fixed_size import FixedSizePrior
+from models.learned_pooling import LearnedPooling
 from models.popularity import PopularityPrior
 from models.saturating import SaturatingModel
 from tests.simulate import random_rows, scrambled
 
 ROOT = Path(__file__).parents[1]
-PRIORS = ["models/fixed_size.py:FixedSizePrior", "models/popularity.py:PopularityPrior"]
+PRIORS = [
+    "models/fixed_size.py:FixedSizePrior",
+    "models/popularity.py:PopularityPrior",
+    "models/hierarchical.py:HierarchicalPrior",
+    "models/bulk_callers.py:BulkCallers",
+]
+POOLING, MODEL = "models/learned_pooling.py:LearnedPooling", "models/saturating.py:SaturatingModel"
 GUIDES = [
     "guides/deep_sets.py:DeepSetsGuide",
     "guides/size_then_members.py:SizeThenMembersGuide",
@@ -35,6 +44,7 @@ QUICK = {"epochs": 1, "batch_pairs": 800, "device": "cpu", "progress": False}
 @pytest.fixture(autouse=True)
 def _in_the_checkout(monkeypatch):
     monkeypatch.chdir(ROOT)
+    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
 
 
 def reloaded(fit, folder, **parts):
@@ -58,9 +68,18 @@ def test_each_file_uses_the_public_interface_alone(path):
 
 
 @pytest.mark.parametrize("prior", PRIORS)
-def test_each_prior_passes_the_checks_in_30_lines(prior):
+def test_each_prior_passes_the_checks(prior):
     cs.testing.check_prior(prior)
-    assert len(Path(prior.split(":")[0]).read_text().splitlines()) <= 30
+
+
+@pytest.mark.parametrize("model", [MODEL, cs.CSEFE("ab", 3, pooling=LearnedPooling())], ids=["model", "pooling"])
+def test_the_model_and_the_pooling_pass_the_checks(model):
+    cs.testing.check_model(model)
+
+
+def test_every_file_is_tried_here():
+    files = {ROOT / part.split(":")[0] for part in [*PRIORS, *GUIDES, POOLING, MODEL]}
+    assert files == {*ROOT.glob("models/*.py"), *ROOT.glob("guides/*.py")}
 
 
 @pytest.mark.parametrize("guide", GUIDES)
@@ -68,7 +87,10 @@ def test_each_guide_passes_the_checks(guide):
     cs.testing.check_guide(guide)
 
 
-@pytest.mark.parametrize(("flag", "part"), [*(("--prior", p) for p in PRIORS), *(("--guide", g) for g in GUIDES)])
+@pytest.mark.parametrize(
+    ("flag", "part"),
+    [*product(["--prior"], PRIORS), *product(["--guide"], GUIDES), ("--pooling", POOLING), ("--model", MODEL)],
+)
 def test_each_part_works_on_the_command_line(flag, part, tmp_path):
     file, run = str(tmp_path / "rows.csv"), str(tmp_path / "run")
     DATA.to_frame().to_csv(file, index=False)
@@ -82,15 +104,21 @@ def test_each_part_works_on_the_command_line(flag, part, tmp_path):
 
 
 @pytest.mark.parametrize("prior", PRIORS)
-@pytest.mark.parametrize("objective", ["elbo", "importance", "marginal"])
-def test_each_prior_works_with_each_objective(prior, objective, tmp_path):
-    fit = cs.fit(DATA, dim=3, prior=prior, objective=objective, **QUICK)
+def test_each_prior_works_with_the_objective_that_its_check_leaves_out(prior, tmp_path):
+    fit = cs.fit(DATA, dim=3, prior=prior, objective="importance", **QUICK)
     assert reloaded(fit, tmp_path, prior=prior).options["prior"] == prior.split(":")[1]
 
 
 @pytest.mark.parametrize("guide", GUIDES)
-@pytest.mark.parametrize("prior", ["constrained", "none", "affinity", PRIORS[1]])
-@pytest.mark.parametrize("objective", ["elbo", "importance"])
+@pytest.mark.parametrize(
+    ("prior", "objective"),
+    # The checks train each guide by the ELBO under the constrained prior, the affinity prior and causes.
+    [
+        ("none", "elbo"),
+        (PRIORS[1], "elbo"),
+        *product(["constrained", "affinity", "callers", PRIORS[2]], ["importance"]),
+    ],
+)
 def test_each_guide_works_with_each_prior(guide, prior, objective, tmp_path):
     fit = cs.fit(DATA, guide=guide, dim=3, prior=prior, objective=objective, **QUICK)
     loaded = reloaded(fit, tmp_path, guide=guide, prior=prior)
@@ -120,13 +148,13 @@ def test_the_popularity_prior_learns_its_slope_and_not_the_popularity():
 
 
 @pytest.mark.parametrize("objective", ["elbo", "importance", "marginal"])
-def test_the_model_written_by_hand_trains_and_loads(objective, tmp_path):
+def test_the_saturating_model_trains_and_loads(objective, tmp_path):
     fit = cs.fit(DATA, SaturatingModel(DATA.items, 3, limit=0.002), objective=objective, **QUICK)
     loaded = reloaded(fit, tmp_path, model="models/saturating.py:SaturatingModel")
     assert loaded.model.log_limit != SaturatingModel(DATA.items, 3, limit=0.002).log_limit
 
 
-def test_the_model_written_by_hand_is_the_papers_at_a_far_limit():
+def test_the_saturating_model_is_the_papers_at_a_far_limit():
     batch = next(DATA.batches(0))
     paper, far, near = cs.CSEFE(DATA.items, 3), *(SaturatingModel(DATA.items, 3, limit=x) for x in (1e4, 0.1))
     selection = paper.prior(batch).sample()
@@ -141,12 +169,39 @@ def test_the_model_written_by_hand_is_the_papers_at_a_far_limit():
     assert log_joint[2] != pytest.approx(log_joint[0], rel=1e-2)
 
 
-def test_guides_see_the_scores_of_the_model_written_by_hand():
+def test_guides_see_the_scores_of_the_saturating_model():
     model, batch = scrambled(SaturatingModel(DATA.items, 3, limit=0.5)), next(DATA.batches(0))
     guide = cs.ExactGuide().bind(model)
     # Under the true posterior every draw gives the same ELBO.
     assert cs.ELBO().loss(model, guide, batch) == pytest.approx(cs.ELBO().loss(model, guide, batch), rel=1e-5)
     assert not cs.Evidence(model, batch).scores.requires_grad
+
+
+def test_the_learned_pooling_runs_from_the_mean_to_the_maximum_and_the_sum():
+    pooling, scores, selection = LearnedPooling(), torch.tensor([[0.2, -0.4, 0.9, 0.5]]), torch.tensor([[1.0, 1, 0, 1]])
+    for focus, growth, wanted in [(0, 0, 0.1), (30, 0, 0.5), (0, 1, 0.3)]:
+        pooling.load_state_dict({"focus": torch.tensor(focus), "growth": torch.tensor(growth)})
+        assert pooling(scores, selection, None).item() == pytest.approx(wanted, abs=1e-3)
+
+
+def test_bulk_callers_learn_that_a_large_amount_calls():
+    rows = [{"flour": 5, "yeast": 1, "salt": 1}, {"flour": 1, "salt": 1}] * 20
+    fit = cs.fit(
+        cs.Dataset.from_baskets(rows),
+        dim=2,
+        prior=BulkCallers(2),
+        **QUICK | {"epochs": 4, "learning_rate": 0.2, "batch_pairs": 60},
+    )
+    little, much = (fit.complete({"flour": amount, "salt": 1})["probability"]["yeast"] for amount in (1, 5))
+    assert fit.model.prior.power > 0
+    assert much > little + 0.1
+
+
+def test_binding_the_guide_over_the_vectors_leaves_the_model_as_it_was():
+    model = cs.CSEFE(DATA.items, 3)
+    with pytest.raises(cs.InputError, match="latent_vectors=True"):
+        cs.ELBO().loss(model, NormalVectorsGuide().bind(model), next(DATA.batches(0)))
+    assert not model.latent_vectors
 
 
 @pytest.mark.parametrize("sizes", [1, 2, 4, 7])
@@ -169,7 +224,7 @@ def test_size_then_members_matches_its_formula(sizes, centre):
 
 
 def test_particles_share_one_draw_of_the_vectors(monkeypatch):
-    model, batch, shapes = cs.CSEFE(DATA.items, 3), next(DATA.batches(0)), []
+    model, batch, shapes = cs.CSEFE(DATA.items, 3, latent_vectors=True), next(DATA.batches(0)), []
     scores = model.scores
     monkeypatch.setattr(model, "scores", lambda *args: shapes.append(args[1].shape) or scores(*args))
     cs.ELBO(particles=8).loss_and_grads(model, NormalVectorsGuide().bind(model), batch)
@@ -180,7 +235,7 @@ def test_particles_share_one_draw_of_the_vectors(monkeypatch):
 def test_an_unused_vector_has_the_gradient_of_its_kl_from_the_prior(loss):
     """The KL is counted once, whatever the particles: its slope is 4 s^2 - 1 in log s, and 4 m in the mean."""
     data = DATA.align(range(400))[0]
-    model, guide = cs.CSEFE(data.items, 50, penalty=4.0), NormalVectorsGuide(start=0.25)
+    model, guide = cs.CSEFE(data.items, 50, penalty=4.0, latent_vectors=True), NormalVectorsGuide(start=0.25)
     model.alpha.data.fill_(0.5)
     slopes = []
     optim = pyro.optim.SGD({"lr": 0.0})

@@ -22,6 +22,21 @@ class OwnPrior(cs.ConstrainedBernoulliPrior): ...
 class OwnLikelihood(cs.Poisson): ...
 class OwnGuide(cs.TiltedGuide): ...
 class OwnModel(cs.CSEFE): ...
+class OwnCauses(cs.Causes): ...
+class OwnCallers(cs.Callers): ...
+class OwnCounts(cs.Counts): ...
+
+class OwnTerm(cs.Term):
+    def forward(self, batch):
+        return batch.context_size / 9
+
+class OwnScorer(cs.Scorer):
+    def forward(self, batch, rho, alpha):
+        return batch.dot(rho, alpha).tanh()
+
+class OwnPooling(cs.Pooling):
+    def forward(self, scores, selection, batch):
+        return (scores * selection).sum(-1)
 
 class OtherPrior(cs.ConstrainedBernoulliPrior):
     support = "something else"
@@ -41,18 +56,27 @@ def round_trip(fit, folder, data=DATA, **parts):
     fit.save(folder)
     loaded = cs.load(folder, **parts)
     assert math.isfinite(score)
-    assert not torch.equal(fit.model.rho, cs.CSEFE(data.items, fit.model.rho.shape[1]).rho)
+    assert not torch.equal(fit.model.rho, type(fit.model)(data.items, fit.model.rho.shape[1]).rho)
     assert loaded.evaluate(data, draws=16)["log_likelihood"] == score
     assert loaded.options == fit.options
     return loaded
 
 
-@pytest.mark.parametrize(
-    ("likelihood", "prior", "objective"),
-    list(product(shipped("likelihood"), shipped("prior"), ["elbo", "importance", "marginal"])),
-)
+OBJECTIVES = ["elbo", "importance", "marginal"]
+AMOUNTS = [name for name, part in shipped("likelihood").items() if issubclass(part, cs.AmountLikelihood)]
+POOLED = [name for name in shipped("likelihood") if name not in AMOUNTS]
+PRIORS = [name for name, part in shipped("prior").items() if not issubclass(part, cs.Callers)]
+# Turning the objective by one at each step brings every two choices together, in a third of the runs.
+TRIPLES = [
+    (likelihood, prior, OBJECTIVES[(first + second) % 3])
+    for (first, likelihood), (second, prior) in product(enumerate(POOLED), enumerate(PRIORS))
+]
+
+
+@pytest.mark.parametrize(("likelihood", "prior", "objective"), [*TRIPLES, *product(AMOUNTS, ["callers"], OBJECTIVES)])
 def test_every_likelihood_works_with_every_prior_and_objective(likelihood, prior, objective, tmp_path):
-    data = DATA.prepare(presence=likelihood == "bernoulli", shift=0.5 if likelihood == "hurdle-lognormal" else None)
+    fractions = likelihood in ("hurdle-lognormal", "amounts")
+    data = DATA.prepare(presence=likelihood in ("bernoulli", "presence"), shift=0.5 if fractions else None)
     fit = cs.fit(data, dim=3, likelihood=likelihood, prior=prior, objective=objective, **QUICK)
     options = round_trip(fit, tmp_path, data).options
     assert (options["likelihood"], options["prior"], options["objective"]) == (likelihood, prior, objective)
@@ -62,7 +86,8 @@ def test_every_likelihood_works_with_every_prior_and_objective(likelihood, prior
     ("guide", "prior", "objective"), list(product(shipped("guide"), shipped("prior"), ["elbo", "importance"]))
 )
 def test_every_guide_works_with_every_prior(guide, prior, objective, tmp_path):
-    fit = cs.fit(DATA, guide=guide, preset="paper", dim=3, prior=prior, objective=objective, **QUICK)
+    preset = "paper" if prior in PRIORS else "recommended"
+    fit = cs.fit(DATA, guide=guide, preset=preset, dim=3, prior=prior, objective=objective, **QUICK)
     loaded = round_trip(fit, tmp_path)
     assert loaded.options["guide"] == guide
     assert loaded.explain([1, 2, 3], 0, guide=True).equals(fit.explain([1, 2, 3], 0, guide=True))
@@ -79,9 +104,10 @@ def test_a_prior_with_its_own_support_gets_the_prior_guide(own):
     assert cs.fit(DATA, prior=f"{own}:OtherPrior", **QUICK).options["guide"] == "prior"
 
 
-def test_the_exact_guide_refuses_long_rows_before_training():
+@pytest.mark.parametrize("preset", ["recommended", "pooled"])
+def test_the_exact_guide_refuses_long_rows_before_training(preset):
     with pytest.raises(cs.InputError, match="at most 12 items, but the longest row has 13"):
-        cs.fit(random_rows([3, 13], items=20), guide="exact", **QUICK)
+        cs.fit(random_rows([3, 13], items=20), guide="exact", preset=preset, **QUICK)
 
 
 def test_the_marginal_objective_says_that_it_uses_no_guide():
@@ -89,13 +115,19 @@ def test_the_marginal_objective_says_that_it_uses_no_guide():
         cs.fit(DATA, guide="binning", objective="marginal", **QUICK)
 
 
-@pytest.mark.parametrize("kind", ["prior", "likelihood", "guide", "model"])
-def test_a_part_of_ones_own_must_be_named_again_at_load(kind, own, tmp_path):
-    name = f"Own{kind.title()}"
-    choice = f"{own}:{name}"
-    fit = cs.fit(DATA, **{kind: find(kind, choice)(DATA.items, 3) if kind == "model" else choice}, **QUICK)
-    round_trip(fit, tmp_path / "run", **{kind: choice})
-    with pytest.raises(cs.InputError, match=f"Name it again, with --{kind} FILE.py:{name}"):
+@pytest.mark.parametrize(
+    ("argument", "name"),
+    [
+        *[(kind, f"Own{kind.title()}") for kind in ("prior", "likelihood", "guide", "model", "scorer", "pooling")],
+        *[("terms", "OwnTerm"), ("model", "OwnCauses"), ("prior", "OwnCallers"), ("likelihood", "OwnCounts")],
+    ],
+)
+def test_a_part_of_ones_own_must_be_named_again_at_load(argument, name, own, tmp_path):
+    choice = {argument: [f"{own}:{name}"] if argument == "terms" else f"{own}:{name}"}
+    fit = cs.fit(DATA, dim=3, **choice, **QUICK)
+    assert isinstance(fit.model, cs.Causes) == (name not in ("OwnPrior", "OwnLikelihood", "OwnModel"))
+    round_trip(fit, tmp_path / "run", **choice)
+    with pytest.raises(cs.InputError, match=f"Name it again, with `{argument}='FILE.py:{name}'`"):
         cs.load(tmp_path / "run")
 
 
@@ -121,8 +153,9 @@ def test_a_file_that_fails_to_load_says_so_each_time(own):
             find("prior", f"{own}:OwnPrior")
 
 
-def test_a_warm_start_inherits_a_guide_from_a_file(own):
-    old = cs.fit(DATA, guide=f"{own}:OwnGuide", **QUICK)
+@pytest.mark.parametrize("preset", ["recommended", "pooled"])
+def test_a_warm_start_inherits_a_guide_from_a_file(own, preset):
+    old = cs.fit(DATA, guide=f"{own}:OwnGuide", preset=preset, **QUICK)
     new = cs.fit(DATA, guide=f"{own}:OwnGuide", warm_start=old, learning_rate=1e-9, **QUICK)
     torch.testing.assert_close(new.guide.part.state_dict(), old.guide.part.state_dict())
 
@@ -139,13 +172,18 @@ VECTOR_PRIORS = {
 }
 
 
-@pytest.mark.parametrize("name", VECTOR_PRIORS)
-def test_any_pyro_distribution_can_be_the_prior_on_the_vectors(name, tmp_path):
+@pytest.fixture(scope="module")
+def normal_vectors():
+    return {family: cs.fit(DATA, family(DATA.items, 3), **QUICK).vectors() for family in (cs.CSEFE, cs.Causes)}
+
+
+@pytest.mark.parametrize(("name", "family"), [*product(VECTOR_PRIORS, [cs.CSEFE]), ("multivariate", cs.Causes)])
+def test_any_pyro_distribution_can_be_the_prior_on_the_vectors(name, family, normal_vectors, tmp_path):
     prior = VECTOR_PRIORS[name]()
-    fit = cs.fit(DATA, cs.CSEFE(DATA.items, 3, vector_prior=prior), **QUICK)
+    fit = cs.fit(DATA, family(DATA.items, 3, vector_prior=prior), **QUICK)
     loaded = round_trip(fit, tmp_path).model
     torch.testing.assert_close(loaded.vector_prior.log_prob(loaded.rho), prior.log_prob(loaded.rho))
-    assert not np.allclose(fit.vectors(), cs.fit(DATA, cs.CSEFE(DATA.items, 3), **QUICK).vectors(), atol=1e-3)
+    assert not np.allclose(fit.vectors(), normal_vectors[family], atol=1e-3)
 
 
 class OwnNormal(dist.Normal):
@@ -162,5 +200,5 @@ class OwnNormal(dist.Normal):
 def test_a_vector_prior_that_cannot_be_rebuilt_must_be_given_again(prior, tmp_path):
     fit = cs.fit(DATA, cs.CSEFE(DATA.items, 3, vector_prior=prior), **QUICK)
     assert round_trip(fit, tmp_path, vector_prior=prior).model.vector_prior is prior
-    with pytest.raises(cs.InputError, match=r"Name it again, with cs.load\(..., vector_prior=...\)"):
+    with pytest.raises(cs.InputError, match="Name it again, with `vector_prior=`"):
         cs.load(tmp_path)

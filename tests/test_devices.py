@@ -7,13 +7,13 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from csefe_pyro.inference.marginal import log_marginal, presence_logit
 from pyro import poutine
 
 import csefe_pyro as cs
 from csefe_pyro.data.batching import Batcher
+from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.inference.distributed import Team
-from csefe_pyro.inference.isolation import unvalidated
+from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import Trainer
 from tests.simulate import random_rows, scrambled
@@ -29,6 +29,8 @@ SETUPS = [
     (cs.Hurdle, cs.AffinityPrior, None, {"objective": "marginal"}),
     (cs.Hurdle, cs.ConstrainedBernoulliPrior, None, {"objective": "marginal"}),
 ]
+# Its batches find their non-zeros and their distinct items, which the meta device cannot do and a GPU is waited on for.
+CAUSES = [(likelihood, cs.Callers, cs.BinningGuide) for likelihood in (cs.Counts, cs.Ratings, cs.Amounts)]
 every_setup = pytest.mark.parametrize(("likelihood", "prior", "guide", "options"), SETUPS)
 
 
@@ -38,7 +40,8 @@ def data():
 
 
 def build(data, likelihood, prior, guide):
-    model = scrambled(cs.CSEFE(data.items, 6, likelihood(), prior(), size_effect=True, pooling=0.5), 0.2)
+    family = cs.Causes if prior is cs.Callers else cs.CSEFE
+    model = scrambled(family(data.items, 6, likelihood(), prior(), size_effect=True, pooling=0.5), 0.2)
     return model, guide and scrambled(guide(), 0.1)
 
 
@@ -54,17 +57,18 @@ def test_a_step_leaves_no_tensor_on_the_cpu(data, likelihood, prior, guide, opti
         else:
             value = loss(model, bound, batch)
         value.backward()
-        answers = log_marginal(model, batch, 16), presence_logit(model, batch, 16, 0.1)
+        conditional = model.conditional(batch)
+        answers = conditional.log_marginal(16), conditional.presence_logit(16)
     assert all(tensor.is_meta for tensor in (value, model.rho.grad, *answers))
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(("likelihood", "prior", "guide"), [setup[:3] for setup in SETUPS[:9]])
+@pytest.mark.parametrize(("likelihood", "prior", "guide"), [*(setup[:3] for setup in SETUPS[:9]), *CAUSES])
 def test_log_probabilities_and_gradients_match_the_cpu(data, likelihood, prior, guide):
     model, guide = build(data, likelihood, prior, guide)
     guide.gradient_share = 1.0
     batch = next(data.batches(0))
-    selection = model.prior(batch).sample()
+    selection = model.conditional(batch).selecting.prior.sample()
     results = []
     for device in ("cpu", "cuda"):
         tensors = {
@@ -98,7 +102,7 @@ def test_the_sampler_draws_the_mean_and_never_padding():
 def test_a_step_waits_for_the_device_at_most_once(data, likelihood, prior, guide, options):
     model, guide = build(data, likelihood, prior, guide)
     settings, team = Settings(batch_pairs=1000, **options), Team(torch.device("cuda", 0))
-    trainer = Trainer(model, guide and guide.bind(model), data, None, settings, team)
+    trainer = Trainer(Record(model.cuda(), guide and guide.bind(model), settings), data, None, team)
     trainer.run_epoch()
     counts = []
     with warnings.catch_warnings(record=True) as caught:
@@ -145,9 +149,22 @@ def test_a_fit_moves_between_devices(themed, themed_fit, tmp_path, trained_on, l
     assert torch.equal(state, torch.cuda.get_rng_state())
 
 
+@pytest.mark.parametrize("place", [torch.float64, pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("likelihood", [cs.Counts, cs.Amounts])
+def test_the_causes_model_trains_and_answers_alike_once_moved(data, likelihood, place):
+    here = cs.fit(data, cs.Causes(data.items, 4, likelihood()), epochs=1, device="cpu", progress=False)
+    there, few = cs.Fit(copy.deepcopy(here.model).to(place), zero_weight=1.0), data.take(data.lengths < 6)
+    assert there.evaluate(few).log_likelihood == pytest.approx(here.evaluate(few).log_likelihood, abs=1e-4)
+    for ask in (lambda f: f.complete([1, 2, 3], None), lambda f: f.explain({1: 2, 2: 1, 3: 3}, 0, value=2)):
+        assert (ask(here) - ask(there)).abs().max().max() < 1e-3
+    further = cs.fit(data, there.model, epochs=1, device=there.model.rho.device, progress=False)
+    assert further.history.objective[1] > here.history.objective[1]
+
+
 @pytest.mark.cuda
-def test_a_run_resumes_and_warm_starts_on_the_device(themed, tmp_path):
-    options = {"valid": themed[1], "preset": "paper", "dim": 8, "device": "cuda", "baseline": "learned"}
+@pytest.mark.parametrize("preset", ["paper", "recommended"])
+def test_a_run_resumes_and_warm_starts_on_the_device(themed, preset, tmp_path):
+    options = {"valid": themed[1], "preset": preset, "dim": 8, "device": "cuda", "baseline": "learned"}
     cs.fit(themed[0], epochs=1, out=tmp_path, **options)
     resumed = cs.fit(themed[0], epochs=3, out=tmp_path, resume=True, **options)
     unbroken = cs.fit(themed[0], epochs=3, **options)
@@ -157,7 +174,8 @@ def test_a_run_resumes_and_warm_starts_on_the_device(themed, tmp_path):
 
 
 @pytest.mark.cuda
-def test_sparse_updates_train_on_the_device(themed, monkeypatch):
-    monkeypatch.setitem(cs.inference.settings._DENSE_ITEMS, "cuda", 0)
-    history = cs.fit(themed[0], valid=themed[1], dim=8, epochs=4, device="cuda").history
+@pytest.mark.parametrize("preset", ["pooled", "recommended"])
+def test_sparse_updates_train_on_the_device(themed, preset, monkeypatch):
+    monkeypatch.setitem(cs.inference.batches._DENSE_ITEMS, "cuda", 0)
+    history = cs.fit(themed[0], valid=themed[1], preset=preset, dim=8, epochs=4, device="cuda").history
     assert history.validation[4] > history.validation[1]

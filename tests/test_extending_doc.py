@@ -1,4 +1,4 @@
-"""Runs the code of docs/extending.md, and holds its figures to the stored result."""
+"""Runs the code of docs/extending.md, and holds the figures of docs/guides-compared.md to the stored result."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from experiments.compare_guides import table
 from tests.simulate import random_rows
 
 ROOT = Path(__file__).parents[1]
-PAGE = (ROOT / "docs/extending.md").read_text()
+PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
 
 
 def blocks(language):
@@ -42,7 +42,12 @@ def test_the_python_runs_in_order(scripts):
     assert names["loaded"].model.prior.slope == names["bulk"].model.prior.slope != 0
     assert names["comparison"].loc[("log_likelihood", "bulk"), "difference_error"] > 0
     assert names["leaning"].guide.part.strength > 0
-    for fit in ("sparse", "geometric", "mixed"):
+    assert names["log_likelihood"].shape == names["selected"].shape[:1] == names["values"].batch_shape
+    assert names["changed"].model.terms[0].slope.table.any()
+    assert names["latent"].record.sites.latents == ("prior.pi",)
+    assert not np.allclose(names["by_hand"].vectors(), names["model"].rho.detach())
+    assert isinstance(names["copying"].model, cs.Causes)
+    for fit in ("sparse", "geometric", "mixed", "copying"):
         assert np.isfinite(names[fit].history["objective"]).all()
 
 
@@ -69,6 +74,7 @@ def test_the_bench_table_names_every_file():
 
 def test_the_figures_are_the_stored_ones():
     result = json.loads((ROOT / "experiments/results/guides.json").read_text())
-    assert f"`pi` = {result['model']['pi']:.3f}" in PAGE
+    page = (ROOT / "docs/guides-compared.md").read_text(encoding="utf-8")
+    assert f"`pi` = {result['model']['pi']:.3f}" in page
     for name, line in table(result).iterrows():
-        assert re.search(rf"\| {name} \| {line.kl:.5f} \|.*\| {line.removed:.1%} \| {line.kl_nonzero:.4f} \|", PAGE)
+        assert re.search(rf"\| {name} \| {line.kl:.5f} \|.*\| {line.removed:.1%} \| {line.kl_nonzero:.4f} \|", page)

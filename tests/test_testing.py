@@ -1,6 +1,7 @@
 """The shipped parts pass the checks, and each check fails on a part broken for the purpose."""
 
 import copy
+from functools import partial
 
 import pyro
 import pyro.distributions as dist
@@ -11,9 +12,11 @@ from torch.nn.functional import softplus
 
 import csefe_pyro as cs
 from csefe_pyro.storage.registry import shipped
-from csefe_pyro.testing import check_guide, check_likelihood, check_prior
+from csefe_pyro.testing import check_guide, check_likelihood, check_model, check_prior
+from models.learned_pooling import LearnedPooling
+from tests.model import overrides as own
 
-CHECKS = {"prior": check_prior, "guide": check_guide, "likelihood": check_likelihood}
+CHECKS = {"prior": check_prior, "guide": check_guide, "likelihood": check_likelihood, "model": check_model}
 Bits = cs.ConstrainedBernoulli
 
 
@@ -30,6 +33,14 @@ def test_shipped_parts_pass(kind, name):
         (check_prior, cs.AffinityPrior().double().requires_grad_(False)),
         (check_guide, cs.BinningGuide(bins=8, hidden=(6, 5, 4), extra_inputs=False)),
         (check_likelihood, cs.Hurdle(trials=2)),
+        (check_prior, own.SamplingPrior),
+        (check_prior, own.FactorPrior),
+        (check_prior, own.LatentCallers),
+        (check_likelihood, own.LatentGate),
+        (check_likelihood, own.LatentAmounts),
+        (check_model, own.LatentInForward),
+        (check_model, cs.Causes("ab", 2, terms=[own.LatentTerm()], pooling=LearnedPooling(), latent_vectors=True)),
+        (partial(check_guide, prior=own.SamplingPrior), cs.TiltedGuide),
     ],
 )
 def test_other_settings_pass(check, part):
@@ -38,7 +49,12 @@ def test_other_settings_pass(check, part):
 
 @pytest.mark.parametrize(
     ("check", "part"),
-    [(check_prior, cs.AffinityPrior()), (check_guide, cs.TiltedGuide()), (check_likelihood, cs.Hurdle())],
+    [
+        (check_prior, cs.AffinityPrior()),
+        (partial(check_guide, prior="constrained"), cs.TiltedGuide()),
+        (check_likelihood, cs.Hurdle()),
+        (check_model, cs.CSEFE("abc", 2, cs.NegativeBinomial())),
+    ],
 )
 def test_a_check_leaves_the_part_and_the_global_state_alone(check, part):
     weights, random_state = copy.deepcopy(part.state_dict()), torch.get_rng_state()
@@ -163,7 +179,16 @@ def sizes_of_forward(self, context_size, width):
 BROKEN_PRIORS = {
     "preparation: it raised": changed(Paper, prepare=lambda self, data: data.missing),
     "blindness to the value": changed(Weighted, forward=lambda self, b: Bits(self.weight * b.value[:, None], b.mask)),
+    "sites: .* calls pyro.param": changed(own.ParamPrior),
     "support": changed(cs.NoSelection, support=cs.Prior.support),
+    "support: its support says subsets of size 1 to 3": changed(Paper, support=cs.Subsets(1, 3)),
+    "order: shuffling": changed(cs.Callers, links=lambda self, b: torch.arange(b.width) * grid(b) / 4),
+    "answers: .* disagree on the log likelihood": changed(
+        cs.Callers, summed=lambda self, grid: 2 * cs.Callers.summed(self, grid)
+    ),
+    "training by the marginal objective": changed(
+        Weighted, forward=lambda self, b: Bits(self.weight.abs().sqrt() * grid(b), b.mask)
+    ),
     "the size_log_prob shortcut: it has shape": changed(
         Paper, size_log_prob=lambda self, size, width: Paper.size_log_prob(self, size, width + 1)
     ),
@@ -204,9 +229,10 @@ def bind_and(action):
     return bind
 
 
-def sampled_vectors(wrap):
+def sampled_vectors(wrap, names=("rho", "alpha")):
     def vectors(self, model, batch):
-        return [pyro.sample(name, wrap(dist.Normal(getattr(model, name), 0.1))) for name in ("rho", "alpha")]
+        drawn = {name: pyro.sample(name, wrap(dist.Normal(getattr(model, name), 0.1))) for name in names}
+        return drawn["rho"], drawn.get("alpha", model.alpha)
 
     return vectors
 
@@ -230,7 +256,9 @@ BROKEN_GUIDES = {
         bind=bind_and(lambda self, model: setattr(self, "models", [model])),
         forward=lambda self, e: Bits(self.models[0].intercept[e.batch.item, None], e.batch.mask),
     ),
-    "sites: a guide over the vectors samples both": changed(cs.TiltedGuide, vectors=sampled_vectors(cs.OneDraw)),
+    "sites: a guide over the vectors samples both": changed(
+        cs.TiltedGuide, vectors=sampled_vectors(cs.OneDraw, ["rho"])
+    ),
     "sites: a guide over the vectors samples": changed(cs.TiltedGuide, bind=LATENT),
     "sites: all particles must share": changed(
         cs.PriorGuide, bind=LATENT, vectors=sampled_vectors(lambda normal: normal.to_event(2))
@@ -250,6 +278,13 @@ BROKEN_GUIDES = {
 @pytest.mark.parametrize("words", BROKEN_GUIDES)
 def test_a_broken_guide_fails(words):
     fails(check_guide, BROKEN_GUIDES[words], words)
+
+
+def test_a_guide_is_checked_under_causes_too():
+    def forward(self, evidence):
+        return Bits(grid(evidence.batch), None if evidence.conditional.signals is not None else evidence.batch.mask)
+
+    fails(check_guide, changed(cs.Guide, forward=forward), "padding: it gives mass")
 
 
 def test_a_guide_fails_under_a_prior_whose_support_it_leaves():
@@ -306,6 +341,51 @@ def test_a_likelihood_that_forgets_on_loading_fails():
     whole = changed(cs.Likelihood, shift=0.0, forward=lambda self, x, b: counts(x + self.shift))
     assert check_likelihood(whole) is None
     fails(check_likelihood, changed(whole, prepare=lambda self, data: setattr(self, "shift", 1.0)), "saving")
+
+
+BROKEN_AMOUNTS = {
+    "support: .* nothing from 0 down": lambda x, b: counts(x),
+    "support: its support says": lambda x, b: dist.Uniform(0 * x + 0.1, 2.0),
+    "blindness to the value": lambda x, b: dist.LogNormal(x + b.value, 1.0),
+}
+
+
+@pytest.mark.parametrize("words", BROKEN_AMOUNTS)
+def test_a_broken_likelihood_of_amounts_fails(words):
+    fails(check_likelihood, changed(cs.AmountLikelihood, forward=staticmethod(BROKEN_AMOUNTS[words])), words)
+
+
+def unscaled(self, batch, observe=True):
+    conditional = self.conditional(batch)
+    with pyro.plate("targets", len(batch), dim=-1):
+        return pyro.sample("value", conditional.value(pyro.sample("selection", conditional.prior)), obs=batch.value)
+
+
+def shifted(term, base=cs.CSEFE, **members):
+    return changed(base, intercepts=lambda self, b: base.intercepts(self, b) + term(self, b), **members)
+
+
+def by_place(self, batch):
+    return 0.1 * batch.pool_items.shape[1] * torch.ones(len(batch))
+
+
+BROKEN_MODELS = {
+    "sites: .* site noise for each target": changed(own.NoisyTargets),
+    "sites: the site selection must be scaled": changed(cs.CSEFE, forward=unscaled),
+    "blindness to the value": shifted(lambda self, b: b.value),
+    "order": shifted(lambda self, b: 0.1 * b.context_items[:, 0], cs.Causes),
+    "padding": shifted(by_place),
+    "gradients: the gradient of intercept": shifted(lambda self, b: self.intercept.detach()[b.item]),
+    "answers: .* disagree on the log likelihood": shifted(
+        lambda self, b: float(b.is_grid), cs.Causes, takes_grids=True
+    ),
+    "saving and loading": shifted(lambda self, b: self.shift, shift=0, prepare=lambda s, _: setattr(s, "shift", 1)),
+}
+
+
+@pytest.mark.parametrize("words", BROKEN_MODELS)
+def test_a_broken_model_fails(words):
+    fails(check_model, BROKEN_MODELS[words], words)
 
 
 def test_a_part_of_another_kind_is_refused():

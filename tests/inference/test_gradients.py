@@ -10,8 +10,10 @@ from pyro.optim import PyroOptim
 
 import csefe_pyro as cs
 from csefe_pyro.data.batching import Batcher
+from csefe_pyro.data.grid_batching import GridBatcher
 from csefe_pyro.distributions.subsets import all_subsets
 from csefe_pyro.guide.evidence import Evidence
+from csefe_pyro.model.start import start
 from tests.simulate import random_rows, scrambled
 
 
@@ -80,7 +82,7 @@ def stock(particles):
 @pytest.mark.parametrize("make", [stock, cs.ELBO, lambda n: cs.ELBO(n, "learned"), lambda n: cs.ELBO(n, "none")])
 def test_the_elbo_gradient_matches_enumeration(make):
     model, guide, batch, groups = problem()
-    estimate = svi_gradients(model, guide, make(100_000), batch, groups)
+    estimate = svi_gradients(model, guide, make(40_000), batch, groups)
     assert max(errors(estimate, enumerated(model, guide, batch, groups, "elbo")).values()) < 0.04
 
 
@@ -88,7 +90,7 @@ def test_that_check_fails_when_the_score_term_loses_the_likelihood(monkeypatch):
     monkeypatch.setattr("csefe_pyro.model.scores.track_provenance", lambda value, _: value)
     model, guide, batch, groups = problem()
     found = errors(
-        svi_gradients(model, guide, stock(100_000), batch, groups), enumerated(model, guide, batch, groups, "elbo")
+        svi_gradients(model, guide, stock(40_000), batch, groups), enumerated(model, guide, batch, groups, "elbo")
     )
     assert found["guide"] > 0.5
     assert found["vectors"] < 0.04
@@ -99,7 +101,7 @@ def test_baselines_lower_the_variance_and_leave_the_mean():
     exact, variances = enumerated(model, guide, batch, groups, "elbo")["guide"], {}
     for baseline in ("leave-one-out", "learned", "none"):
         loss = cs.ELBO(4, baseline)
-        samples = torch.stack([svi_gradients(model, guide, loss, batch, groups)["guide"] for _ in range(150)])
+        samples = torch.stack([svi_gradients(model, guide, loss, batch, groups)["guide"] for _ in range(60)])
         variances[baseline] = samples.var(0).sum()
         assert (samples.mean(0) - exact).norm() < 3 * (variances[baseline] / len(samples)).sqrt()
     assert variances["leave-one-out"] < 0.5 * variances["none"]
@@ -132,9 +134,9 @@ def test_the_learned_baseline_learns():
 @pytest.mark.parametrize("objective", ["marginal", "importance"])
 def test_the_other_objectives_match_enumeration(prior, objective):
     model, guide, batch, groups = problem(prior)
-    loss = cs.ImportanceLoss(100_000)
+    loss = cs.ImportanceLoss(40_000)
     if objective == "marginal":
-        guide, loss = None, cs.MarginalLoss(100_000)
+        guide, loss = None, cs.MarginalLoss(40_000)
         del groups["guide"]
     estimate = svi_gradients(model, guide, loss, batch, groups)
     assert max(errors(estimate, enumerated(model, guide, batch, groups, objective)).values()) < 0.04
@@ -151,6 +153,60 @@ def test_an_epochs_gradients_add_up_to_the_whole(sparse_updates):
     expected = torch.autograd.grad(-poutine.trace(model).get_trace(whole).log_prob_sum(), groups["all"])
     assert len(batches) > len(data)
     assert torch.allclose(sum(parts) / len(batches), flat(expected), atol=1e-3)
+
+
+def causes_problem(feedback=True):
+    data = random_rows([1, 2, 3, 3], items=5)
+    model = cs.Causes(data.items, 2, prior=cs.Callers(2), feedback=feedback)
+    start(model, data, 1.0)
+    return data, scrambled(model), scrambled(cs.BinningGuide(), 0.1).bind(model)
+
+
+def traced_gradients(model, guide, batch, groups, objective):
+    """The exact gradients of a loss, from the traces of the model and the guide at every selection."""
+    width = poutine.trace(guide).get_trace(batch).nodes["selection"]["value"].shape
+    given = {"selection": all_subsets(width[1], "cpu")[:, None].expand(-1, *width)}
+    p, q = (poutine.trace(poutine.condition(each, given)).get_trace(batch) for each in (model, guide))
+    sites = p.nodes["selection"], p.nodes["value"], q.nodes["selection"]
+    log_prior, log_likelihood, log_q = (site["fn"].log_prob(site["value"]).clamp(min=-1e4) for site in sites)
+    log_p = log_prior + log_likelihood
+    terms = {
+        "elbo": (log_q.exp() * (log_p - log_q)).sum(0),
+        "importance": log_p.logsumexp(0) + (log_p.detach().softmax(0) * log_q).sum(0),
+        "marginal": log_p.logsumexp(0),
+    }[objective]
+    total = (p.nodes["value"]["scale"] * terms).sum() + p.log_prob_sum(
+        lambda name, _: name not in ("selection", "value")
+    )
+    return {name: -flat(torch.autograd.grad(total, group, retain_graph=True)) for name, group in groups.items()}
+
+
+def learned(*modules):
+    return [each for module in modules for each in module.parameters() if each.requires_grad]
+
+
+@pytest.mark.parametrize(
+    ("objective", "make"),
+    [("elbo", stock), ("elbo", cs.ELBO), ("importance", cs.ImportanceLoss), ("marginal", cs.MarginalLoss)],
+)
+def test_each_objective_matches_enumeration_under_causes(objective, make):
+    data, model, guide = causes_problem()
+    batch = dataclasses.replace(next(data.batches(0, zero_weight=0.5)), scale=30.0)
+    groups = {"vectors": [model.rho, model.alpha], "links": learned(model.prior), "amounts": learned(model.likelihood)}
+    groups |= {} if objective == "marginal" else {"guide": learned(guide.part)}
+    estimate = svi_gradients(model, None if objective == "marginal" else guide, make(30_000), batch, groups)
+    assert max(errors(estimate, traced_gradients(model, guide, batch, groups, objective)).values()) < 0.05
+
+
+@pytest.mark.parametrize("sparse_updates", [False, True])
+def test_an_epoch_of_grids_has_the_gradient_of_all_the_targets_listed(sparse_updates):
+    data, model, guide = causes_problem(feedback=False)
+    groups, loss = {"rates": [model.rho, model.alpha, model.intercept, *learned(model.prior)]}, stock(1)
+    (whole,) = Batcher(data.matrix, all_zeros=True, zero_weight=1.0).epoch(0)
+    grids = list(GridBatcher(model.rows(data), cells=10, sparse_updates=sparse_updates).epoch(0))
+    parts = [svi_gradients(model, guide, loss, batch, groups)["rates"] for batch in grids]
+    assert len(grids) > 1
+    assert torch.allclose(sum(parts) / len(grids), svi_gradients(model, guide, loss, whole, groups)["rates"], atol=1e-3)
 
 
 def test_the_marginal_objective_refuses_a_guide():

@@ -3,12 +3,10 @@ import math
 import pyro
 import pytest
 import torch
-from csefe_pyro.inference.marginal import log_marginal, shares_draws
 
 import csefe_pyro as cs
 from csefe_pyro.data.batching import Batcher
-from csefe_pyro.guide.evidence import Evidence
-from csefe_pyro.guide.reference import log_joint
+from csefe_pyro.inference.ensemble import Ensemble
 from tests.simulate import random_rows, scrambled
 
 
@@ -23,12 +21,15 @@ from tests.simulate import random_rows, scrambled
         cs.NoSelection(),
     ],
 )
-def test_the_estimate_matches_enumeration(prior, pairs):
+def test_the_estimate_matches_enumeration(prior, pairs, monkeypatch):
+    monkeypatch.setattr("csefe_pyro.model.conditional.SUMMED_WIDTH", 0)
     data = random_rows([1, 2, 3, 5, 7], items=9)
     model = scrambled(cs.CSEFE(data.items, 3, cs.Binomial(), prior, pooling=0.5), 0.4)
     for batch in Batcher(data.matrix, pairs=pairs, all_zeros=True).epoch(0):
-        exact = log_joint(Evidence(model, batch)).logsumexp(0)
-        assert torch.allclose(log_marginal(model, batch, 30_000), exact, atol=0.04)
+        with torch.no_grad():
+            listed = model.conditional(batch)
+            exact = listed.log_joint(listed.prior.enumerate_support()).logsumexp(0)
+            assert torch.allclose(model.conditional(batch).log_marginal(30_000), exact, atol=0.04)
     assert not list(pyro.get_param_store().keys())
 
 
@@ -37,5 +38,5 @@ def test_a_subclass_with_a_new_forward_loses_the_shortcut():
         def forward(self, batch):
             return cs.ConstrainedBernoulli(batch.pool_values[batch.pool], batch.mask)
 
-    assert shares_draws(cs.CSEFE("ab"))
-    assert not shares_draws(cs.CSEFE("ab", prior=Changed()))
+    assert Ensemble(cs.CSEFE("ab")).shares_draws
+    assert not Ensemble(cs.CSEFE("ab", prior=Changed())).shares_draws

@@ -1,19 +1,61 @@
+import copy
+
 import pyro
 import pytest
 import torch
 
-from csefe_pyro.inference import optimizer
+from csefe_pyro.inference.optimizer import Adam
+
+BETAS = 0.9, 0.99
 
 
-@pytest.mark.parametrize("sparse", [False, True])
-def test_the_steps_are_torchs_adam(sparse):
-    start = torch.randn(6, 3)
-    ours, theirs = pyro.param("csefe_model.table", start.clone()), start.clone().requires_grad_()
-    adam, reference = optimizer.Adam(0.1), torch.optim.Adam([theirs], lr=0.1, betas=optimizer._BETAS)
-    for _ in range(5):
-        theirs.grad = torch.randn(6, 3) * torch.tensor([1, 0, 1, 1, 0, 1])[:, None]
-        ours.grad = theirs.grad.to_sparse(1) if sparse else theirs.grad.clone()
+def tables(count=1):
+    """Parameters in Pyro's store, and plain copies for torch's own optimisers."""
+    ours = [pyro.param(f"table{number}", torch.randn(6, 3)) for number in range(count)]
+    return ours, [each.detach().clone().requires_grad_() for each in ours]
+
+
+def test_dense_steps_are_torchs_adam_at_each_parameters_share_of_a_changing_rate():
+    ours, theirs = tables(3)
+    adam = Adam(0.1, {ours[1]: 0.25})
+    reference = torch.optim.Adam([{"params": [each]} for each in theirs], betas=BETAS)
+    for step, rate in enumerate([0.1, 0.1, 0.05, 0.05, 0.01]):
+        adam.learning_rate = rate
+        for mine, plain, group, share in zip(ours, theirs, reference.param_groups, [1, 0.25, 1], strict=True):
+            group["lr"] = share * rate
+            plain.grad = None if mine is ours[2] and step % 2 else torch.randn(3, 6).T
+            mine.grad = copy.deepcopy(plain.grad)
+        adam(set(ours))
+        reference.step()
+        torch.testing.assert_close(ours, theirs)
+        assert all(each.grad is None for each in ours)
+
+
+def test_sparse_steps_are_torchs_sparse_adam_and_leave_other_rows_alone():
+    (ours,), (theirs,) = tables()
+    adam, reference = Adam(0.1), torch.optim.SparseAdam([theirs], lr=0.1, betas=BETAS)
+    for rows in [[0, 2, 2], [1], [0, 5], [2, 1, 2], [5]]:
+        before = ours.detach().clone()
+        theirs.grad = torch.sparse_coo_tensor([rows], torch.randn(len(rows), 3), (6, 3), check_invariants=True)
+        ours.grad = theirs.grad.clone()
         adam({ours})
         reference.step()
-    assert torch.allclose(ours, theirs, atol=1e-6)
-    assert torch.equal(ours[[1, 4]], start[[1, 4]])
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+        assert (ours != before).any(1).nonzero()[:, 0].tolist() == sorted(set(rows))
+
+
+@pytest.mark.parametrize("restored", [True, False])
+def test_a_new_optimiser_goes_on_alike_only_with_the_state(restored):
+    (table,), _ = tables()
+    first, second, gradients = Adam(0.1), Adam(0.1), torch.randn(2, 6, 3)
+    table.grad = gradients[0].clone()
+    first({table})
+    if restored:
+        second.set_state(copy.deepcopy(first.get_state()))
+    start, ends = table.detach().clone(), []
+    for adam in (first, second):
+        table.data.copy_(start)
+        table.grad = gradients[1].clone()
+        adam({table})
+        ends.append(table.detach().clone())
+    assert torch.equal(*ends) == restored
