@@ -23,7 +23,7 @@ from csefe_pyro.model.causes import Causes
 from csefe_pyro.model.open_rows import MOST_SHOWN
 from csefe_pyro.model.sites import PYRO_LOCK, replaced
 
-_STEPS, _CALIBRATION_STEPS = 160, 40
+_STEPS, _CALIBRATION_STEPS = 240, 40
 _LEARNING_RATE = 0.03
 _FEWEST_TO_CALIBRATE = 100
 

@@ -39,6 +39,8 @@ _VALIDATION_ROWS = 10_000
 _MIN_GAIN = 2e-4
 # Under causes it is this share of the log-likelihood, for an epoch of at least so many steps, and less for fewer.
 _MIN_SHARE, _FULL_EPOCH = 8e-4, 30
+# The links take about this many steps to form, so no epoch before them counts as a stall.
+_FEWEST_STEPS = 120
 _MOST_HALVINGS = 6
 # A guide's or a baseline's network takes this share of the learning rate, and its ``PerItem`` tables the whole.
 # At the full rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
@@ -169,8 +171,10 @@ class Trainer:
         """For each epoch, whether it failed to improve on the best before it."""
         scores = np.array([record["validation"] for record in self.history])
         best = np.maximum.accumulate(scores)[:-1]
-        share = _MIN_SHARE * min(1, self.steps / _FULL_EPOCH)
-        return [False, *(scores[1:] < best + (share * abs(best) if self.record.model.exact_presence else _MIN_GAIN))]
+        if not self.record.model.exact_presence:
+            return [False, *(scores[1:] < best + _MIN_GAIN)]
+        wanted = _MIN_SHARE * min(1, self.steps / _FULL_EPOCH) * abs(best)
+        return [False, *((scores[1:] < best + wanted) & (np.arange(2, len(scores) + 1) * self.steps > _FEWEST_STEPS))]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
         weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]

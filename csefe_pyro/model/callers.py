@@ -27,8 +27,9 @@ _LARGEST_LOG_LINK = 30.0
 class Callers(Prior):
     """The causes model's prior over selections. For other links, write ``links``.
 
-    The log link from context item k to target j is ``<u_j, v_k> + salience_k - 1``, where ``u`` and ``v`` have
-    ``rank`` entries. Each of them has a normal prior of precision ``penalty``, and so has their difference, since an
+        The log link from context item k to target j is ``<u_j, v_k> + salience_k - 1``, where ``u`` and ``v`` have
+        ``rank`` entries. Each of them has a normal prior of precision ``penalty``, and their difference a tighter one, since
+        an
     item that calls another is usually called by it.
     """
 
@@ -36,7 +37,7 @@ class Callers(Prior):
     beta = math.inf
     """Nothing caps how many items are selected."""
 
-    def __init__(self, rank: int = 64, penalty: float = 1.5) -> None:
+    def __init__(self, rank: int = 64, penalty: float = 1.25) -> None:
         super().__init__()
         if rank < 1 or not 0 < penalty < math.inf:
             raise InputError(f"The links need a rank from 1 up and a penalty above 0, not {rank} and {penalty}.")
@@ -46,7 +47,7 @@ class Callers(Prior):
 
     @property
     def pi(self) -> float:
-        """The share of its context that a non-zero of the training rows selects, on average."""
+        """The share of its context that an item of a training row selects, on average over a sample of rows."""
         return float(self.selected_share)
 
     def forward(self, batch: Batch, log_rates: Tensor | None = None) -> SubsetDistribution:
@@ -61,7 +62,7 @@ class Callers(Prior):
 
     def log_tie(self, batch: Batch) -> Tensor:
         """A batch's part of the log prior on the difference between ``u`` and ``v``."""
-        return ties.log_tie(batch, self.seeks.table, self.offers.table, self.seeks.scale**-2)
+        return ties.log_tie(batch, self.seeks.table, self.offers.table, 2.4 * self.seeks.scale**-2)
 
     def links(self, batch: Batch) -> Tensor:
         """(targets, width): the log link from each slot. Slots outside ``batch.mask`` mean nothing."""

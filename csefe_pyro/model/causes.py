@@ -9,10 +9,9 @@ import numpy as np
 import pyro
 import torch
 from pyro.distributions import Bernoulli, TorchDistribution
-from torch import Tensor
+from torch import Tensor, nn
 
 from csefe_pyro.data.batch import Batch
-from csefe_pyro.data.batching import Batcher
 from csefe_pyro.distributions.amounts import IfPresent
 from csefe_pyro.errors import InputError
 from csefe_pyro.model import open_rows, sites, ties
@@ -21,12 +20,16 @@ from csefe_pyro.model.callers import Callers
 from csefe_pyro.model.calls import Calls, Rates
 from csefe_pyro.model.csefe import CONTEXT_VALUES, CSEFE, overrides
 from csefe_pyro.model.parts import PerItem, allocate
+from csefe_pyro.model.profiles import profile_map
 from csefe_pyro.model.terms import Pooling, Scorer, Term
+from csefe_pyro.model.themes import Themes
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
 _SPREAD = 0.05
+# Profiles are found from so many rows and of the commonest items: on a grid, and where targets must be listed.
+_PROFILED, _PROFILED_IN_A_LIST, _LONGEST_PROFILED = 2000, 150, 300
 
 
 class Causes(CSEFE):
@@ -38,6 +41,7 @@ class Causes(CSEFE):
 
     :param likelihood: of the value where the target is present: ``Counts`` by default.
     :param prior: the ``Callers``, which hold the links.
+    :param themes: how many ``Themes`` add to the log scale, or 0.
     :param feedback: lets the values teach the rates, as the exact gradient does. By default presence alone does,
         since only a sample of a batch's values is looked at.
 
@@ -59,15 +63,16 @@ class Causes(CSEFE):
         likelihood: AmountLikelihood | None = None,
         prior: Callers | None = None,
         *,
-        penalty: float = 20.0,
+        penalty: float = 15.0,
         vector_prior: TorchDistribution | None = None,
-        pooling: float | Pooling = 0.35,
+        pooling: float | Pooling = 0.42,
         size_effect: bool = True,
         context_values: str = "presence",
         seed: int = 0,
         terms: Sequence[Term] = (),
         scorer: Scorer | None = None,
         latent_vectors: bool = False,
+        themes: int = 32,
         feedback: bool = False,
     ) -> None:
         if not (isinstance(likelihood, AmountLikelihood | None) and isinstance(prior, Callers | None)):
@@ -93,10 +98,12 @@ class Causes(CSEFE):
         self.feedback, self.leak = feedback, PerItem(scale=0.3)
         if self.size_slope is not None:
             self.size_slope.scale = 0.14
+        self.themes = Themes(themes) if themes else None
         allocate(self, len(self.items), torch.Generator().manual_seed(seed))
         with torch.no_grad():
             for table in (self.rho, self.alpha):
                 table.mul_(_SPREAD / 0.02)
+        self.profile_map = nn.Buffer(torch.zeros(self._target_tables().shape[1], dim))
         of_presence = {
             name: table
             for name, table in self.named_parameters()
@@ -145,6 +152,8 @@ class Causes(CSEFE):
             own = own[torch.searchsorted(items, batch.item)] * values * (batch.left_out >= 0)
             pooled = (with_own * batch.pool_size[batch.pool] ** self.pooling - own) / size**self.pooling
         intercepts, log_background = self.intercepts(batch), self.leak.of_targets(batch) - 1
+        if self.themes is not None:
+            intercepts = intercepts + self.themes(batch)
         if not batch.open:
             return Rates(intercepts + pooled, pooled, log_background, -0.5 * size.log())
         opening = self.open_rows
@@ -159,6 +168,20 @@ class Causes(CSEFE):
         yield self.prior.log_tie(batch)
         if self.vector_prior is None and not self.latent_vectors:
             yield ties.log_tie(batch, self.rho, self.alpha, self.penalty)
+
+    def item_vectors(self, name: str) -> Tensor:
+        """Also gives the ``profile``, once ``cs.fit`` has found it."""
+        return self._target_tables() @ self.profile_map if name == "profile" else super().item_vectors(name)
+
+    @property
+    def vector_names(self) -> tuple[str, ...]:
+        """The vectors that answers can show, with the default first."""
+        return ("profile",) * bool(self.profile_map.any()) + ("rho", "alpha")
+
+    def _target_tables(self) -> Tensor:
+        """(items, features), centred: all that says how a context bears on an item."""
+        tables = torch.cat([self.rho, self.prior.seeks.table, *([self.themes.effect.table] if self.themes else [])], 1)
+        return tables - tables.mean(0)
 
     def pair_scores(self, singles: Batch) -> Tensor:
         """The log rate at which each item calls each target, before the rest of a row scales it."""
@@ -193,9 +216,22 @@ class Causes(CSEFE):
 
     @torch.no_grad()
     def conclude(self, data: Dataset) -> None:
-        shares = []
-        some = data.take(np.flatnonzero(data.lengths > 1)[:200])
-        for batch, _ in zip(Batcher(self.rows(some), max_zeros=1).epoch(0), range(8), strict=False):
-            if (called := self.conditional(batch).selecting) is not None:
-                shares.append(called.prior.mean[:, 1:].sum(-1) / (called.batch.context_size - 1))
-        self.prior.selected_share.copy_(torch.cat(shares).mean())
+        rows, most = self.rows(data), _PROFILED if self.takes_grids else _PROFILED_IN_A_LIST
+        usable = np.flatnonzero((data.lengths > 1) & (data.lengths <= max(_LONGEST_PROFILED, np.median(data.lengths))))
+        usable = usable if len(usable) else np.flatnonzero(data.lengths > 1)
+        some = usable[:: -(-len(usable) // most)]
+        common = np.argsort(-np.bincount(data.matrix.indices, minlength=len(self.items)), kind="stable")[:most]
+        grid = rows.pools(some).crossed(rows.tensor(np.sort(common)))
+        log_rates = self.conditional(grid if self.takes_grids else grid.listed()).rate.clamp(1e-30, 1e30).log()
+        tables = self._target_tables()[grid.item[0]]
+        found = profile_map(
+            log_rates.view(len(some), -1), grid.pool_size.log(), tables - tables.mean(0), self.rho.shape[1]
+        )
+        self.profile_map.copy_(found)
+
+        some = some[:: -(-len(some) // 300)]
+        everyone, slot = torch.arange(len(some), device=rows.device), np.arange(len(some)) % data.lengths[some]
+        item = rows.tensor(data.matrix.indices[data.matrix.indptr[some] + slot]).long()
+        batch = rows.pools_without(some, slot).with_targets(everyone, item, depth=1)
+        selected = self.conditional(batch).prior.mean[:, 1:].sum(-1)
+        self.prior.selected_share.copy_((selected / batch.context_size).mean())

@@ -19,6 +19,8 @@ _ANEW = ("intercept", "size_slope.table", "size_slope.shared", "leak.table", "pr
 _PRECISIONS = {
     "rho": 30.0,
     "alpha": 30.0,
+    "themes.evidence.table": 30.0,
+    "themes.effect.table": 30.0,
     "size_slope.table": 30.0,
     "intercept": 3.0,
     "leak.table": 3.0,
