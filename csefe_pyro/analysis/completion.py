@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,18 +57,24 @@ def complete(
     """
     with ensemble.answering(presence_only=True):
         pools, items = rows.pools(asked, open=open), cut.candidates(rows.items, rows.device)
-        logits = presence_logits(ensemble, pools, items, DRAWS)
+        if ensemble.model.takes_grids and len(ensemble) == 1 and (open or ensemble.zero_weight == 1):
+            # The rate orders items as their probability does, so only the top's need be turned into one.
+            conditional: Any = ensemble.conditional(pools.crossed(items))
+            keys, chance = conditional.rate, _of_rate
+        else:
+            keys, chance = presence_logits(ensemble, pools, items, DRAWS), _of_logit
+        figures = keys
         bounds = cut.interval(presence_logits(member, pools, items, DRAWS) for member in ensemble.members())
         base = None if shares is None else rows.tensor(shares)[items]
-        keys = bounds["low"] if cut.order == "low" else logits
-        if cut.order == "lift":
-            assert base is not None
-            keys = logits.double().sigmoid() / base
+        if cut.order == "low":
+            keys = bounds["low"]
+        elif cut.order == "lift" and base is not None:
+            keys = chance(keys) / base
         if usable is not None:
-            keys = keys.masked_fill(~rows.tensor(usable)[:, items], -torch.inf)
+            keys.masked_fill_(~rows.tensor(usable)[:, items], -torch.inf)
         line, column = cut.best(_without_own(keys, pools, items, rows.items))
-        chances = {"probability": logits} | bounds
-        found = {name: each[line, column].double().sigmoid() for name, each in chances.items()}
+        found = {"probability": chance(figures[line, column])}
+        found |= {name: _of_logit(bound[line, column]) for name, bound in bounds.items()}
         if base is not None:
             found["lift"] = found["probability"] / base[column]
         return {"row": asked[line.cpu().numpy()]} | columns_of({"item": items[column]} | found)
@@ -108,6 +115,14 @@ def listed_logits(ensemble: Ensemble, batch: Batch) -> Tensor:
     return torch.cat([ensemble.presence_logit(batch.take(some), DRAWS) for some in targets])
 
 
+def _of_rate(rate: Tensor) -> Tensor:
+    return -(-rate.double()).expm1()
+
+
+def _of_logit(logit: Tensor) -> Tensor:
+    return logit.double().sigmoid()
+
+
 def _by_pairs(rows: Rows, asked: np.ndarray) -> Iterator[np.ndarray]:
     """Groups of rows of like length, each of a bounded number of pairs."""
     asked = asked[np.argsort(rows.lengths[asked], kind="stable")]
@@ -116,10 +131,10 @@ def _by_pairs(rows: Rows, asked: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _without_own(keys: Tensor, pools: Batch, items: Tensor, catalogue: int) -> Tensor:
-    """A copy of (pools, n) keys, with minus infinity for the items that are in the pool."""
+    """Sets the (pools, n) keys of the items that are in each pool to minus infinity."""
     cells = pools.filled[0]
     line, column = cells // pools.width, pools.pool_items.reshape(-1)[cells]
     if len(items) < catalogue:
         listed = torch.isin(column, items)
         line, column = line[listed], torch.searchsorted(items, column[listed])
-    return keys.index_put((line, column), keys.new_full((), -torch.inf))
+    return keys.index_put_((line, column), keys.new_full((), -torch.inf))

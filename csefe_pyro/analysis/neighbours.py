@@ -25,11 +25,17 @@ _SHORTLIST = 20
 _PAIRS_AT_ONCE = 512
 
 
-def table(model: CSEFE, by: str) -> Tensor:
-    """(items, dim): the embeddings ``rho`` or the context vectors ``alpha``."""
-    if by not in ("rho", "alpha"):
-        raise InputError(f"The vectors are rho or alpha, not {by!r}.")
-    return model.item_vectors(by).detach()
+def vector_name(model: CSEFE, by: str | None) -> str:
+    """``by``, checked, or else the name of the vectors that describe this model's items best."""
+    names = getattr(model, "vector_names", ("rho", "alpha"))
+    if by not in (None, *names):
+        raise InputError(f"This run's vectors are {' or '.join(names)}, not {by!r}.")
+    return by or names[0]
+
+
+def table(model: CSEFE, by: str | None) -> Tensor:
+    """(items, dim): the vectors of that name."""
+    return model.item_vectors(vector_name(model, by)).detach()
 
 
 def in_groups(ensemble: Ensemble, asked: np.ndarray, cut: Cut) -> Iterator[np.ndarray]:
@@ -38,7 +44,7 @@ def in_groups(ensemble: Ensemble, asked: np.ndarray, cut: Cut) -> Iterator[np.nd
     return (asked[first : first + at_once] for first in range(0, len(asked), at_once))
 
 
-def similar(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut, by: str) -> Columns:
+def similar(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut, by: str | None) -> Columns:
     """For each ``asked`` item as the ``query``, the other items by their cosine ``similarity`` to it."""
     queries, items = torch.from_numpy(asked).to(model.rho.device), cut.candidates(len(model.items), model.rho.device)
 

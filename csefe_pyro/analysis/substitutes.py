@@ -16,9 +16,11 @@ from csefe_pyro.analysis.completion import Columns
 from csefe_pyro.analysis.cuts import Cut
 from csefe_pyro.data.support import Support
 
-_LEAST_SIMILARITY = 0.2
-_MOST_OF_EXPECTED = 2 / 3
-# The chance that noise alone gives an item any substitute.
+# Items of at least this similarity may have up to this share of the expected rows.
+_ALIKE, _MOST_IF_ALIKE = 0.2, 2 / 3
+# Others count if their company is unlike by no more than noise, and predicts what chance does, yet they hardly meet.
+_NEAR_CHANCE, _MOST_OTHERWISE = 0.95, 0.1
+# The chance that noise alone gives an item a substitute of either kind.
 _FALSE_ALARMS = 0.01
 
 
@@ -37,24 +39,28 @@ class Company:
 
         counts = self._pairs[asked].toarray()
         expected = (self._onward @ counts.T).T
-        similarity = self._similarity(asked, counts, expected)
-        at_most = np.maximum(counts, self._unseen)
-        kept = (similarity >= _LEAST_SIMILARITY) & (at_most < _MOST_OF_EXPECTED * expected)
-        kept[np.arange(len(asked)), asked] = False
+        chance = np.outer(self._totals[asked], self._totals / self._totals.sum())
+        similarity, at_most = self._similarity(asked, counts, expected, chance), np.maximum(counts, self._unseen)
+        others = np.arange(len(self._totals)) != asked[:, None]
+        alike, kept = others & (similarity >= _ALIKE), np.zeros_like(others)
+        not_unlike = others & (similarity >= -2 / len(self._totals) ** 0.5) & (expected >= _NEAR_CHANCE * chance)
+        for tested, most in (alike, _MOST_IF_ALIKE), (not_unlike, _MOST_OTHERWISE):
+            line, other = cells = np.nonzero(tested & (at_most < most * expected))
+            kept[line, other] |= pdtr(at_most[cells], expected[cells]) * tested.sum(1)[line] <= _FALSE_ALARMS
         if cut.allowed is not None:
             kept &= np.isin(np.arange(kept.shape[1]), cut.allowed)
-        kept[kept] = pdtr(at_most[kept], expected[kept]) <= _FALSE_ALARMS / kept.shape[1]
         score = np.full(kept.shape, -np.inf)
-        score[kept] = similarity[kept] * (1 - at_most[kept] / expected[kept])
+        score[kept] = (1 + similarity[kept]) / 2 * (1 - at_most[kept] / expected[kept])
         line, other = (each.numpy() for each in cut.best(torch.from_numpy(score)))
         figures = {"score": score, "similarity": similarity, "expected": expected}
         return {"item": asked[line], "other": other} | {name: each[line, other] for name, each in figures.items()}
 
-    def _similarity(self, asked: np.ndarray, counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    def _similarity(
+        self, asked: np.ndarray, counts: np.ndarray, expected: np.ndarray, chance: np.ndarray
+    ) -> np.ndarray:
         """(asked, items): the cosine of two items' Pearson residuals with every third item."""
         theirs, whole = self._totals, self._totals.sum()
         own = theirs[asked, None]
-        chance = own * theirs / whole
         excess = counts - chance
         # Each is a sum over all items, less the terms of the pair's own two.
         product = expected - chance + excess * (own + theirs) / whole

@@ -241,7 +241,7 @@ class Fit:
     ) -> pd.DataFrame:
         """The ``other`` items that keep an item's company, yet come with it clearly less than that company predicts.
 
-        ``score`` is the ``similarity`` of their company, times the share of the ``expected`` rows with both that the
+        ``score`` rises with the ``similarity`` of their company, and with the share of the ``expected`` rows that the
         ``support`` lacks. If the training rows show no substitute, the answer is empty and a warning says so.
         """
         cut = cut_of(self.record, top, among, exclude, None, (), None)
@@ -252,7 +252,7 @@ class Fit:
         items: Items | None = None,
         top: int | None = 10,
         *,
-        by: str = "rho",
+        by: str | None = None,
         min_support: int | None = None,
         among: Items | None = None,
         exclude: Items | None = None,
@@ -261,7 +261,7 @@ class Fit:
         out: Out = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
-        """The nearest items by the cosine ``similarity`` of ``rho`` or ``alpha``.
+        """The nearest items by the cosine ``similarity`` of their ``vectors``.
 
         A list of items, or None for all, adds a level. ``support`` is the number of training rows that hold the
         neighbour, and must reach ``min_support``.
@@ -309,8 +309,11 @@ class Fit:
         cut = cut_of(self.record, top, among, exclude, order, ("score", "low"), level)
         return relations.pairs(self.record, cut, repel, min_support).deliver()
 
-    def vectors(self, by: str = "rho") -> pd.DataFrame:
-        """A copy of ``rho`` or ``alpha``, one line for each item."""
+    def vectors(self, by: str | None = None) -> pd.DataFrame:
+        """A copy of the vectors, one line for each item: ``rho``, ``alpha``, or a trained causes model's ``profile``.
+
+        The default is the profile where there is one, since it takes in the links too, and otherwise ``rho``.
+        """
         return export.vectors(self.record, by)
 
     def diagnose(self, data: Dataset, *, targets: int | None = None, draws: int = DRAWS, seed: int = 0) -> Diagnosis:
@@ -350,7 +353,7 @@ class Fit:
         return report(self.record, self._aligned(data), as_path(path), overwrite, targets, draws, seed)
 
     def export(
-        self, path: str | os.PathLike[str], *, by: str = "rho", space: str = "_", overwrite: bool = False
+        self, path: str | os.PathLike[str], *, by: str | None = None, space: str = "_", overwrite: bool = False
     ) -> None:
         """Writes every parameter and setting (.npz), a table of the vectors (.csv), or word2vec text (.txt).
 

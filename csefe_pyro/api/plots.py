@@ -80,12 +80,12 @@ def rootogram(fit: Fit, data: Dataset, *, ax: Axes | None = None) -> Axes:
 def item_map(
     fit: Fit,
     *,
-    by: str = "rho",
+    by: str | None = None,
     labels: Items | Mapping[Any, str] | None = None,
     colours: Mapping[Any, Any] | pd.Series | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The 3,000 commonest items, on the first two principal axes of ``rho`` or ``alpha``.
+    """The 3,000 commonest items, on the first two principal axes of the vectors that ``by`` names, as in ``fit.vectors``.
 
     :param labels: the items to name, or a dict from item to its text. By default the commonest, as room allows.
     :param colours: by item, a category for a legend or a float for a colour bar. Items that it lacks are grey.

@@ -20,7 +20,7 @@ from csefe_pyro.inference.record import Record
 _FEWEST_BY_CHANCE = 5
 
 
-def similar(record: Record, items: Items | None, cut: Cut, by: str) -> Answer:
+def similar(record: Record, items: Items | None, cut: Cut, by: str | None) -> Answer:
     """See ``Fit.similar``."""
     model, ensemble, support = record.point_model(), record.ensemble(), record.support
 

@@ -17,7 +17,9 @@ _basket = click.argument("items", metavar="[ITEM[=VALUE]...]", nargs=-1)
 _items = click.argument("items", metavar="[ITEM...]", nargs=-1)
 _item = click.argument("item", required=False)
 _top = click.option("--top", type=int, default=10, metavar="N", show_default=True, help="How many to show.")
-_by = click.option("--by", type=click.Choice(["rho", "alpha"]), default="rho", show_default=True, help="Which vectors.")
+_by = click.option(
+    "--by", type=click.Choice(["profile", "rho", "alpha"]), help="Which vectors.  [default: profile if any, else rho]"
+)
 
 
 @command(about_rows(OPEN, order("probability", "lift", "low"), LEVEL))
@@ -79,7 +81,7 @@ def substitutes(run: str, items: tuple[str, ...], top: int, **flags: Any) -> Any
 @_item
 @_top
 @_by
-def similar(run: str, item: str | None, top: int, by: str, **flags: Any) -> Any:
+def similar(run: str, item: str | None, top: int, by: str | None, **flags: Any) -> Any:
     """List the items whose vectors are nearest to ITEM's. With no ITEM, do so for all."""
     return result(open_run(run, flags).similar(item, top, by=by, **keywords(flags)), flags)
 
@@ -108,7 +110,7 @@ def pairs(run: str, top: int, repel: bool, **flags: Any) -> Any:
 @_by
 @click.option("--space", default="_", metavar="CHAR", show_default=True, help="Stands for a space in word2vec labels.")
 @click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
-def export(run: str, out: str, by: str, space: str, overwrite: bool, **flags: Any) -> dict[str, Any]:
+def export(run: str, out: str, by: str | None, space: str, overwrite: bool, **flags: Any) -> dict[str, Any]:
     """Write a run as arrays (.npz), a table (.csv) or word2vec text (.txt), which holds the vectors of --by."""
     fit = open_run(run, flags)
     fit.export(out, by=by, space=space, overwrite=overwrite)

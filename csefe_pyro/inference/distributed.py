@@ -64,7 +64,7 @@ class Team:
         return sums.tolist()
 
     def on_leader(self, work: Callable[[], Any]) -> Any:
-        """Runs ``work`` in the leader alone, and gives every process its result, or raises its ``InputError`` in each."""
+        """Runs ``work`` in the leader alone, and gives every process its result or its ``InputError``."""
         found = None
         if self.leads:
             try:

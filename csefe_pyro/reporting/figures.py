@@ -32,7 +32,7 @@ def titles(record: Record, items: np.ndarray) -> list[str]:
 
 
 def item_map(
-    ax: Axes, record: Record, by: str, labels: Mapping[int, str] | None = None, colours: pd.Series | None = None
+    ax: Axes, record: Record, by: str | None, labels: Mapping[int, str] | None = None, colours: pd.Series | None = None
 ) -> Axes:
     """See ``cs.plots.item_map``. ``labels`` and ``colours`` are by position."""
     mapped = pd.Index(commonest_first(record)[:_MOST_MAPPED]).union(pd.Index(labels or (), dtype=int), sort=False)
@@ -42,7 +42,7 @@ def item_map(
         named = dict(enumerate(titles(record, mapped.to_numpy()[:_MOST_NAMED])))
     else:
         named = dict(zip(mapped.get_indexer(pd.Index(labels, dtype=int)).tolist(), labels.values(), strict=True))
-    return maps.item_map(ax, vectors, by, named, labels is not None, shades)
+    return maps.item_map(ax, vectors, neighbours.vector_name(record.model, by), named, labels is not None, shades)
 
 
 def links(ax: Axes, record: Record, items: np.ndarray) -> Axes:

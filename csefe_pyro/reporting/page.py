@@ -42,7 +42,7 @@ def report(
             "sizes": _picture(lambda ax: charts.selection_size(ax, diagnosis.targets)),
             "calibration": _picture(lambda ax: charts.calibration(ax, diagnosis.calibration)),
             "rootogram": _picture(lambda ax: charts.rootogram(ax, diagnosis.frequencies)),
-            "map": _picture(lambda ax: figures.item_map(ax, record, "rho"), size=(11, 7)),
+            "map": _picture(lambda ax: figures.item_map(ax, record, None), size=(11, 7)),
         }
         if row is not None:
             pictures["explanation"] = _picture(lambda ax: figures.rarest_explained(ax, record, data, row))

@@ -18,13 +18,13 @@ from csefe_pyro.storage.codec import encode
 from csefe_pyro.storage.files import as_text, check_free, write_whole
 
 
-def export(record: Record, path: Path, by: str, space: str, overwrite: bool) -> None:
+def export(record: Record, path: Path, by: str | None, space: str, overwrite: bool) -> None:
     """Writes the format that the path's ending names."""
     match path.suffix.lower():
         case ".npz":
             data = _arrays(record)
         case ".csv":
-            data = _table(record)
+            data = _table(record, by)
         case ".txt" | ".vec" | ".w2v":
             data = _word2vec(record, by, space)
         case _:
@@ -33,8 +33,8 @@ def export(record: Record, path: Path, by: str, space: str, overwrite: bool) -> 
     write_whole(path, data)
 
 
-def vectors(record: Record, by: str) -> pd.DataFrame:
-    """A copy of ``rho`` or ``alpha``, one line for each item."""
+def vectors(record: Record, by: str | None) -> pd.DataFrame:
+    """A copy of the vectors, one line for each item."""
     table = neighbours.table(record.point_model(), by).cpu().numpy()
     return pd.DataFrame(table, index=record.model.items.rename("item"), copy=True)
 
@@ -42,6 +42,8 @@ def vectors(record: Record, by: str) -> pd.DataFrame:
 def _arrays(record: Record) -> bytes:
     arrays: dict[str, Any] = {name: value for name, value in record.options.items() if value is not None}
     arrays["items"] = np.array([str(item) for item in record.model.items])
+    if (name := neighbours.vector_name(record.model, None)) != "rho":
+        arrays[name] = vectors(record, name).to_numpy()
     if (pi := record.pi) is not None:
         arrays["pi"] = pi
     tensors = dict(record.point_model().state_dict())
@@ -54,15 +56,17 @@ def _arrays(record: Record) -> bytes:
     return buffer.getvalue()
 
 
-def _table(record: Record) -> bytes:
+def _table(record: Record, by: str | None) -> bytes:
     frame = vectors(record, "rho").add_prefix("rho_").join(vectors(record, "alpha").add_prefix("alpha_"))
+    if by not in (None, "rho", "alpha"):
+        frame = frame.join(vectors(record, by).add_prefix(f"{by}_"))
     frame.insert(0, "intercept", record.model.intercept.detach().cpu().numpy())
     if record.names:
         frame.insert(0, "name", [as_text(record.names.get(str(item), "")) for item in frame.index])
     return frame.rename(index=as_text).to_csv(quoting=csv.QUOTE_NONNUMERIC).encode()
 
 
-def _word2vec(record: Record, by: str, space: str) -> bytes:
+def _word2vec(record: Record, by: str | None, space: str) -> bytes:
     table = vectors(record, by)
     labels = [str(item) for item in table.index]
     if len(space) != 1 or space.isspace():

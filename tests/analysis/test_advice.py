@@ -20,7 +20,9 @@ TRAINING = {"preset": "paper", "learning_rate": 0.05, "batch_pairs": 20_000, "de
 
 
 def warned(fit, data):
-    return fit.diagnose(data, targets=200, draws=100).warnings
+    """The warnings but that on calibration, which any made-up model earns, and which has a test of its own."""
+    found = fit.diagnose(data, targets=200, draws=100).warnings
+    return {name: sentence for name, sentence in found.items() if name != "miscalibrated"}
 
 
 def built(data, guide=None, spread=0.0, **options):

@@ -35,7 +35,7 @@ def branded_rows(rows=3000, needs=16, second_brand=0.0, paired=True):
     return cs.Dataset.from_baskets(baskets)
 
 
-@pytest.mark.parametrize("options", [{}, {"second_brand": 0.05}, {"paired": False}])
+@pytest.mark.parametrize("options", [{}, {"second_brand": 0.05}, {"paired": False}, {"needs": 40}])
 def test_the_first_substitute_is_a_rival_brand_and_none_is_a_complement(options):
     data = branded_rows(**options)
     fit = with_counts(data)
@@ -48,8 +48,17 @@ def test_the_first_substitute_is_a_rival_brand_and_none_is_a_complement(options)
     assert "3-b" not in fit.substitutes("3-a", exclude=["3-b"]).index
 
 
-@pytest.mark.parametrize("data", [themed_baskets(3000), random_rows([4] * 4000, 25), random_rows([2, 20] * 900, 40)])
-def test_rows_with_no_rivals_have_no_substitutes(data):
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: themed_baskets(3000),
+        lambda: themed_baskets(3000, themes=4, size=6),
+        lambda: random_rows([4] * 4000, 25),
+        lambda: random_rows([2, 20] * 900, 40),
+    ],
+)
+def test_rows_with_no_rivals_have_no_substitutes(make):
+    data = make()
     with pytest.warns(UserWarning, match="show no substitute"):
         assert with_counts(data).substitutes().empty
 

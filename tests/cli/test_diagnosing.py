@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -20,13 +21,17 @@ def csefe(*words):
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
 
 
+def as_shown(text):
+    return re.sub(r"`(\w+)=`", lambda found: f"--{found[1].replace('_', '-')}", text)
+
+
 def test_diagnose_prints_what_python_gives(paths):
     expected = cs.load(paths[0]).diagnose(cs.read(paths[1]), targets=20, draws=60, seed=3)
     words = ["diagnose", *paths, "--targets", 20, "--draws", 60, "--seed", 3]
-    assert csefe(*words).stdout == f"{expected}\n".replace("`epochs=`", "--epochs")
+    assert csefe(*words).stdout == as_shown(f"{expected}\n")
     found = json.loads(csefe(*words, "--json").stdout)
     assert (found["targets"], found["gap"]) == (20, expected.summary.gap)
-    assert found["warnings"]["not_converged"] == expected.warnings["not_converged"].replace("`epochs=`", "--epochs")
+    assert found["warnings"]["not_converged"] == as_shown(expected.warnings["not_converged"])
     assert found["calibration"][0] == {"band": "all", **expected.calibration.loc["all"]}
 
 

@@ -11,6 +11,8 @@ from tests.release.describe import command_line, parameters, resolve
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "frozen" / "interface.json").read_text(encoding="utf-8"))
+# Which vectors are shown by default now follows the model. Every model of that release still shows rho.
+FOLLOWS_THE_MODEL = {"by", "--by"}
 
 
 def broken(released, now):
@@ -22,7 +24,8 @@ def broken(released, now):
             continue
         place, new_kind, new_default = current.pop(name, (None, None, None))
         passed_alike = (new_kind, place) == ("POSITIONAL_OR_KEYWORD", at) or (kind == "KEYWORD_ONLY" and new_kind)
-        faults += [name] * (not passed_alike or default not in ("required", new_default))
+        same_default = default in ("required", new_default) or name in FOLLOWS_THE_MODEL
+        faults += [name] * (not passed_alike or not same_default)
     return faults + [
         name for name, (_, kind, default) in current.items() if default == "required" and "VAR" not in kind
     ]
@@ -60,9 +63,8 @@ def test_a_command_keeps_its_arguments_and_flags(name):
         assert after["required"] <= before["required"]
     for flag, before in released["flags"].items():
         after = now["flags"][flag]
-        assert [after.get(key) for key in ("is_flag", "default")] == [before.get("is_flag"), before.get("default")], (
-            flag
-        )
+        assert after.get("is_flag") == before.get("is_flag"), flag
+        assert after.get("default") == before.get("default") or flag in FOLLOWS_THE_MODEL, flag
         assert after.get("multiple") or not before.get("multiple"), flag
         assert "choices" not in after or set(before["choices"]) <= set(after["choices"]), flag
     for flag, after in now["flags"].items():
