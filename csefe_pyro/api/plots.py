@@ -85,7 +85,7 @@ def item_map(
     colours: Mapping[Any, Any] | pd.Series | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The 3,000 commonest items, on the first two principal axes of the vectors that ``by`` names, as in ``fit.vectors``.
+    """The 3,000 commonest items, on the first two principal axes of ``fit.vectors(by)``.
 
     :param labels: the items to name, or a dict from item to its text. By default the commonest, as room allows.
     :param colours: by item, a category for a legend or a float for a colour bar. Items that it lacks are grey.

@@ -17,6 +17,8 @@ from torch import Tensor, distributed
 from csefe_pyro.data.phrases import counted
 from csefe_pyro.errors import InputError
 
+_SPARSE, _DENSE = 1, 2
+
 
 @dataclass(frozen=True)
 class Team:
@@ -119,11 +121,18 @@ class AveragedGradients(PyroOptim):
         # SVI hands over a set, whose order differs between processes.
         ordered = sorted(params, key=lambda parameter: str(pyro.get_param_store().param_name(parameter)))
         share = 0.0 if self.idle else 1 / distributed.get_world_size()
+        # A batch may teach a part nothing, as one with no value to explain does the guide. All must still send alike.
+        kinds = torch.tensor([0 if p.grad is None else _SPARSE if p.grad.is_sparse else _DENSE for p in ordered])
+        distributed.all_reduce(kinds := kinds.to(ordered[0].device), distributed.ReduceOp.MAX)
         dense = []
-        for parameter in ordered:
-            if parameter.grad is not None and parameter.grad.is_sparse:
-                parameter.grad = _sum_sparse(parameter.grad.coalesce() * share)
-            elif parameter.grad is not None:
+        for parameter, kind in zip(ordered, kinds.tolist(), strict=True):
+            gradient = torch.zeros_like(parameter) if kind and parameter.grad is None else parameter.grad
+            if gradient is not None and kind == _SPARSE:
+                parameter.grad = _sum_sparse(
+                    (gradient.coalesce() if gradient.is_sparse else gradient.to_sparse(1)) * share
+                )
+            elif gradient is not None:
+                parameter.grad = gradient.to_dense()
                 dense.append(parameter.grad)
         if dense:
             flat = torch.cat([gradient.reshape(-1) for gradient in dense]).mul_(share)
@@ -138,10 +147,9 @@ def _sum_sparse(gradient: Tensor) -> Tensor:
     rows, values = gradient.indices()[0], gradient.values()
     count = torch.tensor(len(rows), device=rows.device)
     distributed.all_reduce(count, distributed.ReduceOp.MAX)
-    # The padding adds zeros to a row that is touched anyway.
     missing = int(count) - len(rows)
     padded = [
-        torch.cat([rows, rows[:1].expand(missing)]),
+        torch.cat([rows, rows.new_full((missing,), -1)]),
         torch.cat([values, values.new_zeros(missing, *values.shape[1:])]),
     ]
     gathered = []
@@ -149,4 +157,5 @@ def _sum_sparse(gradient: Tensor) -> Tensor:
         parts = [torch.empty_like(part) for _ in range(distributed.get_world_size())]
         distributed.all_gather(parts, part)
         gathered.append(torch.cat(parts))
-    return torch.sparse_coo_tensor(gathered[0][None], gathered[1], gradient.shape, check_invariants=False)
+    rows, values = (part[gathered[0] >= 0] for part in gathered)
+    return torch.sparse_coo_tensor(rows[None], values, gradient.shape, check_invariants=False)

@@ -10,6 +10,7 @@ import pyro
 import pytest
 import torch
 from pyro.infer import SVI
+from pyro.optim import SGD
 
 import csefe_pyro as cs
 from csefe_pyro.data.batching import Batcher
@@ -50,6 +51,16 @@ def written_and_tuned(folder, fit, rank, writes):
     return {"saves": saves, "tuning saves": len(writes) - saves, "trials": table.epochs.tolist()}
 
 
+def lopsided(rank):
+    """Gradients that only the first process has: one dense, one sparse."""
+    pyro.clear_param_store()
+    tables = [pyro.param(name, torch.zeros(2, 1)).unconstrained() for name in ("dense", "sparse", "untouched")]
+    if not rank:
+        tables[0].grad, tables[1].grad = torch.ones(2, 1), torch.tensor([[0.0], [4.0]]).to_sparse(1)
+    AveragedGradients(SGD({"lr": 0.1}))(tables)
+    return [None if table.grad is None else table.grad.to_dense().flatten().tolist() for table in tables]
+
+
 def worker(folder, resuming):
     rank, writes, write = int(os.environ["RANK"]), [], runs.write
     if resuming:
@@ -66,6 +77,7 @@ def worker(folder, resuming):
         pyro.clear_param_store()
         SVI(model, guide, AveragedGradients(recorder), loss).step(batches[rank])
         results[sparse] = recorder.gradients["all"]
+    results["lopsided"] = lopsided(rank)
     torch.save(results, folder / f"{rank}.pt")
     train(
         folder / "killed",
@@ -96,6 +108,7 @@ def test_two_processes_train_as_one_and_resume_after_a_kill(tmp_path):
     ]
     assert sorted(path.name for path in tmp_path.glob("*.csv")) == ["similar-0.csv", "vectors-0.csv"]
     assert cs.load(tmp_path / "saved").finished and len(cs.load(tmp_path / "tuned").history) == 1
+    assert first["lopsided"] == second["lopsided"] == [[0.5, 0.5], [0, 2], None]
     for run in ("weights", "one batch", "pooled"):
         assert all(torch.equal(tensor, second[run][name]) for name, tensor in first[run].items())
     for sparse in (False, True):
