@@ -8,6 +8,10 @@ if TYPE_CHECKING:
     from csefe_pyro.api.fitted import compare as compare
     from csefe_pyro.api.fitted import load as load
     from csefe_pyro.api.fitting import fit as fit
+    from csefe_pyro.api.posteriors import chains as chains
+    from csefe_pyro.api.posteriors import program as program
+    from csefe_pyro.api.posteriors import real_pairs as real_pairs
+    from csefe_pyro.api.posteriors import stability as stability
     from csefe_pyro.api.tuning import tune as tune
     from csefe_pyro.data.batch import Batch as Batch
     from csefe_pyro.data.builtin import trips as trips
@@ -64,6 +68,7 @@ _PUBLIC = {
     "reporting.diagnosis": ["Diagnosis"],
     "api.fitted": ["Fit", "compare", "load"],
     "api.fitting": ["fit"],
+    "api.posteriors": ["chains", "program", "real_pairs", "stability"],
     "api.tuning": ["tune"],
     "data.batch": ["Batch"],
     "data.builtin": ["trips"],

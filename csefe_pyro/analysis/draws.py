@@ -1,127 +1,193 @@
-"""Draws of selections and values for some targets, in ArviZ's groups."""
+"""Draws of parameters, selections and values, in ArviZ's groups."""
 
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
 from csefe_pyro import __version__
-from csefe_pyro.analysis import arviz_adapter
-from csefe_pyro.analysis.targets import blind, check_count
+from csefe_pyro.analysis import arviz_adapter, loo
+from csefe_pyro.analysis.replicates import FEWEST_CANDIDATES, given_selections, replicate, resampled
+from csefe_pyro.analysis.targets import Targets, blind, check_count
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.distributions.values import log_absent
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.foreign import name_of
+from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.conditional import Conditional
+from csefe_pyro.model.calls import Calls
+from csefe_pyro.model.conditional import MAX_EXACT_CONTEXT, Conditional
 
-_MOST_BYTES = 2_000_000_000
-_MOST_ROUNDS = 400
+_MOST_BYTES, _MOST_FOR_PARAMETERS = 2_000_000_000, 500_000_000
+_MOST_MEMBERS = 40
+_CANDIDATES_FOR_EACH = 4
 _BY_PAIR = ("selection", "score", "pair_target", "context_item")
+_Groups = dict[str, dict[str, np.ndarray]]
 
 
-def to_arviz(record: Record, data: Dataset, count: int | None, draws: int, seed: int) -> Any:
+def to_arviz(
+    record: Record, data: Dataset, count: int | None, draws: int, seed: int, zero_weight: float | None = None
+) -> Any:
     """See ``Fit.to_arviz``. Selections lie along ``pair``, each target's context after the last, with no padding."""
     check_count("draws", draws, 1)
-    targets = blind(data, record.part, count, seed)
-    ends = targets.context_size.cumsum()
-    needed = draws * (2 * int(ends[-1]) + 36 * len(targets))
+    targets, scored = blind(data, record.part, count, seed), data.take(np.flatnonzero(data.lengths))
+    plan = loo.plan(record, scored, zero_weight)
+    needed = draws * (2 * int(targets.context_size.sum()) + 36 * len(targets) + 8 * len(scored))
     if needed > _MOST_BYTES:
         raise InputError(
-            f"{draws:,} draws for {len(targets):,} targets would take {needed / 1e9:.1f} GB. "
-            "Ask for fewer draws or fewer targets."
+            f"{draws:,} draws for {len(targets):,} targets and {len(scored):,} rows would take {needed / 1e9:.1f} GB. "
+            "Ask for fewer draws, fewer targets or fewer rows."
         )
-    groups: dict[str, dict[str, np.ndarray]] = {}
-    model, ensemble, zero_weight = record.model, record.ensemble(), record.settings.zero_weight
-    with ensemble.answering(seed):
-        for places, batch in targets.batches(model, draws):
-            pairs = np.concatenate([np.arange(ends[at] - targets.context_size[at], ends[at]) for at in places])
-            for (group, name), tensor in _arrays(record, ensemble.conditional(batch), draws).items():
-                array = tensor.cpu().numpy()
-                length, at = (ends[-1], pairs) if name in _BY_PAIR else (len(ends), places)
-                if name not in groups.setdefault(group, {}):
-                    lead = (1, draws) if array.ndim == 2 else ()
-                    groups[group][name] = np.empty((*lead, length), array.dtype)
-                groups[group][name][..., at] = array
-
-    rows, items = _texts(data.rows[targets.row]), _texts(data.items[targets.item])
-    cells = np.concatenate([targets.context(target) for target in range(len(targets))])
-    context = _texts(data.items[data.matrix.indices[cells]])
-    labels = rows + ": " + items
-    owners = labels.repeat(targets.context_size)
-    groups["constant_data"] |= {
-        "row": rows,
-        "item": items,
-        "context_size": targets.context_size,
-        "pair_target": owners,
-        "context_item": context,
-    }
+    ensemble = record.ensemble(draws if plan.by_draw else None)
+    members = min(draws, len(ensemble), draws if plan.by_draw else _MOST_MEMBERS)
+    member_of_draw = np.arange(draws) * members // draws
+    groups = _of_targets(record, ensemble, targets, np.bincount(member_of_draw), seed)
+    labels, coords = _labels(targets)
+    groups["constant_data"] |= labels
     dims = {name: ["pair" if name in _BY_PAIR else "target"] for group in groups.values() for name in group}
+
+    coords["model_item"] = arviz_adapter.texts(record.model.items)
+    for name, array in _parameters(record, ensemble, member_of_draw).items():
+        groups["posterior"][name] = array
+        dims[name] = [f"{name}_dim_{axis}" for axis in range(array.ndim - 2)]
+        if array.shape[2:3] == (len(record.model.items),):
+            dims[name][0] = "model_item"
+
     attrs: dict[str, str | float] = {
         "inference_library": "csefe_pyro",
         "inference_library_version": __version__,
-        "guide": name_of(record.guide) or "prior",
-        "zero_weight": zero_weight,
+        "guide": name_of(record.guide) or "none",
+        "zero_weight": record.settings.zero_weight,
+        "log_likelihood": plan.note,
     }
-    return arviz_adapter.from_groups(groups, {"target": labels, "pair": owners + " <- " + context}, dims, attrs)
+    if plan.zero_weight is None:
+        warnings.warn(f"There is no log_likelihood group. {plan.note}", stacklevel=3)
+    else:
+        totals, weights = loo.log_likelihoods(plan, ensemble, scored, draws)
+        groups["log_likelihood"], groups["constant_data"]["row_weight"] = {"value": totals[None]}, weights.to_numpy()
+        dims["log_likelihood/value"] = dims["row_weight"] = ["data_row"]
+        coords["data_row"], attrs["log_likelihood_zero_weight"] = arviz_adapter.texts(scored.rows), plan.zero_weight
+    return arviz_adapter.from_groups(groups, coords, dims, attrs)
 
 
-def _arrays(record: Record, conditional: Conditional, draws: int) -> dict[tuple[str, str], Tensor]:
-    """By group and name: a batch's (draws, targets), (draws, pairs), (targets,) and (pairs,) arrays."""
-    batch, zero_weight = conditional.batch, record.settings.zero_weight
-    q = record.proposal(batch, conditional)
-    selection, prior_selection = q.sample((draws,)), conditional.prior.sample((draws,))
-    values = conditional.value(selection)
-    log_likelihood = values.log_prob(batch.value)
-    # Undoing the zero weight multiplies the mass of every non-zero by it. What is left of the
-    # total renormalises the values, and reweights the prior's selections as in ``complete``.
-    log_total, present = _undone(values, batch, zero_weight)
-    again = torch.multinomial(
-        _undone(conditional.value(prior_selection), batch, zero_weight)[0].softmax(0).T, draws, replacement=True
-    ).T
-    prior_values = conditional.value(prior_selection.gather(0, again[..., None].expand_as(prior_selection)))
+def _labels(targets: Targets) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """What describes the targets and their pairs, and the coordinates of both."""
+    data, texts = targets.data, arviz_adapter.texts
+    rows, items = texts(data.rows[targets.row]), texts(data.items[targets.item])
+    cells = np.concatenate([targets.context(target) for target in range(len(targets))])
+    context, labels = texts(data.items[data.matrix.indices[cells]]), rows + ": " + items
+    owners = labels.repeat(targets.context_size)
+    facts = {"row": rows, "item": items, "context_size": targets.context_size}
+    return facts | {"pair_target": owners, "context_item": context}, {
+        "target": labels,
+        "pair": owners + " <- " + context,
+    }
+
+
+def _parameters(record: Record, ensemble: Ensemble, member_of_draw: np.ndarray) -> dict[str, np.ndarray]:
+    """(1, draws, ...): the global latents, and the vectors and intercepts if they have a posterior."""
+    shown = ("rho", "alpha", "intercept", *record.sites.latents)
+    first = {name: value for name, value in next(iter(ensemble.draws), {}).items() if name in shown}
+    if len(member_of_draw) * sum(value.nbytes for value in first.values()) > _MOST_FOR_PARAMETERS:
+        warnings.warn("Draws of the parameters are left out, for their size. Ask for fewer `draws=`.", stacklevel=4)
+        return {}
+    arrays = {name: np.empty((1, len(member_of_draw), *value.shape), np.float32) for name, value in first.items()}
+    for member in np.unique(member_of_draw) if arrays else ():
+        draw = ensemble.draws[member]
+        for name, array in arrays.items():
+            array[0, member_of_draw == member] = draw[name].cpu().numpy()
+    return arrays
+
+
+def _of_targets(record: Record, ensemble: Ensemble, targets: Targets, shares: np.ndarray, seed: int) -> _Groups:
+    """The arrays along targets and pairs. Each of the ensemble's first members makes its share of the draws."""
+    groups: _Groups = {}
+    ends, draws, last_draws = targets.context_size.cumsum(), int(shares.sum()), shares.cumsum()
+    at_once = max(FEWEST_CANDIDATES, int(shares.max()) * (_CANDIDATES_FOR_EACH if record.guide is None else 1))
+    with ensemble.answering(seed):
+        batches = list(targets.batches(record.model, at_once))
+        pairs = [
+            np.concatenate([np.arange(ends[at] - targets.context_size[at], ends[at]) for at in places])
+            for places, _ in batches
+        ]
+
+        def put(arrays: dict[tuple[str, str], Tensor], batch: int, span: slice | None = None) -> None:
+            for (group, name), tensor in arrays.items():
+                array = tensor.cpu().numpy()
+                length, at = (ends[-1], pairs[batch]) if name in _BY_PAIR else (len(ends), batches[batch][0])
+                if name not in groups.setdefault(group, {}):
+                    groups[group][name] = np.empty((1, draws, length) if span else length, array.dtype)
+                groups[group][name][(0, span) if span else ...][..., at] = array
+
+        for member, share, last in zip(ensemble.members(), shares.tolist(), last_draws, strict=False):
+            for number, (_, batch) in enumerate(batches):
+                put(_drawn(record, member.conditional(batch), share), number, slice(last - share, last))
+        discrete = True
+        for number, (_, batch) in enumerate(batches):
+            conditional = ensemble.conditional(batch)
+            discrete = conditional.value(conditional.prior.sample()).support.is_discrete
+            scores = (
+                conditional.explanation(True)["score"] if isinstance(conditional, Calls) else conditional.scores.dense
+            )
+            put({("observed_data", "value"): batch.value, ("constant_data", "score"): scores[batch.mask]}, number)
     # ArviZ tells counts from amounts by their type.
-    kind = torch.long if values.support.is_discrete else log_likelihood.dtype
-    return {
-        ("posterior", "selection"): selection.to(torch.int8)[:, batch.mask],
-        ("posterior", "selection_size"): selection.sum(-1).int(),
-        ("sample_stats", "log_p"): conditional.prior.log_prob(selection) + log_likelihood,
-        ("sample_stats", "log_q"): q.log_prob(selection),
-        ("log_likelihood", "value"): log_likelihood + (batch.value > 0) * math.log(zero_weight) - log_total,
-        ("posterior_predictive", "value"): _values(values, present).to(kind),
-        ("prior", "selection"): prior_selection.to(torch.int8)[:, batch.mask],
-        ("prior", "selection_size"): prior_selection.sum(-1).int(),
-        ("prior_predictive", "value"): _values(prior_values, _undone(prior_values, batch, zero_weight)[1]).to(kind),
-        ("observed_data", "value"): batch.value.to(kind),
-        ("constant_data", "score"): conditional.scores.dense[batch.mask],
+    for group in ("observed_data", "prior_predictive", "posterior_predictive") if discrete else ():
+        groups[group]["value"] = groups[group]["value"].astype(np.int64)
+    return groups
+
+
+def _drawn(record: Record, conditional: Conditional, draws: int) -> dict[tuple[str, str], Tensor]:
+    """By group and name: a batch's (draws, targets) and (draws, pairs) arrays."""
+    batch, zero_weight = conditional.batch, record.settings.zero_weight
+    if isinstance(conditional, Calls):
+        selection, log_p, log_q = _callers(record, conditional, draws)
+        # A selection would give presence away, so the predictive values draw theirs anew.
+        values = replicate(conditional, zero_weight, draws)
+    else:
+        selection, log_p, log_q = _selections(record, batch, conditional, draws)
+        values = given_selections(conditional, selection, zero_weight)
+    arrays = {
+        ("sample_stats", "log_p"): log_p,
+        ("sample_stats", "log_q"): log_q,
+        ("posterior_predictive", "value"): values,
+        ("prior_predictive", "value"): replicate(conditional, zero_weight, draws),
     }
+    for group, bits in [("posterior", selection), ("prior", conditional.prior.sample((draws,)))]:
+        of_items = bits[..., -batch.width :]
+        arrays[group, "selection"] = of_items.to(torch.int8)[:, batch.mask]
+        arrays[group, "selection_size"] = of_items.sum(-1).int()
+        if isinstance(conditional, Calls):
+            arrays[group, "background"] = bits[..., 0].to(torch.int8)
+    return arrays
 
 
-def _undone(values: Any, batch: Batch, zero_weight: float) -> tuple[Tensor, Tensor]:
-    """(draws, targets): ``log(P(0) + zero_weight * P(present))``, and the true probability of presence."""
-    log_zero = log_absent(values, batch.value)
-    logit = (-log_zero.expm1()).clamp(min=1e-37).log() - log_zero + math.log(zero_weight)
-    return log_zero - logsigmoid(-logit), logit.sigmoid()
+def _selections(record: Record, asked: Batch, selecting: Conditional, draws: int) -> tuple[Tensor, Tensor, Tensor]:
+    """(draws, targets, width) selections from the guide, or with none from the posterior; their log p and log q."""
+    if record.guide is not None or selecting.batch.width <= MAX_EXACT_CONTEXT:
+        q = selecting.exact_posterior() if record.guide is None else record.proposal(asked, selecting)
+        selection = q.sample((draws,))
+        return selection, selecting.log_joint(selection), q.log_prob(selection)
+    candidates = selecting.prior.sample((max(FEWEST_CANDIDATES, _CANDIDATES_FOR_EACH * draws),))
+    log_weights = selecting.value(candidates).log_prob(selecting.batch.value)
+    selection = resampled(candidates, log_weights, draws)
+    log_p = selecting.log_joint(selection)
+    return selection, log_p, log_p - log_weights.logsumexp(0) + math.log(len(candidates))
 
 
-def _values(values: Any, present: Tensor) -> Tensor:
-    """(draws, targets) values: each non-zero with probability ``present``, and then the likelihood's first non-zero."""
-    found, wanted = torch.zeros_like(present), torch.rand_like(present) < present
-    for _ in range(_MOST_ROUNDS):
-        if not wanted.any():
-            break
-        found = torch.where(wanted, values.sample().to(found), found)
-        wanted &= found == 0
-    return found
-
-
-def _texts(labels: Any) -> np.ndarray:
-    return np.array(
-        [" / ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in labels], object
-    )
+def _callers(record: Record, calls: Calls, draws: int) -> tuple[Tensor, Tensor, Tensor]:
+    """``_selections`` under causes, where the background comes first and an absent target selects nothing."""
+    batch, present = calls.batch, calls.batch.value > 0
+    selection = batch.value.new_zeros(draws, len(batch), 1 + batch.width)
+    log_p = logsigmoid(calls.presence_logit() * torch.where(present, 1, -1)).repeat(draws, 1)
+    log_q = torch.zeros_like(log_p)
+    if (selecting := calls.selecting) is not None:
+        called, log_joint, log_q[:, present] = _selections(record, batch, selecting, draws)
+        selection[:, present] = pad(called, (0, selection.shape[-1] - called.shape[-1]))
+        log_p[:, present] += log_joint
+    return selection, log_p, log_q

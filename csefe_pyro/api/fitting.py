@@ -21,12 +21,14 @@ from csefe_pyro.api.presets import MODEL_OPTIONS, PRESET_TRAINING, build_model, 
 from csefe_pyro.api.warm_start import carry_over, widened
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.phrases import counted
+from csefe_pyro.data.sketch import sketch
 from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.guide.foreign import part_of
 from csefe_pyro.guide.latents import Latents
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.isolation import choose_device, repeatable
+from csefe_pyro.inference.laplace import laplace
 from csefe_pyro.inference.objectives import MarginalLoss
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
@@ -60,6 +62,7 @@ def fit(
     names: Mapping[Any, str] | str | os.PathLike[str] | None = None,
     progress: bool = True,
     latents: Latents | None = None,
+    uncertainty: bool = False,
     **options: Any,
 ) -> Fit:
     """Trains a model with Pyro's ``SVI``, and returns it at its best epoch.
@@ -80,6 +83,8 @@ def fit(
         names: titles for the items, as a dict or a file.
         progress: prints notes on standard error, and a bar if that is a terminal or a notebook.
         latents: an autoguide, or its class, for the model's global latents. ``AutoNormal`` by default.
+        uncertainty: adds a posterior over the parameters after training. Answers then average over it, and give
+            intervals.
 
     Options that override the preset: ``dim``, ``likelihood``, ``trials``, ``prior``, ``beta``, ``penalty``,
     ``pooling``, ``size_effect``, ``context_values``, ``terms`` and ``scorer``. See ``CSEFE``; a part may be given by
@@ -140,6 +145,7 @@ def fit(
             carry_over(old.point_model(), model)
         attach_guides(record, guide, latents, train, old)
     record.support = Support.count(train.matrix)
+    record.sketch = sketch(train, old.sketch if old else None)
     result = Fit.of(record)
     result.names = titles
     trainer = Trainer(record, train, valid, team, loss, optim)
@@ -154,7 +160,7 @@ def fit(
     if progress and team.leads:
         for note in filter(None, [*notes, resumed]):
             tell(note)
-    _train(result, trainer, train, checkpoints, list(callbacks), progress and team.leads)
+    _train(result, trainer, train, checkpoints, list(callbacks), progress and team.leads, uncertainty)
     return result
 
 
@@ -181,6 +187,7 @@ def _train(
     checkpoints: Checkpoints | None,
     callbacks: list[Callback],
     progress: bool,
+    uncertainty: bool,
 ) -> None:
     watched = progress and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     bar = tqdm(total=trainer.steps, disable=not watched, leave=False, unit="step", mininterval=0.25)
@@ -198,6 +205,8 @@ def _train(
                     break
         result.finished = True
         trainer.conclude(train)
+        if uncertainty:
+            result.record.gaussian = laplace(result.record.as_trained(), train, trainer.settings)
         if checkpoints:
             checkpoints.save_result()
     except KeyboardInterrupt:

@@ -76,6 +76,9 @@ TRAINING = [
     VALID,
     EPOCHS,
     click.Option(["--patience"], type=int, metavar="N", help="Stop after N epochs with no progress.  [default: 3]"),
+    click.Option(
+        ["--uncertainty"], is_flag=True, default=None, help="Add a posterior, so that answers give intervals."
+    ),
     SEED,
     DEVICE,
     click.Option(["--resume"], is_flag=True, default=None, help="Go on from the checkpoint in --out."),

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.guide import foreign
 from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.inference.ensemble import Draws, Ensemble, draw_latents
+from csefe_pyro.inference.gaussian import Gaussian, GaussianDraws
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.csefe import CSEFE
@@ -42,6 +44,10 @@ class Record:
     store: dict[str, Any] | None = None
     """The state of the parameter store that the guide was trained in."""
     support: Support | None = None
+    sketch: np.ndarray | None = None
+    """Of the training rows, to know them again."""
+    gaussian: Gaussian | None = None
+    """The posterior over the point estimates, if ``uncertainty`` was asked for."""
     epochs: list[dict[str, float]] = field(default_factory=list)
     rows: int = 0
     finished: bool = True
@@ -62,10 +68,22 @@ class Record:
     @property
     def has_intervals(self) -> bool:
         """Whether the ensemble's draws are a posterior that answers should give intervals from."""
-        return False
+        return self.gaussian is not None
 
-    def ensemble(self) -> Ensemble:
-        """The model to ask."""
+    def ensemble(self, count: int | None = None) -> Ensemble:
+        """The model to ask. A posterior over the point estimates gives ``count`` draws, or as many as answers use."""
+        trained = self.as_trained()
+        if self.gaussian is None:
+            return trained
+        estimates, weight = dict(self.model.named_parameters()), trained.zero_weight
+        draws = GaussianDraws(self.gaussian, estimates, trained.draws, count or self.gaussian.count)
+        ensemble = Ensemble(self.model, weight, draws, self.sites)
+        centre = {**self.gaussian.centre(estimates), **next(iter(trained.centre.draws), {})}
+        ensemble.centre = Ensemble(self.model, weight, [centre], self.sites)
+        return ensemble
+
+    def as_trained(self) -> Ensemble:
+        """The model at its point estimates, and at draws of its global latents."""
         draws = self.draws
         if draws is None:
             guide = self.guide.sample_globals if isinstance(self.guide, BoundGuide) else self.guide
@@ -75,7 +93,7 @@ class Record:
     def point_model(self) -> CSEFE:
         """The model with each global latent at its guide's centre."""
         attributes = latent_attributes(self.model)
-        means = self.ensemble().centre.draws[0] if attributes else {}
+        means = self.as_trained().centre.draws[0] if attributes else {}
         return replaced(self.model, {name: means[name] for name in attributes if name in means} | self._centres())
 
     @torch.no_grad()
@@ -88,7 +106,7 @@ class Record:
     def draws_to_keep(self) -> Draws | None:
         """The draws that a saved run needs: none, if its own guide gives them again."""
         own = self.part is not None and self.part.samples_vectors and set(self.sites.latents) <= {"rho", "alpha"}
-        return None if own or not self.sites.latents else self.ensemble().draws
+        return None if own or not self.sites.latents else self.as_trained().draws
 
     def proposal(self, batch: Batch, selecting: Conditional) -> SubsetDistribution:
         """The guide's distribution over a batch's selections, or the prior where there is no guide."""
@@ -127,6 +145,7 @@ class Record:
             "validation_log_likelihood": float(validation.max()) if len(validation) else None,
             "cpu_seconds": cpu_seconds,
             "rows_per_cpu_second": self.rows * len(history) / cpu_seconds if cpu_seconds else None,
+            "uncertainty": self.has_intervals or None,
             "finished": self.finished,
         }
         return pd.Series({name: value for name, value in facts.items() if value is not None}, dtype=object)
@@ -145,5 +164,5 @@ class Record:
         with aside(self.store):
             for autoguide in foreign.autoguides_of(self.guide or self.latents):
                 medians |= autoguide.median(probe(self.model))
-        centre = medians if "rho" in medians else self.ensemble().centre.draws[0]
+        centre = medians if "rho" in medians else self.as_trained().centre.draws[0]
         return {name: centre[name].detach() for name in ("rho", "alpha")}

@@ -1,4 +1,4 @@
-"""A ``Record`` as the contents of a saved run, and back. Format 1 is format 2 without the keys in ``_SINCE_FORMAT_1``."""
+"""A ``Record`` as the contents of a run on disk. Keys that format 1 lacks are optional."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.foreign import name_of
 from csefe_pyro.inference.distributed import Team
+from csefe_pyro.inference.gaussian import Gaussian
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.storage import runs
 
-_SINCE_FORMAT_1: dict[str, Any] = {"draws": None, "support": None}
+_SINCE_FORMAT_1: dict[str, Any] = {"draws": None, "support": None, "sketch": None, "gaussian": None}
 _COUNTS = ("items", "codes", "counts")
 
 
@@ -40,6 +41,8 @@ def contents(record: Record) -> dict[str, Any]:
         "reading": record.reading,
         "draws": record.draws_to_keep(),
         "support": support,
+        "sketch": None if record.sketch is None else torch.from_numpy(record.sketch),
+        "gaussian": record.gaussian and record.gaussian.state(),
     }
 
 
@@ -78,4 +81,8 @@ def load(folder: Path, device: torch.device, custom: Mapping[str, Any]) -> Recor
         record.draws = [{name: value.to(device) for name, value in draw.items()} for draw in run["draws"]]
     if run["support"] is not None:
         record.support = Support(**run["support"] | {name: run["support"][name].numpy() for name in _COUNTS})
+    if run["sketch"] is not None:
+        record.sketch = run["sketch"].numpy()
+    if run["gaussian"] is not None:
+        record.gaussian = Gaussian.of_state(run["gaussian"], device)
     return record

@@ -8,7 +8,7 @@ import arviz as az
 import numpy as np
 import pytest
 
-from csefe_pyro.analysis.arviz_adapter import from_groups, pareto_k
+from csefe_pyro.analysis.arviz_adapter import from_groups, held_out_draws, pareto_k, rhat
 
 TARGETS = np.array(["1: thé", "1: <b>$", "2: 茶"], object)
 PAIRS = np.array(["1: thé <- a", "1: thé <- b", "1: <b>$ <- a", "2: 茶 <- c"], object)
@@ -61,15 +61,53 @@ def test_pareto_k_finds_a_known_tail(shape):
     assert pareto_k(log_weights).mean() == pytest.approx(shape, abs=0.08)
 
 
-def test_pareto_k_is_missing_only_for_targets_without_a_tail():
+def test_pareto_k_is_low_for_harmless_ties_and_high_for_a_tied_heavy_tail():
     rng = np.random.default_rng(0)
-    smooth = rng.normal(size=500)
-    rounding = rng.integers(3, size=500) + 1e-8 * smooth
-    some_impossible = np.where(smooth < -1, -np.inf, smooth)
-    shapes = pareto_k(np.stack([np.zeros(500), rounding, np.full(500, -np.inf), smooth, some_impossible]))
-    assert np.isnan(shapes[:3]).all()
-    assert shapes[3] == pytest.approx(shapes[4])
+    rounding = rng.integers(3, size=2000) + 1e-8 * rng.normal(size=2000)
+    assert (pareto_k(np.stack([np.zeros(2000), rounding])) < 0.3).all()
+    heavy = (0.9 * rng.exponential(size=(40, 2000)) * 2).round() / 2
+    assert pareto_k(heavy).mean() == pytest.approx(0.9, abs=0.1)
+
+
+def test_pareto_k_is_missing_only_for_too_few_possible_draws():
+    smooth = np.random.default_rng(0).normal(size=500)
+    shapes = pareto_k(np.stack([np.full(500, -np.inf), smooth, np.where(smooth < -1, -np.inf, smooth)]))
+    assert np.isnan(shapes[0])
+    assert shapes[1] == pytest.approx(shapes[2])
     assert np.isnan(pareto_k(smooth[None, :8])).all()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_compare_gives_back_held_out_sums_and_their_paired_error():
+    rng = np.random.default_rng(0)
+    better = rng.normal(-20, 5, 200)
+    totals = {"worse": better - rng.normal(0.5, 1, 200), "better": better}
+    trees = {
+        name: from_groups(
+            {
+                "posterior": {"size": rng.integers(3, size=(1, 100, 2))},
+                "log_likelihood": {"value": held_out_draws(rows, 100)[None]},
+            },
+            {},
+            {"size": ["target"], "value": ["target"], "log_likelihood/value": ["data_row"]},
+            {},
+        )
+        for name, rows in totals.items()
+    }
+    table, differences = az.compare(trees), better - totals["worse"]
+    assert list(table.index) == ["better", "worse"]
+    # 1.x rounds its table.
+    assert abs(float(table["elpd_diff"].iloc[1])) == pytest.approx(differences.sum(), rel=0.06)
+    assert float(table["dse"].iloc[1]) == pytest.approx(differences.std() * 200**0.5, rel=0.06)
+    found = az.loo(trees["better"], pointwise=True)
+    assert np.allclose(found.loo_i if az.__version__ < "1" else found.elpd_i, better, atol=1e-5)
+
+
+def test_rhat_tells_chains_that_disagree():
+    draws = np.random.default_rng(0).normal(size=(4, 100, 2))
+    draws[0, :, 1] += 3
+    same, apart = rhat(draws)
+    assert same < 1.03 < 1.3 < apart
 
 
 def test_importing_the_adapter_loads_neither_torch_nor_arviz():

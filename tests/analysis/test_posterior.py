@@ -16,6 +16,10 @@ class Fixed(cs.Guide):
         return cs.ConstrainedBernoulli(evidence.scores / 2 - 0.3, evidence.batch.mask)
 
 
+def compare(model, guide, *more):
+    return posterior.compare(cs.Fit(model, guide).record, *more)
+
+
 def by_hand(model, targets, target):
     cells, item = targets.context(target), targets.item[target]
     rho, alpha, intercept = (part.detach().double().numpy() for part in (model.rho, model.alpha, model.intercept))
@@ -46,7 +50,7 @@ def by_hand(model, targets, target):
 def test_the_measures_match_a_sum_over_every_subset(lengths, tolerance):
     data, draws = random_rows(lengths, items=16, highest=2), 10_000
     model, targets = scrambled(cs.CSEFE(data.items, 3)), balanced(data, None, 12, 0)
-    table = posterior.compare(model, Fixed().bind(model), targets, draws, 0).targets
+    table = compare(model, Fixed().bind(model), targets, draws, 0).targets
     for target in range(len(targets)):
         expected, found = by_hand(model, targets, target), table.iloc[target]
         assert found.ess / draws == pytest.approx(expected.pop("ess"), abs=0.1)
@@ -59,7 +63,7 @@ def test_the_measures_match_a_sum_over_every_subset(lengths, tolerance):
 def test_the_exact_guide_has_no_gap_and_no_guide_has_the_priors():
     data = random_rows([2, 4, 6], items=10)
     model, targets = scrambled(cs.CSEFE(data.items, 3), 1.0), balanced(data, None, None, 0)
-    exact, none = (posterior.compare(model, guide, targets, 100, 0) for guide in (cs.ExactGuide().bind(model), None))
+    exact, none = (compare(model, guide, targets, 100, 0) for guide in (cs.ExactGuide().bind(model), None))
     assert exact.targets.gap.max() < 1e-5 < 0.1 < exact.targets.prior_gap.mean()
     assert np.allclose(exact.targets.ess, 100)
     assert np.allclose(exact.pairs.guide, exact.pairs.exact, atol=1e-5)
@@ -70,7 +74,7 @@ def test_the_exact_guide_has_no_gap_and_no_guide_has_the_priors():
 def test_pairs_agree_with_explain():
     data = cs.Dataset.from_baskets([{"a": 1, "b": 2, "c": 1}])
     model = scrambled(cs.CSEFE(data.items, 3), 1.0)
-    pairs = posterior.compare(model, None, balanced(data, None, None, 0), 50, 0).pairs
+    pairs = compare(model, None, balanced(data, None, None, 0), 50, 0).pairs
     expected = cs.Fit(model).explain({"b": 2, "c": 1}, "a", value=1).loc[["b", "c"], ["probability", "prior"]]
     assert np.allclose(pairs[["exact", "prior"]][:2], expected, atol=1e-5)
 
@@ -82,6 +86,6 @@ def test_draws_of_a_very_long_context_are_made_a_few_at_a_time(monkeypatch):
     monkeypatch.setattr(
         cs.ConstrainedBernoulli, "draw", lambda self, shape: largest.append(shape.numel()) or draw(self, shape)
     )
-    found = posterior.compare(model, None, balanced(data, None, 2, 0), 101, 0)
+    found = compare(model, None, balanced(data, None, 2, 0), 101, 0)
     assert max(largest) <= 10_000
     assert torch.tensor(found.log_weights).isfinite().sum() == 2 * 101

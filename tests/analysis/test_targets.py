@@ -48,7 +48,7 @@ def test_long_rows_shrink_the_sample_unless_a_number_is_asked_for():
 @pytest.mark.parametrize("sample", [balanced, blind])
 def test_contexts_too_long_for_the_guide_are_left_out(sample):
     data = random_rows([3, 13, 20], items=30)
-    guide = cs.ExactGuide().bind(cs.CSEFE(data.items, 2))
+    guide = cs.ExactGuide()
     assert set(sample(data, guide, None, 0).context_size) == {2, 3, 12}
     with pytest.raises(cs.InputError, match="at most 12 items"):
         sample(data.take([2]), guide, None, 0)

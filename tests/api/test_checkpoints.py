@@ -11,10 +11,10 @@ import pytest
 import torch
 
 import csefe_pyro as cs
-from csefe_pyro.api import storage
+from csefe_pyro.storage import records, runs
 from tests.simulate import themed_baskets
 
-OPTIONS = {"dim": 4, "device": "cpu", "progress": False, "baseline": "learned", "epochs": 4}
+OPTIONS = {"preset": "pooled", "dim": 4, "device": "cpu", "progress": False, "baseline": "learned", "epochs": 4}
 # Trains as `train` does, and sends itself a signal at the n-th call of a function.
 SCRIPT = """
 import os, signal, sys, pyro
@@ -41,7 +41,7 @@ def train(folder, rows=200, **options):
 
 
 def same_bits(first, second):
-    weights = [fit._contents()["weights"] for fit in (first, second)]
+    weights = [records.contents(fit.record)["weights"] for fit in (first, second)]
     histories = [fit.history[["objective", "validation"]] for fit in (first, second)]
     return all(torch.equal(value, weights[1][name]) for name, value in weights[0].items()) and histories[0].equals(
         histories[1]
@@ -73,10 +73,19 @@ def test_a_killed_run_resumes_to_the_same_bits(tmp_path, unbroken, function, nth
 def test_ctrl_c_in_the_first_epoch_leaves_a_usable_model(tmp_path, unbroken):
     result = signalled(tmp_path, "step", 2, signal.SIGINT)
     assert result.stdout.strip() == "False"
-    assert "--resume" in result.stderr
+    assert "`resume=True`" in result.stderr
     with pytest.warns(UserWarning, match="unfinished"):
         assert len(cs.load(tmp_path).complete("0-0")) == 10
     assert same_bits(train(tmp_path, resume=True), unbroken)
+
+
+def test_a_causes_run_resumes_to_the_same_bits_and_the_same_posterior(tmp_path):
+    causes = {"preset": "recommended", "baseline": None}
+    train(tmp_path, epochs=2, **causes)
+    resumed, whole = (train(folder, resume=bool(folder), uncertainty=True, **causes) for folder in (tmp_path, None))
+    assert same_bits(resumed, whole)
+    assert "low" in whole.complete("0-0")
+    assert cs.load(tmp_path).complete("0-0").equals(whole.complete("0-0"))
 
 
 def test_a_users_optimiser_resumes_too(tmp_path):
@@ -106,8 +115,8 @@ def test_resuming_with_other_data_or_settings_names_the_difference(tmp_path, cha
 def test_a_run_is_replaced_only_when_asked_and_only_by_a_whole_one(tmp_path, finished):
     old = train(tmp_path, epochs=1)
     if not finished:
-        storage.remove(tmp_path)
-    with pytest.raises(cs.InputError, match="--overwrite"):
+        runs.remove(tmp_path)
+    with pytest.raises(cs.InputError, match="overwrite=True"):
         train(tmp_path)
     with pytest.raises(ZeroDivisionError):
         train(tmp_path, seed=1, overwrite=True, callbacks=[lambda _: 1 / 0])
@@ -134,8 +143,8 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, unbroken, monkeyp
 
 @pytest.mark.filterwarnings("ignore:Encountered NaN")
 def test_a_loss_that_is_not_finite_stops_the_fit_and_is_not_saved(tmp_path):
-    with pytest.raises(cs.TrainingError, match=r"epoch 2.*--learning-rate.*last good state"):
+    with pytest.raises(cs.TrainingError, match=r"epoch 2.*learning_rate=.*last good state"):
         train(tmp_path, callbacks=[lambda fit: fit.model.rho.data.fill_(torch.nan)])
-    assert not storage.holds_run(tmp_path)
+    assert not runs.holds_run(tmp_path)
     with pytest.warns(UserWarning, match="unfinished"):
         assert cs.load(tmp_path).vectors().notna().all().all()

@@ -1,0 +1,148 @@
+"""The posterior over parameters, and what is asked of it."""
+
+import arviz as az
+import numpy as np
+import pytest
+import torch
+from pyro import poutine
+from pyro.infer import MCMC, NUTS, Predictive
+from pyro.infer.autoguide import init_to_value
+
+import csefe_pyro as cs
+from csefe_pyro.inference import gaussian
+from csefe_pyro.inference.laplace import laplace
+from csefe_pyro.inference.settings import Settings
+from tests.simulate import random_rows, scrambled, themed_baskets
+
+QUICK = {"dim": 4, "epochs": 6, "uncertainty": True, "progress": False, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def data():
+    return themed_baskets(600, themes=6, size=4).prepare(presence=True)
+
+
+@pytest.fixture(scope="module", params=["recommended", "pooled"])
+def fit(request, data):
+    options = (
+        {"prior": cs.Callers(4), "epochs": 15} if request.param == "recommended" else {"prior": "none", "epochs": 2}
+    )
+    return cs.fit(data, preset=request.param, **QUICK | options)
+
+
+@pytest.mark.filterwarnings("ignore:These probabilities are for a finished row")
+def test_answers_have_intervals_that_survive_saving(fit, tmp_path, monkeypatch):
+    def answers(fit):
+        return [
+            fit.complete(["0-0", "0-1"], order="low"),
+            fit.similar("0-0", order="low"),
+            fit.pairs(order="low"),
+            fit.explain(["0-1", "3-1"], "0-0"),
+        ]
+
+    fit.save(tmp_path)
+    before = answers(fit)
+    monkeypatch.setattr(gaussian, "_KEPT_NUMBERS", 0)
+    for answer, again in zip(before, answers(cs.load(tmp_path)), strict=True):
+        assert answer.equals(again)
+        assert (answer.low <= answer.high).all()
+    assert ((before[0].low < before[0].probability) & (before[0].probability < before[0].high)).all()
+    assert before[0].low.is_monotonic_decreasing
+
+
+def test_pairs_of_a_theme_are_real(fit):
+    table = cs.real_pairs(fit)
+    same = np.array([item[0] == other[0] for item, other in table.index])
+    attract = table.real & (table.effect > 0)
+    assert len(table) == 24 * 23 // 2
+    assert attract[same].mean() > 0.8
+    assert attract[~same].mean() < 0.05
+    assert same[0]
+
+
+def test_pairs_of_shuffled_items_are_not_real(data):
+    shuffled = cs.Dataset.from_sparse(np.random.default_rng(0).permuted(data.matrix.toarray(), axis=0))
+    assert cs.real_pairs(cs.fit(shuffled, prior=cs.Callers(4), **QUICK)).real.mean() <= 0.05
+
+
+def test_an_intercept_has_the_error_of_a_log_odds_whatever_the_zeros_weigh():
+    """Zeros at a tenth of their weight would make a plain Laplace posterior a fifth too wide."""
+    shares, rows = np.linspace(0.1, 0.14, 30), 1000
+    data = cs.Dataset.from_sparse(np.c_[np.random.default_rng(0).random((rows, 30)) < shares, np.ones(rows)] * 1.0)
+    data = data.take(np.flatnonzero(data.lengths > 1))
+    for weight in (1.0, 0.2):
+        model = cs.CSEFE(data.items, 1, cs.Bernoulli(), cs.NoSelection()).requires_grad_(False)
+        model.intercept.copy_(torch.tensor(np.log(np.r_[shares / (1 - shares) / weight, 1e4]))).requires_grad_()
+        record = cs.Fit(model, zero_weight=weight).record
+        record.gaussian = laplace(record.as_trained(), data, Settings(zero_weight=weight))
+        spread = torch.stack([draw["intercept"] for draw in record.ensemble(400).draws]).std(0)[:30].numpy()
+        assert (spread * np.sqrt(rows * shares * (1 - shares))).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_global_latents_keep_their_guide_beside_the_posterior(data):
+    model = cs.CSEFE(data.items, 2, cs.Bernoulli(), cs.NoSelection(), latent_vectors=True)
+    fit = cs.fit(data.take(range(60)), model, epochs=1, uncertainty=True, progress=False)
+    draws = fit.record.ensemble().draws
+    assert torch.equal(draws[1]["rho"], fit.record.as_trained().draws[1]["rho"])
+    assert not torch.equal(draws[0]["intercept"], draws[1]["intercept"])
+
+
+def test_seeds_are_chains(data):
+    options = QUICK | {"prior": cs.Callers(4), "epochs": 12}
+    fits = [cs.fit(data, seed=seed, **options) for seed in (0, 1)]
+    table, tree = cs.stability(fits, ["0-0"], top=3), cs.chains(fits, ["0-0"], top=3)
+    assert set(table.loc["neighbour", "0-0"].query("share == 1").index) == {"0-1", "0-2", "0-3"}
+    line = table.loc["link", "0-0", "0-1"]
+    assert line["mean"] == pytest.approx(np.mean([fit.callers("0-0").score["0-1"] for fit in fits]), abs=1e-4)
+    assert line.rhat == pytest.approx(float(az.rhat(tree)["score"].sel(link="0-0 <- 0-1")))
+
+
+def test_what_needs_a_posterior_or_several_fits_says_so(data):
+    plain = cs.Fit(cs.CSEFE(data.items, 2))
+    for ask, message in [
+        (lambda: cs.real_pairs(plain), "uncertainty=True"),
+        (lambda: cs.chains([plain, plain]), "uncertainty=True"),
+        (lambda: cs.stability([plain]), "two or more"),
+        (lambda: cs.program(plain, data, latent=["rh"]), "no parameter rh"),
+    ]:
+        with pytest.raises(cs.InputError, match=message):
+            ask()
+
+
+@pytest.mark.parametrize("family", [cs.CSEFE, cs.Causes])
+def test_a_program_predicts_as_complete_does_and_counts_each_target_once(family):
+    data = random_rows([3, 2], items=5, highest=1)
+    parts = (cs.Bernoulli(),) if family is cs.CSEFE else (cs.Presence(), cs.Callers(2))
+    fit = cs.Fit(scrambled(family(data.items, 2, *parts)), zero_weight=0.1)
+    program, dense = cs.program(fit, data), data.matrix.toarray()
+    chances = np.array(
+        [
+            fit.complete([k for k in np.flatnonzero(dense[row]) if k != item]).probability[item]
+            for row, item in program.targets
+        ]
+    )
+    drawn = Predictive(program, num_samples=300)(observe=False)["value"]
+    assert float(drawn.mean()) == pytest.approx(chances.mean(), abs=0.025)
+    expected = np.log(np.where(program.observed > 0, chances, 1 - chances)).sum()
+    assert float(poutine.trace(program).get_trace().log_prob_sum()) == pytest.approx(expected, abs=1e-3)
+
+
+def test_nuts_runs_on_a_program_under_the_models_prior():
+    data = random_rows([3, 2, 2], items=4, highest=1)
+    fit = cs.Fit(scrambled(cs.CSEFE(data.items, 1, cs.Bernoulli(), penalty=3.0)), zero_weight=1)
+    program = cs.program(fit, data, latent=["rho"])
+    at = {
+        size: poutine.trace(poutine.condition(program, {"rho": torch.full((4, 1), size)})).get_trace()
+        for size in (0.0, 1.0)
+    }
+    priors = [float(trace.log_prob_sum(lambda name, _: name != "value")) for trace in at.values()]
+    assert priors[0] - priors[1] == pytest.approx(4 * 3.0 / 2)
+    sampler = MCMC(
+        NUTS(program, init_strategy=init_to_value(values=program.estimates), max_tree_depth=2),
+        8,
+        8,
+        disable_progbar=True,
+    )
+    sampler.run()
+    assert sampler.get_samples()["rho"].std(0).min() > 0
+    assert Predictive(program, sampler.get_samples())(observe=False)["value"].shape == (8, 12)
