@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from csefe_pyro.errors import InputError
+
 # Log weights nearer than this are the same selection, but for rounding.
 _TIE = 1e-5
 _FEWEST_IN_TAIL = 10
@@ -96,5 +98,11 @@ def _arviz() -> Any:
     with warnings.catch_warnings():
         # 0.23 announces 1.x when it is imported.
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
-        import arviz
+        try:
+            import arviz
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"ArviZ could not start ({error}). It needs a folder to keep its cache in: set the environment "
+                "variables XDG_CACHE_HOME and NUMBA_CACHE_DIR to one that can be written."
+            ) from error
     return arviz

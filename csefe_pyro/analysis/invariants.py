@@ -42,7 +42,7 @@ def pair_effects(ensemble: Ensemble, items: np.ndarray, shares: np.ndarray) -> t
 
 def of_pairs(model: CSEFE, item: Tensor, other: Tensor) -> np.ndarray:
     """(2, n): the similarity of each of (n,) items to its ``other``, and the score with which that calls it."""
-    vectors = model.item_vectors("rho")
+    vectors = model.item_vectors(getattr(model, "vector_names", ("rho",))[0])
     scores = []
     for targets, sources in zip(item.split(_PAIRS_AT_ONCE), other.split(_PAIRS_AT_ONCE), strict=True):
         distinct, column = targets.unique(return_inverse=True)

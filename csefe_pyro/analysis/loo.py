@@ -18,7 +18,6 @@ from csefe_pyro.inference.record import Record
 _PAPER_ZERO_WEIGHT = 0.1
 # Up to this share of rows may match training rows by chance, or have been held out by ``fit``.
 _SLACK = 0.2
-_FEWEST_DRAWS = 100
 _SELECTIONS = 64
 
 
@@ -44,7 +43,7 @@ def plan(record: Record, data: Dataset, zero_weight: float | None) -> Plan:
         )
     if seen < 1 - _SLACK:
         return Plan(f"The fit was trained on about {seen:.0%} of these rows. Give held-out rows alone.")
-    if not record.has_intervals and len(record.as_trained()) < _FEWEST_DRAWS:
+    if not record.has_intervals:
         return Plan(
             "The fit was trained on these rows, and leaving one out takes many draws of its parameters. Give "
             "held-out rows, or train with `uncertainty=True`."

@@ -86,7 +86,7 @@ def balanced(data: Dataset, guide: Guide | None, count: int | None, seed: int, w
         absent_items[place] += np.searchsorted(absent_before, absent_items[place], side="right")
     rows, items = np.concatenate([present_rows, absent_rows]), np.concatenate([present_items, absent_items])
     order = rng.permutation(len(rows))
-    return _first(data, rows[order], items[order], longest, count)
+    return _first(data, rows[order], items[order], longest, count, 1 if with_zeros else 0.5)
 
 
 def blind(data: Dataset, guide: Guide | None, count: int | None, seed: int) -> Targets:
@@ -137,8 +137,13 @@ def _choose(counts: np.ndarray, wanted: int, rng: np.random.Generator) -> tuple[
     return rows, chosen - (ends - counts)[rows]
 
 
-def _first(data: Dataset, rows: np.ndarray, items: np.ndarray, longest: int, count: int | None) -> Targets:
-    """The first of these cells that have a context that the guide takes, put in the data's order."""
+def _first(
+    data: Dataset, rows: np.ndarray, items: np.ndarray, longest: int, count: int | None, share: float = 1
+) -> Targets:
+    """The first of these cells that have a context that the guide takes, put in the data's order.
+
+    With no ``count``, they are a ``share`` of the usual number.
+    """
     values = data.matrix[rows, items] if len(rows) else np.zeros(0)
     sizes = data.lengths[rows] - (values > 0)
     kept = np.flatnonzero((sizes > 0) & (sizes <= longest))[: _wanted(count)]
@@ -146,6 +151,7 @@ def _first(data: Dataset, rows: np.ndarray, items: np.ndarray, longest: int, cou
         limit = f" of at most {longest} items, which is all that this guide takes" if longest < len(data.items) else ""
         raise InputError(f"Found no target with a context{limit}. Give rows that have some.")
     if count is None:
-        kept = kept[: max(_FEWEST_TARGETS, int(np.searchsorted(sizes[kept].cumsum(), _PAIRS)))]
+        fitting = int(np.searchsorted(sizes[kept].cumsum(), _PAIRS * share))
+        kept = kept[: max(_FEWEST_TARGETS, min(fitting, int(_TARGETS * share)))]
     kept = kept[np.lexsort([items[kept], rows[kept]])]
     return Targets(data, rows[kept], items[kept].astype(np.int64), values[kept], sizes[kept])

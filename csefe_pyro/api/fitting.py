@@ -24,7 +24,7 @@ from csefe_pyro.data.phrases import counted
 from csefe_pyro.data.sketch import sketch
 from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError, TrainingError
-from csefe_pyro.guide.foreign import part_of
+from csefe_pyro.guide.foreign import autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.isolation import choose_device, repeatable
@@ -108,7 +108,7 @@ def fit(
     _check_arguments(model, bool(chosen or preset), warm_start is not None)
     if resume and (out is None or overwrite):
         raise InputError("`resume=True` needs the folder of the run as `out=`, and does not go with `overwrite=True`.")
-    folder, team = None if out is None else as_path(out), Team.join(choose_device(device))
+    folder, team = None if out is None else as_path(out), Team.join(choose_device(device), device)
     old = None if warm_start is None else _earlier(warm_start, model, guide, chosen)
 
     notes: list[str] = []
@@ -154,6 +154,9 @@ def fit(
         extras = {
             "the optimiser": getattr(optim.pt_optim_constructor, "__name__", "custom") if optim else None,
             "the loss": loss and type(loss).__name__,
+            "the autoguide": next(
+                (type(each).__name__ for each in autoguides_of(record.guide or record.latents)), None
+            ),
         }
         checkpoints = Checkpoints(folder, trainer, train, valid, extras)
         resumed = checkpoints.open(resume, overwrite)

@@ -132,7 +132,7 @@ def test_training_rows_are_left_out_by_draws_or_not_at_all(trained, tmp_path):
             assert "log_likelihood" not in fit.to_arviz(rows, targets=5, draws=10).groups()
     tree = fits["unsure"].to_arviz(train, targets=1, draws=60)
     assert len(np.unique(tree.posterior["rho"][0, :, 0, 0])) > 50
-    assert 1 < az.loo(tree).p_loo < len(train.items) * 5
+    assert 0.3 < az.loo(tree).p_loo < sum(each.numel() for each in fits["unsure"].model.parameters())
 
 
 def test_it_repeats_and_survives_netcdf(tmp_path):

@@ -84,8 +84,8 @@ def test_a_causes_run_resumes_to_the_same_bits_and_the_same_posterior(tmp_path):
     train(tmp_path, epochs=2, **causes)
     resumed, whole = (train(folder, resume=bool(folder), uncertainty=True, **causes) for folder in (tmp_path, None))
     assert same_bits(resumed, whole)
-    assert "low" in whole.complete("0-0")
-    assert cs.load(tmp_path).complete("0-0").equals(whole.complete("0-0"))
+    assert "low" in whole.complete("0-0", open=True)
+    assert cs.load(tmp_path).pairs().equals(whole.pairs())
 
 
 def test_a_users_optimiser_resumes_too(tmp_path):

@@ -113,7 +113,7 @@ def test_what_needs_a_posterior_or_several_fits_says_so(data):
 def test_a_program_predicts_as_complete_does_and_counts_each_target_once(family):
     data = random_rows([3, 2], items=5, highest=1)
     parts = (cs.Bernoulli(),) if family is cs.CSEFE else (cs.Presence(), cs.Callers(2))
-    fit = cs.Fit(scrambled(family(data.items, 2, *parts)), zero_weight=0.1)
+    fit = cs.Fit(scrambled(family(data.items, 2, *parts), 0.25), zero_weight=0.1)
     program, dense = cs.program(fit, data), data.matrix.toarray()
     chances = np.array(
         [
