@@ -21,8 +21,10 @@ Bits = cs.ConstrainedBernoulli
 
 
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in CHECKS for name in shipped(kind)])
-def test_shipped_parts_pass(kind, name):
-    assert CHECKS[kind](name) is None
+def test_shipped_parts_pass_in_silence(kind, name, recwarn, capsys):
+    CHECKS[kind](name)
+    assert [str(each.message) for each in recwarn if each.category is UserWarning] == []
+    assert capsys.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize(

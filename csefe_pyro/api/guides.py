@@ -9,19 +9,22 @@ import pyro
 import torch
 from pyro import poutine
 from pyro.infer.autoguide import AutoGuideList, AutoNormal
+from torch import nn
 
 from csefe_pyro.api.warm_start import carry_over
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.distributions.compiled import plain_torch
 from csefe_pyro.distributions.supports import NON_EMPTY
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import Guide
-from csefe_pyro.guide.foreign import autoguides_of, part_of
+from csefe_pyro.guide.foreign import PyroGuide, autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents, latent_guide
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.inspection import aside, inspect_sites, probe
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.inspection import Sites, aside, inspect_sites, probe, stray_parameters
 from csefe_pyro.model.parts import Part
 from csefe_pyro.model.sites import keep_parameters
-from csefe_pyro.storage.registry import build
+from csefe_pyro.storage.registry import build, shipped
 
 
 def attach_guides(record: Record, guide: Any, latents: Latents | None, train: Dataset, old: Record | None) -> None:
@@ -37,8 +40,7 @@ def attach_guides(record: Record, guide: Any, latents: Latents | None, train: Da
         return
     part = _part(guide, record, train, old)
     if isinstance(guide, AutoGuideList):
-        with aside(), pyro.get_param_store().scope(), torch.no_grad():
-            poutine.trace(guide)(probe(model))
+        _try_out(guide, part, model)
         for autoguide in autoguides_of(guide):
             keep_parameters(autoguide)
         record.guide = guide
@@ -48,6 +50,16 @@ def attach_guides(record: Record, guide: Any, latents: Latents | None, train: Da
         record.notes.append(f"Made the model's vectors latent, because the {part.name} guide samples them.")
     record.guide = bound = part.bind(model)
     bound.latents = _over_latents(record, latents or next(iter(autoguides_of(guide)), None), part, old)
+    if type(part) not in shipped("guide").values():
+        _try_out(bound, part, model)
+
+
+def _try_out(guide: PyroGuide, part: Guide, model: CSEFE) -> None:
+    """Runs a guide once, which makes an autoguide's parameters, and refuses any that a run would not keep."""
+    with aside(), pyro.get_param_store().scope(), plain_torch(), torch.no_grad():
+        nodes = poutine.trace(guide).get_trace(probe(model)).nodes
+        owned = nn.ModuleList([model, part, *autoguides_of(guide)]).parameters()
+        Sites(stray_parameters=stray_parameters(nodes, owned)).refuse_stray_parameters()
 
 
 def _part(guide: Any, record: Record, train: Dataset, old: Record | None) -> Guide:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,7 @@ from pyro import poutine
 from pyro.infer.autoguide.initialization import InitMessenger, init_to_median
 from pyro.poutine.util import site_is_subsample
 from scipy import sparse
+from torch import Tensor
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.dataset import Dataset
@@ -45,7 +46,7 @@ class Sites:
         """They live in Pyro's global store, which neither ``fit`` nor a saved run shares."""
         if self.stray_parameters:
             raise InputError(
-                f"The model calls pyro.param({self.stray_parameters[0]!r}), which no part owns, so validation, "
+                f"A part calls pyro.param({self.stray_parameters[0]!r}), which no module owns, so validation, "
                 "answers and saved runs would not have its trained value. Make it an nn.Parameter attribute of the "
                 "part, and apply any constraint in forward."
             )
@@ -113,15 +114,21 @@ def inspect_sites(model: CSEFE) -> Sites:
     latents = tuple(name for name, site in extra.items() if is_global(site))
     if extra.keys() - {"parameter_prior", "rho", "alpha", *latent_attributes(model)}:
         _refuse_late_sites(model, latents)
-    owned = {id(parameter) for parameter in model.parameters()}
-    values = {name: site["value"] for name, site in small.items() if site["type"] == "param"}
-    stray = tuple(
-        name
-        for name, value in values.items()
-        if id(getattr(value, "unconstrained", lambda: 0)()) not in owned and id(value) not in owned
-    )
+    values = [name for name, site in small.items() if site["type"] == "param"]
+    stray = stray_parameters(small, model.parameters())
     others = [name for name in [*extra, *values] if name != "parameter_prior" and not name.startswith("csefe_model.")]
     return Sites(latents, stray, bool(others) or bool(latent_attributes(model)) or overrides(model, "forward"))
+
+
+def stray_parameters(nodes: Mapping[str, Any], owned: Iterable[Tensor]) -> tuple[str, ...]:
+    """The ``pyro.param`` sites of a trace that are none of the ``owned`` parameters."""
+    known = set(map(id, owned))
+    values = {name: site["value"] for name, site in nodes.items() if site["type"] == "param"}
+    return tuple(
+        name
+        for name, value in values.items()
+        if id(getattr(value, "unconstrained", lambda: 0)()) not in known and id(value) not in known
+    )
 
 
 def _refuse_late_sites(model: CSEFE, latents: tuple[str, ...]) -> None:

@@ -27,12 +27,13 @@ class _Recorded(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         with OwnRandomNumbers(0):
             part = super().__call__(*args, **kwargs)
-        for name, value in vars(part).items():
-            if isinstance(value, PyroParam):
-                raise InputError(
-                    f"{cls.__name__}.{name} is a PyroParam, which a part cannot train. Make it an nn.Parameter, "
-                    "and apply its constraint in forward."
-                )
+        constrained = [name for name, value in vars(part).items() if isinstance(value, PyroParam)]
+        constrained += [name for child in part.modules() for name in vars(child).get("_pyro_params", ())]
+        if constrained:
+            raise InputError(
+                f"{cls.__name__} has the PyroParam {constrained[0]}, which Pyro's global store would share with other "
+                "models. Make it an nn.Parameter, and apply its constraint in forward."
+            )
         signature = inspect.signature(part.__init__)
         arguments = signature.bind(*args, **kwargs)
         arguments.apply_defaults()

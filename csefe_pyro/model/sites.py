@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import pyro
 from pyro import poutine
 from pyro.distributions import TorchDistribution
+from pyro.distributions.torch_distribution import TorchDistributionMixin
 from pyro.nn import PyroModule, PyroSample
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.plate_messenger import PlateMessenger
@@ -112,6 +113,8 @@ def with_latents_drawn(module: Module) -> Module:
         prior: Any = latent.prior
         if not hasattr(prior, "sample"):
             prior = prior(module.get_submodule(name.rpartition(".")[0]))
+        if not isinstance(prior, Tensor | TorchDistributionMixin):
+            raise InputError(f"The prior of {name} must be one of pyro.distributions, and not of torch.distributions.")
         module = replaced(module, {name: prior if isinstance(prior, Tensor) else pyro.sample(name, prior.to_event())})
     return module
 

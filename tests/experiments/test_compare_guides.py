@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -19,7 +20,8 @@ def model():
     return scrambled(cs.CSEFE(DATA.items, 3)).requires_grad_(False)
 
 
-def test_the_quick_comparison_scores_every_guide(tmp_path):
+def test_the_quick_comparison_scores_every_guide(tmp_path, monkeypatch):
+    monkeypatch.setattr(compare_guides, "QUICK", replace(compare_guides.QUICK, rows=600, mean_field_steps=2))
     result = CliRunner().invoke(main, ["--quick", "--out", str(tmp_path / "guides.json")])
     assert result.exit_code == 0, result.output
     saved = json.loads((tmp_path / "guides.json").read_text())

@@ -4,7 +4,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
-from pyro.nn import PyroSample
+from pyro.nn import PyroModule, PyroSample
 from torch import nn
 
 import csefe_pyro as cs
@@ -87,6 +87,16 @@ class LatentTerm(cs.Term):
 
     def forward(self, batch):
         return self.weights[0] + self.weights[1] * batch.context_size / 4
+
+
+class BayesianLayer(cs.Term):
+    def __init__(self):
+        super().__init__()
+        self.layer = PyroModule[nn.Linear](1, 1)
+        self.layer.weight = PyroSample(dist.Normal(torch.zeros(1, 1), 1.0).to_event(2))
+
+    def forward(self, batch):
+        return self.layer(batch.context_size[:, None] / 4)[:, 0]
 
 
 class LatentScorer(cs.Scorer):

@@ -58,6 +58,7 @@ MODELS = {
     "paper: a latent in forward": lambda: own.LatentInForward(DATA.items, 3),
     "paper: pyro.sample in a prior": lambda: paper(prior=own.SamplingPrior()),
     "paper: a plate in a prior": lambda: paper(prior=own.SaliencePrior()),
+    "paper: a PyroModule in a term": lambda: paper(terms=[own.BayesianLayer()]),
     "paper: pyro.factor in a prior": lambda: paper(prior=own.FactorPrior()),
     "paper: pyro.param in a prior": lambda: paper(prior=own.ParamPrior()),
     "paper: a prior's forward from a mixin": lambda: paper(prior=own.MixedInPrior()),

@@ -10,7 +10,7 @@ import torch
 from pyro import poutine
 from pyro.infer import SVI, TraceGraph_ELBO
 from pyro.infer.autoguide import AutoDelta, AutoGuideList, AutoLowRankMultivariateNormal, AutoNormal
-from pyro.nn import PyroSample
+from pyro.nn import PyroModule, PyroParam, PyroSample
 from pyro.optim import Adam
 from torch import nn
 
@@ -32,6 +32,7 @@ LATENT = {
     "forward": lambda: own.LatentInForward(DATA.items, 3),
     "causes": lambda: causes(own.LatentAmounts(), own.LatentCallers(), terms=[own.LatentTerm()]),
     "a plate": lambda: paper(prior=own.SaliencePrior()),
+    "a PyroModule": lambda: paper(terms=[own.BayesianLayer()]),
     "vectors": lambda: paper(latent_vectors=True),
     "causes' vectors": lambda: causes(latent_vectors=True),
 }
@@ -137,7 +138,20 @@ class CoinTerm(cs.Term):
         return self.coin.expand(len(batch))
 
 
+class TorchTerm(CoinTerm):
+    coin = PyroSample(torch.distributions.Normal(0.0, 1.0))
+
+
+class ConstrainedTerm(cs.Term):
+    def __init__(self):
+        super().__init__()
+        self.inner = PyroModule()
+        self.inner.gain = PyroParam(torch.ones(()), dist.constraints.positive)
+
+
 REFUSED = {
+    "terms.0.coin must be one of pyro.distributions": lambda: paper(terms=[TorchTerm()]),
+    "PyroParam gain.*nn.Parameter": lambda: paper(terms=[ConstrainedTerm()]),
     "site noise for each target.*mixture": lambda: own.NoisyTargets(DATA.items, 3),
     "site noise for each target.*PyroSample": lambda: paper(SamplingLikelihood()),
     "site logits for each target": lambda: paper(prior=NoisyPrior()),
@@ -156,6 +170,16 @@ def test_what_cannot_work_is_refused_before_training(words, tmp_path):
     with pytest.raises(cs.InputError, match=words):
         cs.fit(DATA, REFUSED[words](), out=tmp_path / "run", **QUICK)
     assert not (tmp_path / "run").exists()
+
+
+@either
+def test_pyro_param_in_a_guide_is_refused_too(family):
+    class Stray(cs.Guide):
+        def forward(self, evidence):
+            return cs.ConstrainedBernoulli(pyro.param("logit", torch.zeros(1)), evidence.batch.mask)
+
+    with pytest.raises(cs.InputError, match=r"pyro.param\('logit'\).*nn.Parameter"):
+        cs.fit(DATA, family(), Stray(), **QUICK)
 
 
 @pytest.mark.parametrize("name", ["attribute", "pyro.sample", "forward", "causes"])
@@ -253,6 +277,7 @@ def test_an_autoguide_list_with_a_draw_for_each_particle_is_refused():
         ("pyro.sample", "marginal", None),
         ("forward", "importance", None),
         ("a plate", "elbo", None),
+        ("a PyroModule", "elbo", None),
         ("causes", "elbo", None),
         ("causes", "importance", AutoDelta),
         ("causes", "marginal", AutoLowRankMultivariateNormal),
