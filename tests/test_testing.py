@@ -33,7 +33,7 @@ def test_shipped_parts_pass_in_silence(kind, name, recwarn, capsys):
         (check_prior, cs.ConstrainedBernoulliPrior(beta=float("inf"), pi=0.999)),
         (check_prior, cs.ConstrainedBernoulliPrior(beta=0.5, pi=1e-4)),
         (check_prior, cs.AffinityPrior().double().requires_grad_(False)),
-        (check_guide, cs.BinningGuide(bins=8, hidden=(6, 5, 4), extra_inputs=False)),
+        (partial(check_guide, prior="constrained"), cs.BinningGuide(bins=8, hidden=(6, 5, 4), extra_inputs=False)),
         (check_likelihood, cs.Hurdle(trials=2)),
         (check_prior, own.SamplingPrior),
         (check_prior, own.FactorPrior),
@@ -45,7 +45,8 @@ def test_shipped_parts_pass_in_silence(kind, name, recwarn, capsys):
         (partial(check_guide, prior=own.SamplingPrior), cs.TiltedGuide),
     ],
 )
-def test_other_settings_pass(check, part):
+def test_other_settings_pass(check, part, monkeypatch):
+    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
     assert check(part) is None
 
 

@@ -162,6 +162,11 @@ class CSEFE(Part):
         """Whether nothing has replaced the scorer or the pooling, so that ``scores`` takes a grid."""
         return not (overrides(self, "scores") or self.scorer is not None or isinstance(self.pooling, Pooling))
 
+    @property
+    def vector_names(self) -> tuple[str, ...]:
+        """What ``item_vectors`` takes, the default first."""
+        return "rho", "alpha"
+
     def item_vectors(self, name: str) -> Tensor:
         """(items, dim): ``rho`` or ``alpha``, as answers show them."""
         return getattr(self, name)

@@ -22,7 +22,7 @@ from csefe_pyro.distributions.compiled import plain_torch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.csefe import CSEFE, overrides
-from csefe_pyro.model.sites import PLATES, PYRO_LOCK, is_global, latent_attributes, with_latents_drawn
+from csefe_pyro.model.sites import PLATES, PYRO_LOCK, is_global, latent_attributes, own_parameter, with_latents_drawn
 
 _TARGET_SITES = ("present", "selection", "value")
 _AS_ATTRIBUTE = (
@@ -123,12 +123,12 @@ def inspect_sites(model: CSEFE) -> Sites:
 def stray_parameters(nodes: Mapping[str, Any], owned: Iterable[Tensor]) -> tuple[str, ...]:
     """The ``pyro.param`` sites of a trace that are none of the ``owned`` parameters."""
     known = set(map(id, owned))
-    values = {name: site["value"] for name, site in nodes.items() if site["type"] == "param"}
-    return tuple(
-        name
-        for name, value in values.items()
-        if id(getattr(value, "unconstrained", lambda: 0)()) not in known and id(value) not in known
-    )
+
+    def is_known(site: Any) -> bool:
+        unconstrained = getattr(site["value"], "unconstrained", lambda: None)()
+        return bool(known & set(map(id, [site["value"], unconstrained, own_parameter(site)])))
+
+    return tuple(name for name, site in nodes.items() if site["type"] == "param" and not is_known(site))
 
 
 def _refuse_late_sites(model: CSEFE, latents: tuple[str, ...]) -> None:

@@ -119,6 +119,12 @@ def with_latents_drawn(module: Module) -> Module:
     return module
 
 
+def own_parameter(site: Message) -> nn.Parameter | None:
+    """The module's parameter that a ``pyro.param`` site shows, whatever the store holds under its name."""
+    given = site["args"][1:2] if site["type"] == "param" else ()
+    return given[0] if given and isinstance(given[0], nn.Parameter) else None
+
+
 def is_global(site: Message) -> bool:
     """Whether a site is a latent variable that belongs to no target."""
     sampled = site["type"] == "sample" and not site["is_observed"] and not site_is_subsample(site)
@@ -170,6 +176,8 @@ class Given(Messenger):
 
     def _process_message(self, msg: Message) -> None:
         msg["stop"] = True
+        if (parameter := own_parameter(msg)) is not None:
+            msg["value"] = parameter
         if is_global(msg):
             if msg["name"] not in self.values:
                 raise InputError(

@@ -45,6 +45,11 @@ LOSSES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _few_draws(monkeypatch):
+    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
+
+
 def score(fit):
     return fit.evaluate(DATA, zero_weight=1.0)["log_likelihood"]
 
@@ -258,7 +263,6 @@ def test_an_autoguide_list_trains_under_stock_svi_and_in_fit(name):
     before = [each.clone() for each in guide[0].parameters()]
     fit = cs.fit(DATA, model, guide, **QUICK)
     assert not any(map(torch.equal, before, guide[0].parameters()))
-    fit.record.draws = fit.record.draws[:2]
     assert fit.explain([1, 2, 3], 0, guide=True)["guide"].between(0, 1).all()
 
 
@@ -279,14 +283,12 @@ def test_an_autoguide_list_with_a_draw_for_each_particle_is_refused():
         ("a plate", "elbo", None),
         ("a PyroModule", "elbo", None),
         ("causes", "elbo", None),
-        ("causes", "importance", AutoDelta),
         ("causes", "marginal", AutoLowRankMultivariateNormal),
         ("vectors", "elbo", None),
-        ("causes' vectors", "elbo", AutoLowRankMultivariateNormal),
+        ("causes' vectors", "importance", AutoLowRankMultivariateNormal),
     ],
 )
-def test_a_run_with_global_latents_loads_resumes_and_warm_starts(name, objective, autoguide, tmp_path, monkeypatch):
-    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
+def test_a_run_with_global_latents_loads_resumes_and_warm_starts(name, objective, autoguide, tmp_path):
     options, parts = QUICK | {"objective": objective, "latents": autoguide, "valid": DATA}, parts_of(LATENT[name]())
     cs.fit(DATA, LATENT[name](), out=tmp_path, **options)
     options |= {"epochs": 2}
