@@ -7,11 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import hardtanh, logsigmoid, relu
 
 from csefe_pyro.distributions.base import BroadcastDistribution
 
 _LARGEST = 2.0**24
+# Narrow components put most values far into their tails, where a CPU's exp takes ninety times as long. Past this
+# distance the exponential is below rounding error anyway.
+_FAR = 30.0
 
 
 class LogLogisticMixture(BroadcastDistribution):
@@ -44,16 +47,24 @@ class LogLogisticMixture(BroadcastDistribution):
         log_weight, loc, scale = self.log_weight[room], self.loc[room], self.scale[room]
         if not self._support.is_discrete:
             distance = (value.log() - loc) / scale
-            return (log_weight + 2 * logsigmoid(distance) - distance - scale.log()).logsumexp(0) - value.log()
+            return _log_sum(log_weight + 2 * _log_sigmoid(distance) - distance - scale.log()) - value.log()
         # The mass between two points is a product of three factors. As a difference it would vanish in the tails.
         has_lower, has_upper = value > 1, value < self._highest
         upper = torch.where(has_upper, (value + 0.5).log(), 1e3)
         lower = torch.where(has_lower, (value - 0.5).clamp(min=0.5).log(), -1e3)
         width = torch.where(has_lower & has_upper, (1 / (value - 0.5).clamp(min=0.5)).log1p(), 1e3)
-        between = (-(-width / scale).expm1()).log()
-        return (log_weight + between + logsigmoid((upper - loc) / scale) + logsigmoid((loc - lower) / scale)).logsumexp(
-            0
-        )
+        between = (-(-(width / scale).clamp(max=_FAR)).expm1()).log()
+        above, below = _log_sigmoid((upper - loc) / scale), _log_sigmoid((loc - lower) / scale)
+        return _log_sum(log_weight + between + above + below)
+
+
+def _log_sigmoid(x: Tensor) -> Tensor:
+    return logsigmoid(hardtanh(x, -_FAR, _FAR)) - relu(-_FAR - x)
+
+
+def _log_sum(terms: Tensor) -> Tensor:
+    largest = terms.detach().amax(0)
+    return hardtanh(terms - largest, -_FAR, 1.0).exp().sum(0).log() + largest
 
 
 class Ones(BroadcastDistribution):

@@ -45,6 +45,8 @@ _MOST_HALVINGS = 6
 # A guide's or a baseline's network takes this share of the learning rate, and its ``PerItem`` tables the whole.
 # At the full rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
 _NETWORK_SHARE = 0.125
+# Under causes the amounts are seen in every other step, and would otherwise be the last to converge.
+_AMOUNT_SHARE = 2.0
 
 
 class Trainer:
@@ -75,8 +77,11 @@ class Trainer:
         ensemble = record.ensemble().centre
         self.batcher = training_batcher(ensemble, train, settings, optim is None and not model.latent_vectors)
         self.steps = -(-len(self.batcher) // team.size)
+        shares = _network_shares(networks.values())
+        if model.exact_presence:
+            shares |= dict.fromkeys(model.likelihood.parameters(), _AMOUNT_SHARE)
         self._mean = (RunningMean if model.exact_presence else TailMean)(self.steps)
-        self._optim = optim or Adam(settings.learning_rate, _network_shares(networks.values()))
+        self._optim = optim or Adam(settings.learning_rate, shares)
         self._svi = SVI(model, guide, self._optim if team.size == 1 else AveragedGradients(self._optim), loss)
         self._waiting_state: dict[str, Any] = {}
         self._trains_open_rows = isinstance(model, Causes) and model.takes_grids and model.intercept.requires_grad
