@@ -17,7 +17,7 @@ from csefe_pyro.inference.ensemble import Ensemble
 Columns = dict[str, np.ndarray]
 DRAWS = 1024
 # How many (row, item) cells are worked on at once: in closed form, with shared draws, and pairs with neither.
-_CELLS, _SHARED_CELLS, _PAIRS = 4_000_000, 8_000, 200_000
+_CELLS, _SHARED_CELLS, _PAIRS = 2_500_000, 8_000, 200_000
 
 
 def presence_logits(ensemble: Ensemble, pools: Batch, items: Tensor, draws: int) -> Tensor:

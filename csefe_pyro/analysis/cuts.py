@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor
 
 from csefe_pyro.errors import InputError
+
+_FEWEST_TO_SIFT = 100_000
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Cut:
 
     def best(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """The line and the column, each (found,), of each line's top (lines, n) keys. Minus infinity never appears."""
-        keys, columns = keys.topk(min(self.top or keys.shape[1], keys.shape[1]))
+        keys, columns = top_of(keys, min(self.top or keys.shape[1], keys.shape[1]))
         line, rank = (keys > -torch.inf).nonzero().T
         return line, columns[line, rank]
 
@@ -49,6 +52,23 @@ class Cut:
         ends = (np.array([1 - self.level, 1 + self.level]) / 2 * (len(stacked) + 1) - 1).clip(0, len(stacked) - 1)
         low, high = (stacked[int(end)].lerp(stacked[int(np.ceil(end))], float(end % 1)) for end in ends)
         return {"low": low, "high": high}
+
+
+def top_of(keys: Tensor, top: int) -> tuple[Tensor, Tensor]:
+    """``keys.topk(top)`` for (lines, n) keys, but faster where they are many.
+
+    The columns are dealt into groups. The top keys lie in the groups with the top maxima, which are cheap to find.
+    """
+    lines, width = keys.shape
+    size = math.isqrt(width // max(1, top))
+    if size < 4 or keys.numel() < _FEWEST_TO_SIFT:
+        return keys.topk(top)
+    groups, places = width // size, torch.arange(width, device=keys.device)
+    dealt = size * groups
+    best = keys[:, :dealt].unflatten(1, (size, groups)).amax(1).topk(top, sorted=False).indices
+    columns = torch.cat([(best[..., None] + places[:dealt:groups]).flatten(1), places[dealt:].expand(lines, -1)], 1)
+    found, among = keys.gather(1, columns).topk(top)
+    return found, columns.gather(1, among)
 
 
 def columns_of(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:

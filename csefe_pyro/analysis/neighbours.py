@@ -27,7 +27,7 @@ _PAIRS_AT_ONCE = 512
 
 def vector_name(model: CSEFE, by: str | None) -> str:
     """``by``, checked, or else the name of the vectors that describe this model's items best."""
-    names = getattr(model, "vector_names", ("rho", "alpha"))
+    names = model.vector_names
     if by not in (None, *names):
         raise InputError(f"This run's vectors are {' or '.join(names)}, not {by!r}.")
     return by or names[0]

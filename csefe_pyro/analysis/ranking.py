@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from csefe_pyro.analysis.completion import presence_logits
+from csefe_pyro.analysis.cuts import top_of
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.rows import Rows
@@ -87,7 +88,7 @@ def hidden_ranks(score: PoolScorer, rows: Rows, listed: int = 0) -> Ranks:
 
 def best_others(scores: Tensor, shown: Tensor, top: int) -> Tensor:
     """(pools, top or fewer): the best items by (pools, items) scores, but for the (pools, width) that are shown."""
-    return scores.scatter(1, shown, -torch.inf).topk(min(top, scores.shape[1] - shown.shape[1])).indices
+    return top_of(scores.scatter(1, shown, -torch.inf), min(top, scores.shape[1] - shown.shape[1]))[1]
 
 
 def _hidden(rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:

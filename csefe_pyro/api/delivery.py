@@ -70,7 +70,7 @@ class Answer:
         """The titles of some levels, if the run has titles, and then every column that is no position."""
         names, found = self.record.names, {}
         for level in titled if names else ():
-            distinct, code = np.unique(columns[level], return_inverse=True)
+            code, distinct = _coded(columns[level])
             labels = texts(self.record.model.items).to_numpy()[distinct]
             found[_TITLES[level]] = pd.array([names.get(label, label) for label in labels], dtype=str).take(code)
         return found | {name: column for name, column in columns.items() if name not in _POSITIONS}
@@ -83,9 +83,9 @@ class Answer:
             index = self._labels(shown[0]).take(columns[shown[0]])
             index.name = names[0]
         else:
-            codes = [columns[level] for level in shown]
-            index = pd.MultiIndex(list(map(self._labels, shown)), codes, names=names, verify_integrity=False)
-            index = index.remove_unused_levels()
+            codes, used = zip(*(_coded(columns[level]) for level in shown), strict=True)
+            levels = [self._labels(level).take(some) for level, some in zip(shown, used, strict=True)]
+            index = pd.MultiIndex(levels, codes, names=names, verify_integrity=False)
         figures = self._figures(columns, [level for level in shown if level in ("item", "other")])
         return pd.DataFrame(figures, index=index, copy=False)
 
@@ -98,6 +98,12 @@ class Answer:
         rank = pd.Series(columns[last]).groupby(groups).cumcount().to_numpy() + 1
         ends = {level: labels[level] for level in outer} | {"rank": rank, last: labels[last]}
         return pd.DataFrame(ends | self._figures(columns, [level for level in self.levels if level in _TITLES]))
+
+
+def _coded(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each position's rank among the distinct ones, and those."""
+    used = np.bincount(places) > 0
+    return (used.cumsum() - 1)[places], np.flatnonzero(used)
 
 
 def _joined(columns: list[Any]) -> Any:

@@ -326,16 +326,25 @@ class Fit:
 
         return diagnose(self.record, self._aligned(data), targets, draws, seed)
 
-    def to_arviz(self, data: Dataset, *, targets: int | None = None, draws: int = DRAWS, seed: int = 0) -> Any:
+    def to_arviz(
+        self,
+        data: Dataset,
+        *,
+        targets: int | None = None,
+        draws: int = DRAWS,
+        seed: int = 0,
+        zero_weight: float | None = None,
+    ) -> Any:
         """Draws of selections and values for ArviZ: an ``InferenceData`` on 0.23, and a ``DataTree`` on 1.x.
 
-        They are for a sample of ``targets``, chosen blind to their values: by default 2,000, or fewer where
-        rows are long. Predictive values and the log-likelihood undo the training zero weight. The draws are
-        independent and the vectors are fixed, so R-hat means nothing, and no leave-one-out refits the vectors.
+        Selections and predictive values are for a sample of ``targets``, chosen blind to their values: by default
+        2,000, or fewer where rows are long. The ``log_likelihood`` group is by row, with the selection summed out and
+        zeros at ``zero_weight`` as in ``evaluate``, so ``az.compare`` agrees with ``cs.compare``. Where no such group
+        would be right, it is left out with a warning.
         """
         from csefe_pyro.analysis.draws import to_arviz
 
-        return to_arviz(self.record, self._aligned(data), targets, draws, seed)
+        return to_arviz(self.record, self._aligned(data), targets, draws, seed, zero_weight)
 
     def report(
         self,

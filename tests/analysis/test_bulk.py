@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import csefe_pyro as cs
 from csefe_pyro.analysis import completion, explanation, neighbours
+from csefe_pyro.analysis.cuts import top_of
 from csefe_pyro.api import delivery
 from tests.analysis.fits import HELD_OUT, ROWS, as_baskets, trained
 
@@ -68,6 +70,15 @@ def test_filters_apply_before_the_top_is_cut(preset, question, asked):
     ask, options = getattr(trained(preset), question), {"target": "0-2"} if question == "explain" else {}
     whole = ask(asked, top=None, **options)
     assert_same(ask(asked, top=2, among=whole.index[1:], exclude=[whole.index[2]], **options), whole.iloc[[1, 3]])
+
+
+@pytest.mark.parametrize(("width", "top"), [(1200, 10), (1013, 3), (997, 1), (500, 400)])
+def test_the_sifted_top_is_the_plain_one(width, top):
+    keys = torch.rand(300, width, dtype=torch.float64)
+    keys[0], keys[1, 5:] = torch.arange(width), -torch.inf
+    found, columns = top_of(keys, top)
+    assert torch.equal(found, keys.topk(top).values) and torch.equal(keys.gather(1, columns), found)
+    assert (columns.sort().values.diff() > 0).all()
 
 
 def test_lift_is_the_probability_over_the_items_share_of_rows():
