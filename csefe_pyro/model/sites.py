@@ -96,7 +96,7 @@ def latent_attributes(module: nn.Module) -> dict[str, PyroSample]:
     return {
         f"{path}.{name}".lstrip("."): value
         for path, child in module.named_modules()
-        for name, value in (_class_latents(type(child)) | vars(child)).items()
+        for name, value in (_class_latents(child.__class__) | vars(child)).items()
         if isinstance(value, PyroSample)
     }
 

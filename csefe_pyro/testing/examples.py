@@ -125,7 +125,8 @@ def pinned(model: CSEFE) -> CSEFE:
         return model
     values = prior_draw(model)
     attributes: dict[str, Any] = {name: values[name] for name in latent_attributes(model) if name in values}
-    fixed = replaced(model, attributes | {"latent_vectors": False})
+    attributes["latent_vectors"] = False
+    fixed = replaced(model, attributes)
     vars(fixed.prior)["forward"] = Given(values)(fixed.prior.forward)
     return fixed
 

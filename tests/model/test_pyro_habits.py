@@ -313,6 +313,39 @@ def test_the_summary_gives_a_latent_pi_which_a_strong_prior_holds():
     assert means == pytest.approx([0.91, 0.09], abs=0.04)
 
 
+class Shift(cs.Term):
+    shift = PyroSample(dist.Normal(0.0, 3.0))
+
+    def forward(self, batch):
+        return self.shift.expand(len(batch))
+
+
+def test_an_autoguide_finds_the_posterior_of_a_global_latent():
+    """With no vectors and a predictor that is the latent alone, the posterior can be had on a grid."""
+    model = paper(prior=cs.NoSelection(), terms=[Shift()]).requires_grad_(False)
+    model.load_state_dict({name: torch.zeros_like(weight) for name, weight in model.state_dict().items()})
+    options = {"zero_weight": 1.0, "objective": "marginal", "learning_rate": 0.1, "epochs": 60}
+    found = cs.fit(DATA, model, **QUICK | options).record.latents.quantiles([0.16, 0.84])["terms.0.shift"]
+    grid, values = torch.linspace(-2, 2, 2000), torch.tensor(DATA.matrix.toarray()).view(-1, 1)
+    log_joint = dist.Poisson(nn.functional.softplus(grid)).log_prob(values).sum(0) - grid.square() / 18
+    exact = grid[torch.searchsorted(log_joint.softmax(0).cumsum(0), torch.tensor([0.16, 0.84]))]
+    assert found.tolist() == pytest.approx(exact.tolist(), abs=0.08)
+
+
+def test_resuming_with_another_autoguide_is_refused(tmp_path):
+    cs.fit(DATA, LATENT["attribute"](), out=tmp_path, **QUICK)
+    with pytest.raises(cs.InputError, match="was AutoNormal and is now AutoDelta"):
+        cs.fit(DATA, LATENT["attribute"](), latents=AutoDelta, out=tmp_path, resume=True, **QUICK)
+
+
+@pytest.mark.parametrize("change", [{"scorer": own.Distance()}, {"pooling": LearnedPooling()}])
+def test_under_causes_an_empty_context_pools_to_nothing(change):
+    changed, plain = scrambled(causes(**change)), causes()
+    plain.load_state_dict(changed.state_dict(), strict=False)
+    found, wanted = (cs.Fit(model).explain([1], 0)["without"].item() for model in (changed, plain))
+    assert found == pytest.approx(wanted)
+
+
 def test_two_autoguides_keep_their_own_parameters():
     model, batch = LATENT["attribute"](), next(DATA.batches(0))
     guide = cs.BinningGuide().bind(model, latents=AutoNormal)
