@@ -72,11 +72,11 @@ def test_notes_say_what_was_not_checked(setup, words):
     assert words in " ".join(fit.diagnose(data, targets=10, draws=50).notes)
 
 
-def test_pareto_k_is_given_where_selections_are_many():
+def test_pareto_k_is_given_and_is_low_where_selections_are_few():
     fit, _ = build(*SETUPS[0])
     diagnosis = fit.diagnose(DATA, targets=80)
     shapes, sizes = diagnosis.targets.pareto_k, diagnosis.targets.context_size
-    assert shapes[sizes <= 3].isna().all()
+    assert (shapes[sizes <= 3] < 0.5).all()
     assert shapes[sizes >= 19].notna().mean() > 0.5
     assert diagnosis.summary.pareto_k_targets == shapes.count()
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import csefe_pyro as cs
+from tests.analysis.fits import trained
 from tests.simulate import random_rows, scrambled
 
 
@@ -76,3 +77,16 @@ def test_an_export_that_would_lose_something_is_refused(tmp_path):
     with pytest.raises(cs.InputError, match="`overwrite=True`"):
         fit.export(path, space="~")
     assert "a+b" in path.read_text()
+
+
+def test_the_default_vectors_are_the_profile_under_causes_and_rho_under_pooled(tmp_path):
+    fit, pooled = trained("recommended"), trained("pooled")
+    assert fit.vectors().equals(fit.vectors("profile")) and not fit.vectors().equals(fit.vectors("rho"))
+    assert fit.similar("0-0").equals(fit.similar("0-0", by="profile"))
+    assert pooled.vectors().equals(pooled.vectors("rho"))
+    with pytest.raises(cs.InputError, match="rho or alpha, not 'profile'"):
+        pooled.vectors("profile")
+    for name, by in [("run.npz", None), ("plain.csv", None), ("more.csv", "profile")]:
+        fit.export(tmp_path / name, by=by)
+    assert np.array_equal(np.load(tmp_path / "run.npz")["profile"], fit.vectors())
+    assert ["profile_0" in (tmp_path / name).read_text() for name in ("plain.csv", "more.csv")] == [False, True]
