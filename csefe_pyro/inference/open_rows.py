@@ -24,7 +24,7 @@ from csefe_pyro.model.open_rows import MOST_SHOWN
 from csefe_pyro.model.sites import PYRO_LOCK, replaced
 
 _STEPS, _CALIBRATION_STEPS = 240, 40
-_LEARNING_RATE = 0.03
+_LEARNING_RATE = 0.05
 _FEWEST_TO_CALIBRATE = 100
 
 

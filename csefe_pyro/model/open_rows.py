@@ -17,8 +17,8 @@ _GAINS = {"alpha": 0.5, "prior.offers.table": 0.7}
 # These mean something else in an open row, and owe nothing to the closed model's.
 _ANEW = ("intercept", "size_slope.table", "size_slope.shared", "leak.table", "prior.salience.table")
 _PRECISIONS = {
-    "rho": 30.0,
-    "alpha": 30.0,
+    "rho": 15.0,
+    "alpha": 15.0,
     "themes.evidence.table": 30.0,
     "themes.effect.table": 30.0,
     "size_slope.table": 30.0,
@@ -26,7 +26,7 @@ _PRECISIONS = {
     "leak.table": 3.0,
     "prior.salience.table": 3.0,
 }
-_OTHER_PRECISION = 10.0
+_OTHER_PRECISION = 2.5
 
 
 class OpenRows(nn.Module):
@@ -68,7 +68,7 @@ class OpenRows(nn.Module):
 
     def log_priors(self) -> Iterator[Tensor]:
         """On the changes to tables and on the calibration. Single numbers have none."""
-        yield self.calibration.square().sum() * -0.5 * _OTHER_PRECISION
+        yield self.calibration.square().sum() * -0.5
         for key, change in self.changes.items():
             if change.dim() and change.requires_grad:
                 yield change.square().sum() * -0.5 * _PRECISIONS.get(_name(key), _OTHER_PRECISION)
