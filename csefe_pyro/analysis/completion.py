@@ -55,7 +55,7 @@ def complete(
     Given each item's ``shares`` of the training rows, it adds ``lift``, the probability over that share. Only
     the cells that are ``usable`` (asked, items) appear, if that is given.
     """
-    with ensemble.answering(presence_only=True):
+    with torch.inference_mode(ensemble.model.takes_grids), ensemble.answering(presence_only=True):
         pools, items = rows.pools(asked, open=open), cut.candidates(rows.items, rows.device)
         if ensemble.model.takes_grids and len(ensemble) == 1 and (open or ensemble.zero_weight == 1):
             # The rate orders items as their probability does, so only the top's need be turned into one.
@@ -115,11 +115,11 @@ def listed_logits(ensemble: Ensemble, batch: Batch) -> Tensor:
     return torch.cat([ensemble.presence_logit(batch.take(some), DRAWS) for some in targets])
 
 
-def _of_rate(rate: Tensor) -> Tensor:
+def _of_rate(rate: Tensor, /) -> Tensor:
     return -(-rate.double()).expm1()
 
 
-def _of_logit(logit: Tensor) -> Tensor:
+def _of_logit(logit: Tensor, /) -> Tensor:
     return logit.double().sigmoid()
 
 

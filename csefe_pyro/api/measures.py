@@ -94,7 +94,7 @@ def _of_ranks(ranks: Ranks, tops: list[int], support: Support | None) -> Figures
         figures[f"ndcg_at_{top}"] = float((hit / np.log2(1 + ranks.rank)).mean())
         figures[f"coverage_at_{top}"] = float((ranks.best_place <= top).mean())
         for at, name in enumerate(_BANDS if band is not None else ()):
-            if (band == at).any():
+            if np.any(band == at):
                 figures[f"recall_at_{top}_{name}"] = float(hit[band == at].mean())
     return figures
 

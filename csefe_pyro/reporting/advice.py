@@ -51,8 +51,9 @@ def on_guide(record: Record, summary: pd.Series) -> dict[str, str]:
     if summary["outside_bins"] > _MOST_OUTSIDE_BINS:
         found["scores_outside_bins"] = (
             f"{summary['outside_bins']:.0%} of the scores lie beyond the guide's bins, which reach "
-            f"{getattr(record.part, 'reach', 0):.3g} either side of zero, so its histogram misses them. Use `context_values='log'`, "
-            "raise `penalty=`, or use `guide='tilted'` or a BinningGuide with more bins or a wider spacing."
+            f"{getattr(record.part, 'reach', 0):.3g} either side of zero, so its histogram misses them. Use "
+            "`context_values='log'`, raise `penalty=`, or use `guide='tilted'` or a "
+            "BinningGuide with more bins or a wider spacing."
         )
     return found
 
@@ -74,7 +75,8 @@ def on_pi(record: Record, targets: Targets, seed: int) -> dict[str, str]:
     if pi < 0.1 and one > 0.95:
         sentence = (
             f"pi has fallen to {pi:.2g}: {one:.0%} of selections are a single item, so items no longer act together. "
-            "Extra variance can cause this: try `likelihood='negative-binomial'` or `likelihood='hurdle'`, or `context_values='log'`."
+            "Extra variance can cause this: try `likelihood='negative-binomial'` or `likelihood='hurdle'`, "
+            "or `context_values='log'`."
         )
     elif pi > 0.99 and whole > 0.99:
         sentence = (

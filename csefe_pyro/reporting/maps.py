@@ -38,19 +38,19 @@ def item_map(
     ax.scatter(points[:, 0], points[:, 1], s=9, color=GREY, alpha=0.45, linewidths=0, rasterized=len(points) > 500)
     if colours is not None:
         _colour(ax, points[colours.notna()], colours.dropna())
-        ax.figure.draw_without_rendering()  # The legend takes its room before the labels are fitted.
+        ax.figure.figure.draw_without_rendering()  # The legend takes its room before the labels are fitted.
     ax.autoscale_view()
     taken: list[Bbox] = []
     named = [place for place, label in labels.items() if _name(ax, points[place], label, taken, insist)]
     style = {"color": BLUE, "linewidths": 0} if colours is None else {"facecolors": "none", "edgecolors": "black"}
-    ax.scatter(points[named, 0], points[named, 1], s=14, **{"linewidths": 0.6} | style)  # type: ignore[arg-type]
+    ax.scatter(points[named, 0], points[named, 1], s=14, **{"linewidths": 0.6} | style)
     return ax
 
 
 def links(ax: Axes, scores: np.ndarray, labels: Sequence[str], meaning: str) -> Axes:
     """From each line's (items, items) score for each column. Items that call each other are set side by side."""
     order = _side_by_side(scores)
-    shown = np.ma.masked_where(np.eye(len(order)), scores[np.ix_(order, order)])
+    shown = np.ma.masked_where(np.eye(len(order), dtype=bool), scores[np.ix_(order, order)])
     frame(ax, "Links between items", "target", "caller")
     picture = ax.imshow(shown, cmap=colormaps["viridis"].with_extremes(bad="white"))
     texts, size = [plain(labels[at], _WHOLE_LABEL) for at in order], min(8, 280 / len(order))
@@ -79,7 +79,13 @@ def callers(ax: Axes, arrows: pd.DataFrame, scores: np.ndarray, labels: Sequence
     ax.scatter(points[:, 0], points[:, 1], s=30, c=np.where(is_target, "black", GREY), zorder=3)
     for label, point, degrees, bold in zip(labels, points, np.degrees(angles), is_target, strict=True):
         left = point[0] < 0
-        text = ax.text(*point * 1.05, plain(label, _WHOLE_LABEL), rotation=degrees + 180 * left, parse_math=False)
+        text = ax.text(
+            point[0] * 1.05,
+            point[1] * 1.05,
+            plain(label, _WHOLE_LABEL),
+            rotation=degrees + 180 * left,
+            parse_math=False,
+        )
         text.set(rotation_mode="anchor", ha="right" if left else "left", va="center")
         text.set(fontsize=min(7.5, 600 / len(labels)), weight="bold" if bold else "normal")
     frame(ax, "The callers of the items in bold", "", "")

@@ -1,6 +1,5 @@
 """Each warning of ``diagnose``, provoked, beside a near case that must not provoke it."""
 
-import copy
 import math
 
 import numpy as np
@@ -11,7 +10,6 @@ from pyro.optim import Adam
 
 import csefe_pyro as cs
 from csefe_pyro.reporting.advice import on_training
-from tests.analysis.fits import trained
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 SHORT, LONG = random_rows([2, 4, 6] * 4, items=12, highest=1), random_rows([25] * 6, items=40, highest=1)
@@ -129,10 +127,15 @@ def test_negative_binomial_counts_are_too_dispersed_for_poisson_alone():
     assert found["negative-binomial"] == {}
 
 
-@pytest.mark.parametrize(("shift", "off"), [(0.0, False), (0.7, True), (-0.7, True)])
+@pytest.mark.parametrize(("shift", "off"), [(0.0, False), (0.3, True), (-0.3, True)])
 def test_probabilities_that_are_too_high_or_too_low_are_miscalibrated(shift, off):
-    fit, rows = copy.deepcopy(trained("recommended")), themed_baskets(150, themes=4, size=6, seed=1)
-    fit.model.intercept.data += shift
+    """The true model of independent items, in which only the background calls, and then that model shifted."""
+    rates = np.geomspace(0.03, 1, 30)
+    rows = cs.Dataset.from_sparse(np.random.default_rng(0).poisson(rates, (600, 30)).clip(0, 1))
+    model = cs.Causes(rows.items, 2, cs.Presence(), size_effect=False, themes=0).requires_grad_(False)
+    model.rho.zero_(), model.prior.salience.table.fill_(-20), model.leak.table.fill_(1)
+    model.intercept.copy_(torch.tensor(np.log(rates) + shift))
+    fit = cs.Fit(model, zero_weight=1.0)
     diagnosis = fit.diagnose(rows, targets=20, draws=50)
     assert ("miscalibrated" in diagnosis.warnings) == off
     if off:
