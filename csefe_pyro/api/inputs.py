@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.api import facts
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.data.queries import Baskets, Query, as_rows
+from csefe_pyro.data.splitting import split_by_time
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
@@ -40,10 +44,11 @@ def for_training(
     """The training and validation rows on the model's items, and the settings, which may gain ``epochs``."""
     train = on_model_items(model, train, "the training rows")[0]
     if valid is not None:
-        valid = on_model_items(model, valid, "the validation rows")[0]
+        valid = on_model_items(model, valid, "the validation rows")[0].after(train)
     elif settings.epochs is None:
         train, valid, settings = _hold_out(train, settings, notes)
     check_training_data(train, None)
+    train = facts.for_training(model, train, notes)
     if alone := int((train.lengths == 1).sum()):
         notes.append(
             f"Left out {counted(alone, 'target')} with no context: the items of one-item rows. Their zeros stay."
@@ -66,19 +71,49 @@ def on_model_items(model: CSEFE, data: Dataset, what: str = "the data") -> tuple
         )
     check_values(model, aligned)
     warn_of_unknown(unknown, what)
-    return aligned, unknown
+    facts.warn_of_gaps(model, aligned, what)
+    # Any part of these rows then keeps the whole history.
+    return aligned.after(aligned), unknown
 
 
-def question(record: Record, baskets: Baskets) -> Query:
-    """The baskets that an answer was asked about, as rows on the model's items."""
-    query = as_rows(baskets, record.model.items, record.names)
+def question(
+    record: Record,
+    baskets: Baskets,
+    *,
+    given: Mapping[Any, Any] | None = None,
+    history: Baskets | None = None,
+    earlier: Dataset | Iterable[Dataset] | None = None,
+) -> Query:
+    """The baskets that an answer was asked about, as rows on the model's items with their facts."""
+    model, time_format = record.model, record.reading.get("time_format")
+    roles = facts.roles(model)
+    query = as_rows(baskets, model.items, record.names, roles, time_format)
     warn_of_unknown(query.unknown, "the question")
-    return query
+    if not roles and given is None and history is None and earlier is None:
+        return query
+    data = facts.with_given(model, query.data, given or {}, time_format)
+    if history is not None:
+        past = as_rows(history, model.items, record.names)
+        warn_of_unknown(past.unknown, "the history")
+        data = facts.with_history(model, data, past.data)
+    data = with_earlier(data, earlier)
+    facts.warn_of_gaps(model, data, "the question", wanted=isinstance(baskets, Dataset))
+    return replace(query, data=data)
+
+
+def with_earlier(data: Dataset, earlier: Dataset | Iterable[Dataset] | None) -> Dataset:
+    """The rows, with those of ``earlier`` as more history."""
+    if earlier is None or not isinstance(data, Dataset):
+        return data
+    parts = list(earlier) if isinstance(earlier, list | tuple) else [earlier]
+    if parts and not all(isinstance(part, Dataset) and part.facts.owner is not None for part in [data, *parts]):
+        raise InputError("With `earlier=`, those rows and the later ones must be read with `owner=` and `time=`.")
+    return data.after(*parts)  # type: ignore[arg-type]
 
 
 def has_context(model: CSEFE, data: Dataset, besides: np.ndarray | int = 0) -> np.ndarray:
     """(rows,): whether each row gives the model something to go on, ``besides`` so many of its items."""
-    return data.lengths > besides
+    return (data.lengths > besides) | facts.informative(model, data)
 
 
 def warn_of_unknown(unknown: pd.Series, what: str) -> None:
@@ -92,10 +127,15 @@ def warn_of_unknown(unknown: pd.Series, what: str) -> None:
 
 
 def _hold_out(data: Dataset, settings: Settings, notes: list[str]) -> tuple[Dataset, Dataset | None, Settings]:
-    order = np.random.default_rng(settings.seed % 2**64).permutation(len(data))
-    valid, train = (data.take(np.sort(part)) for part in np.split(order, [len(data) // 10]))
+    order, time = np.random.default_rng(settings.seed % 2**64).permutation(len(data)), data.facts.time
+    held, which = np.sort(order[: len(data) // 10]), "a tenth"
+    if time is not None and len(np.unique(time)) > 1:
+        latest = split_by_time(time, 0.1, 0)[1]
+        # With a few distinct times, such as three years, the last of them would take too many rows from training.
+        held, which = (latest, "the latest tenth") if len(data) / 20 <= len(latest) <= len(data) / 5 else (held, which)
+    valid, train = data.take(held), data.take(np.delete(np.arange(len(data)), held))
     if min(part.lengths.max(initial=0) for part in (train, valid)) < 2:
         notes.append(f"There are too few rows to hold some out, so all train, for {EPOCHS_WITHOUT_VALIDATION} epochs.")
         return data, None, replace(settings, epochs=EPOCHS_WITHOUT_VALIDATION)
-    notes.append(f"Held out a tenth of the rows ({len(valid):,}) to decide when to stop.")
+    notes.append(f"Held out {which} of the rows ({len(valid):,}) to decide when to stop.")
     return train, valid, settings

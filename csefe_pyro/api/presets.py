@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from csefe_pyro.api.facts import catalogue, terms_for
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.value_kinds import pick_amount_likelihood, pick_likelihood
 from csefe_pyro.errors import InputError
@@ -45,7 +46,7 @@ PRESET_TRAINING: dict[str, dict[str, Any]] = {
 
 
 def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], earlier: str | None, notes: list[str]) -> str:
-    """The preset to build from and train by. ``earlier`` is what goes on from a run of the pooled model, if anything."""
+    """The preset to build from and train by. ``earlier`` is what goes on from a run of the pooled model, if any."""
     if preset not in (None, *PRESETS):
         raise InputError(f"The preset is one of {', '.join(PRESETS)}, not {preset!r}.")
     if model is not None:
@@ -78,6 +79,9 @@ def build_model(
     ``values`` are all the non-zero values that the model must be able to produce. ``model`` names its class.
     """
     options, notes = PRESETS[preset] | chosen, []
+    if preset == "recommended":
+        # On few rows the full penalty would shrink the vectors to zero.
+        options.setdefault("penalty", max(1.0, round(15 * min(1, math.sqrt(train.matrix.nnz / 60_000)), 1)))
     if preset != "paper":
         name, trials, reason = (
             pick_likelihood(values) if preset == "pooled" else pick_amount_likelihood(values, chosen.get("trials"))
@@ -104,14 +108,17 @@ def build_model(
             options[kind] = build(kind, copy.deepcopy(options[kind]))
     if "terms" in options:
         options["terms"] = [build("term", copy.deepcopy(term)) for term in options["terms"]]
+    items = catalogue(train)
+    if described := terms_for(train, items, notes):
+        options["terms"] = [*options.get("terms", ()), *described]
 
     family = find("model", model or (Causes if preset == "recommended" else CSEFE))
     taken = _taken(family, options | {"seed": seed}, or_any=True)
-    if refused := [name for name in chosen if name in options and name not in taken]:
+    if refused := [name for name in [*chosen, "terms"] if name in options and name not in taken]:
         raise InputError(
             f"{family.__name__} does not take `{refused[0]}=`. Leave that out, or add it to its constructor."
         )
-    return build("model", family, train.items, **taken), notes
+    return build("model", family, items, **taken), notes
 
 
 def _taken(family: type[Part], arguments: dict[str, Any], or_any: bool = False) -> dict[str, Any]:

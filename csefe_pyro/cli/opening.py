@@ -1,4 +1,4 @@
-"""Opens the runs and the files that commands name."""
+"""Opens the files that commands name."""
 
 from __future__ import annotations
 
@@ -9,33 +9,32 @@ import click
 
 import csefe_pyro as cs
 from csefe_pyro.cli.command import given, say
-from csefe_pyro.cli.reading import PREPARATION, READING
+from csefe_pyro.cli.reading import DESCRIPTION, PREPARATION, READING
 
 if TYPE_CHECKING:
-    from csefe_pyro import Dataset, Fit
+    from csefe_pyro import Dataset
 
 NAMES = click.Option(["--names"], metavar="FILE", help="Show titles, from a table of items and their titles.")
 NAMES_ENCODING = click.Option(["--encoding"], metavar="NAME", help="Of that file.  [default: utf-8]")
-LOADING = [
-    click.Option(["--device"], metavar="NAME", help="cpu, cuda or cuda:N.  [default: cpu]"),
-    *(
-        click.Option(
-            [f"--{kind}"], metavar="FILE.py:CLASS", multiple=True, help=f"The run's {kind}, if it is your own."
-        )
-        for kind in ("prior", "likelihood", "guide", "model")
-    ),
-]
-FILE_GROUPS = {"Reading": [*READING, NAMES], "Preparation": PREPARATION}
+EARLIER = click.Option(
+    ["--earlier"], metavar="FILE", multiple=True, help="Rows that count as history, beside the file's own. Repeatable."
+)
+FILE_GROUPS = {"Reading": [*READING, NAMES], "Features": DESCRIPTION, "Preparation": PREPARATION}
 _OF_ONE_LAYOUT = ("row", "item", "value", "name", "where", "drop_columns", "transpose", "sheet", "sep", "header")
 
 
 def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Dataset:
     """Reads a file as a run ``remembered`` its own being read, but for the flags given now."""
-    options = given(flags, READING, PREPARATION)
+    options = given(flags, READING, DESCRIPTION, PREPARATION)
     remembered = dict(remembered or {})
     if options.get("layout", remembered.get("layout")) != remembered.get("layout"):
         remembered = {name: value for name, value in remembered.items() if name not in _OF_ONE_LAYOUT}
     return cs.read(path, **remembered | options)
+
+
+def read_earlier(flags: Mapping[str, Any], remembered: Mapping[str, Any]) -> list[Dataset] | None:
+    """The files of ``--earlier``, read as the later rows were."""
+    return [read_file(path, flags, remembered) for path in flags.get("earlier") or ()] or None
 
 
 def announced(data: Dataset) -> Dataset:
@@ -50,10 +49,3 @@ def read_names(flags: Mapping[str, Any]) -> dict[str, str]:
     from csefe_pyro.data import labels
 
     return labels.read_names(flags["names"], flags.get("encoding") or "utf-8") if flags.get("names") else {}
-
-
-def open_run(folder: str, flags: Mapping[str, Any]) -> Fit:
-    """Loads a run, with the parts, the device and the titles that the flags name."""
-    fit = cs.load(folder, **given(flags, LOADING))
-    fit.names = read_names(flags) or fit.names
-    return fit

@@ -3,7 +3,7 @@
 import click
 
 
-def _conditions(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]] | None:
+def conditions(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]] | None:
     """The values to keep, by column."""
     wanted: dict[str, list[str]] = {}
     for text in texts:
@@ -34,7 +34,7 @@ READING: list[click.Option] = [
         ["--where"],
         metavar="COL=VALUE",
         multiple=True,
-        callback=_conditions,
+        callback=conditions,
         help="Keep only the lines with this value. Repeat it for more values or more columns.",
     ),
     click.Option(
@@ -77,6 +77,22 @@ READING: list[click.Option] = [
         help="What to do with an entry that lacks its row, item or value.  [default: error]",
     ),
     click.Option(["--uncounted"], type=float, metavar="N", help="The value of an X: present, but not counted."),
+]
+
+DESCRIPTION: list[click.Option] = [
+    click.Option(["--feature"], metavar="COL", multiple=True, help="A category or number of the row. Repeatable."),
+    click.Option(["--category"], metavar="COL", multiple=True, help="A feature whose numbers are only labels."),
+    click.Option(["--time"], metavar="COL", help="The row's date, for the season, a trend and history."),
+    click.Option(
+        ["--time-format"],
+        metavar="TEXT",
+        help="Such as %d/%m/%Y, or seconds or days since 1970.  [default: as in 2011-12-09 08:26]",
+    ),
+    click.Option(["--owner"], metavar="COL", help="The customer or site, whose earlier rows are the row's history."),
+    click.Option(["--exposure"], metavar="COL", help="How long or how widely the row was looked at."),
+    click.Option(["--row-table"], metavar="FILE", help="A table that has those columns, after the rows' labels."),
+    click.Option(["--item-table"], metavar="FILE", help="A table of items, and their categories, numbers or names."),
+    click.Option(["--unobserved"], metavar="FILE", help="A table of the row and item pairs that were not looked for."),
 ]
 
 PREPARATION: list[click.Option] = [

@@ -11,13 +11,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from csefe_pyro.data.row_facts import RowFacts
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
     """What the model and the guide are called with.
 
     A pool is the items that several targets share, usually a row. A target's context is its pool, less the one
-    slot that the target leaves out. Targets are listed pool by pool, and each has at least one context item.
+    slot that the target leaves out. Targets are listed pool by pool, and each has at least one context item,
+    unless the batch is open or ``bare``.
 
     In a *grid*, every pool has the same targets and none leaves a slot out. Its ``item`` is (1, n), its ``pool``
     is (pools, 1), and whatever is (targets,) in a list broadcasts to (pools, n). Only a part that says that it
@@ -57,6 +60,10 @@ class Batch:
     """A sample of the non-zero targets (n,) whose values stand for all, and how many each stands for."""
     open: bool = False
     """Whether the pools are parts of rows, so that an item outside them may be present or not."""
+    facts: RowFacts | None = None
+    """What is known of the data set's rows beside their items. A pool's facts are at its ``row``."""
+    bare: bool = False
+    """Whether every pool is empty, so that the facts are all there is to go on."""
 
     def __len__(self) -> int:
         return len(self.pool) * self.item.shape[1] if self.is_grid else len(self.item)
@@ -85,8 +92,8 @@ class Batch:
     def mask(self) -> Tensor:
         """(targets, width): which slots are in each target's context."""
         slot = self.left_out[:, None]
-        # A target that leaves nothing out sets the first slot, which is never padding.
-        return (self.pool_values > 0).index_select(0, self.pool).scatter_(1, slot.clamp(min=0), slot < 0)
+        real = (self.pool_values > 0).index_select(0, self.pool)
+        return real.scatter_(1, slot.clamp(min=0), (slot < 0) & real[:, :1])
 
     @cached_property
     def context_items(self) -> Tensor:

@@ -78,7 +78,7 @@ class Batcher:
     @property
     def total_weight(self) -> float:
         """The summed weight of an epoch's targets."""
-        absent = (self._items - self._lengths)[self._lengths > 0]
+        absent = self._rows.zeros[self._lengths > 0]
         return float(self._nonzeros.sum() + self._zero_weight * absent.sum())
 
     def epoch(self, seed: int | None = None, *, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
@@ -94,7 +94,19 @@ class Batcher:
             first, last, piece, pieces = self._cuts[order[step]]
             generator.manual_seed(int(seeds[step]))
             batch = self._build(rows[first:last], table[:, first:last], piece, pieces, generator)
+            batch = self._observed(batch)
             yield batch if self._shares is None else self._shares.added_to(batch, step, len(self))
+
+    def _observed(self, batch: Batch) -> Batch:
+        """The batch without the zeros that were not looked for. If it has nothing else, they weigh nothing."""
+        if batch.facts is None or batch.row is None:
+            return batch
+        unobserved = self._rows.unobserved(batch.row[batch.pool].cpu().numpy(), batch.item.cpu().numpy())
+        if unobserved is None or not unobserved.any():
+            return batch
+        if unobserved.all():
+            return replace(batch, weight=torch.full_like(batch.weight, 1e-30))
+        return batch.take(self._rows.tensor(np.flatnonzero(~unobserved)))
 
     def _plan(self, pairs: int, min_batches: int, max_width: int) -> list[tuple[int, int, int, int]]:
         """For each batch: its span of the rows sorted by length, and which piece of how many it is."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -16,13 +17,15 @@ from csefe_pyro.data import coding, limits
 from csefe_pyro.data.baskets import basket_entries
 from csefe_pyro.data.catalogue import Catalogue, as_index, item_index, near_twins, texts
 from csefe_pyro.data.columns import Columns
+from csefe_pyro.data.describing import Description
 from csefe_pyro.data.entries import Entries, Rules, check_choice
+from csefe_pyro.data.facts import Facts, Past
 from csefe_pyro.data.layouts import entries_of
 from csefe_pyro.data.numerals import Numerals
 from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.splitting import Groups, split_rows
+from csefe_pyro.data.splitting import Groups, split_by_time, split_rows
 from csefe_pyro.data.table import Table, is_frame
 from csefe_pyro.errors import InputError
 
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
 
     from csefe_pyro.data.batch import Batch
 
-_ONE_ROW = pd.RangeIndex(1)
+_ONE_ROW, _NO_FACTS = pd.RangeIndex(1), Facts()
 
 
 class Dataset:
@@ -49,6 +52,8 @@ class Dataset:
     """Sentences on how the data was read, and what was done to it."""
     reading: dict[str, Any]
     """The options of ``read`` that treat a sibling file, such as a test file, in the same way."""
+    facts: Facts
+    """The features, times, owners and exposures of the rows, and the features of the items, if any were read."""
 
     def __init__(self, matrix: sparse.csr_array, rows: Iterable[Any], items: Iterable[Any]) -> None:
         self._hold(Rules().settle(coding.matrix_entries(matrix, rows, items, Source("the matrix"))))
@@ -71,6 +76,15 @@ class Dataset:
         negative: str = "error",
         missing: str = "error",
         uncounted: float | None = None,
+        feature: Hashable | Sequence[Hashable] = None,
+        category: Hashable | Sequence[Hashable] = None,
+        time: Hashable = None,
+        time_format: str | None = None,
+        owner: Hashable = None,
+        exposure: Hashable = None,
+        row_table: Any = None,
+        item_table: Any = None,
+        unobserved: Any = None,
     ) -> Dataset:
         """From a frame of pandas, polars or Arrow, in the long, wide or baskets layout.
 
@@ -83,7 +97,8 @@ class Dataset:
             Table.of_frame(frame, Source("the frame")),
             Columns.of(row, item, value, name, drop_columns, where),
         )
-        entries = entries_of(table, layout, columns, Numerals(None, uncounted), transpose)
+        about = Description(feature, category, time, time_format, owner, exposure, row_table, item_table, unobserved)
+        entries = entries_of(table, layout, columns, Numerals(None, uncounted), transpose, about.opened())
         return from_entries(entries, Rules(duplicates, negative, missing))
 
     @classmethod
@@ -142,6 +157,19 @@ class Dataset:
             keys = pd.DataFrame({"row": rows})
         return keys.assign(item=self.items[self.matrix.indices], value=self.matrix.data.copy())
 
+    def describe(self, **options: Any) -> Dataset:
+        """The data with features from tables: ``row_table`` and its columns, ``item_table`` or ``unobserved``.
+
+        The options are those of ``read``.
+        """
+        entries = Description(**options).opened().applied(self._entries(np.arange(len(self))))
+        return of_settled(Rules().settle(entries), self.reading)
+
+    def after(self, *earlier: Dataset) -> Dataset:
+        """The same rows, for which the rows of other data sets count as history where they are strictly earlier."""
+        past = [part for data in earlier for part in (Past.of(data), *data.facts.past) if part is not None]
+        return with_facts(self, replace(self.facts, past=(*self.facts.past, *past))) if past else self
+
     def take(self, positions: Sequence[int] | np.ndarray) -> Dataset:
         """The rows at ``positions``, or where a mask is true, with all the items."""
         chosen = np.asarray(positions)
@@ -158,10 +186,24 @@ class Dataset:
 
         ``valid`` and ``test`` are shares of the rows, and may be 0. ``by`` keeps a group, such as a site
         or a customer, in one part. It is one group label for each row (a sequence, or a mapping or Series
-        by row label), or the name of one of the columns that identify a row.
+        by row label), or the name of one of the columns that identify a row, or of a feature or the owner.
+        ``by="time"`` takes the latest rows for testing, and those before them for validation.
+
+        A part keeps the parts before it as history.
         """
-        train, validation, held_out = map(self._select, split_rows(self.rows, valid, test, seed, by))
-        return train, validation, held_out
+        facts, column = self.facts, by if isinstance(by, str) else None
+        if facts.time is not None and column in ("time", facts.columns["time"]):
+            parts = split_by_time(facts.time, valid, test)
+        elif column == "time" and column not in self.rows.names:
+            raise InputError("`by='time'` needs the rows' times. Read the data with `time=`.")
+        else:
+            if facts.owner is not None and column in ("owner", facts.columns["owner"]):
+                by = _each_gap_apart(facts.owner)
+            elif column is not None and column in facts.features:
+                by = _each_gap_apart(facts.features[column])
+            parts = split_rows(self.rows, valid, test, seed, by)
+        train, validation, held_out = map(self._select, parts)
+        return train, validation.after(train), held_out.after(train, validation)
 
     def align(self, items: Iterable[Any]) -> tuple[Dataset, pd.Series]:
         """Every row on exactly ``items``, and for each other item, how many non-zeros were dropped."""
@@ -204,8 +246,8 @@ class Dataset:
         has_place = self._source.is_file or self._source.lines is not None
         return f"{self._source.place(cell)} ({labels})" if has_place else labels
 
-    def fingerprint(self) -> str:
-        """A hex digest of the items' texts and the cells. Row labels play no part."""
+    def fingerprint(self, *, facts: bool = True) -> str:
+        """A hex digest of the items' texts, the cells and the ``facts``. Row labels play no part."""
         digest = hashlib.sha256(json.dumps([len(self), texts(self.items).tolist()]).encode())
         for part, dtype in [
             (self.matrix.indptr, "<i8"),
@@ -213,6 +255,8 @@ class Dataset:
             (self.matrix.data, "<f8"),
         ]:
             digest.update(np.ascontiguousarray(part, dtype=dtype).data)
+        if facts and self.facts:
+            digest.update(self.facts.digest())
         return digest.hexdigest()
 
     def batches(
@@ -230,17 +274,18 @@ class Dataset:
         """
         # Imported here so that reading and inspecting a file need not wait for torch.
         from csefe_pyro.data.batching import DEFAULT_PAIRS, Batcher
+        from csefe_pyro.data.rows import Rows
 
         pairs = DEFAULT_PAIRS if batch_pairs is None else batch_pairs
-        batcher = Batcher(self.matrix, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros, device=device)
-        return (replace(batch, labels=self.items) for batch in batcher.epoch(seed))
+        rows = Rows.of(self, labels=self.items, device=device)
+        return Batcher(rows, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros).epoch(seed)
 
     def _hold(self, settled: Entries, reading: Mapping[str, Any] | None = None) -> Dataset:
         """Makes this the data set of entries that are positive, sorted and without repeats."""
         self.matrix, self._source = settled.matrix(), settled.source
         self.rows, self.items = as_index(settled.rows, "row"), item_index(settled.items)
         self.notes, self.reading = list(settled.notes), dict(reading or {})
-        self.names = dict(settled.names)
+        self.names, self.facts = dict(settled.names), settled.facts
         return self
 
     def _select(
@@ -254,23 +299,27 @@ class Dataset:
 
         ``values`` stands in for the stored values, and drops a cell where it is zero.
         """
+        entries = self._entries(rows, values)
+        if place is not None:
+            entries = replace(entries, item=place[entries.item], items=self.items if items is None else items)
+            entries = Rules().settle(entries.take((entries.item >= 0) & (entries.value > 0)))
+        return of_settled(entries, self.reading)
+
+    def _entries(self, rows: np.ndarray, values: np.ndarray | None = None) -> Entries:
         lengths = self.lengths[rows]
         row = np.repeat(np.arange(len(rows)), lengths)
         cells = np.arange(len(row)) + (self.matrix.indptr[rows] - lengths.cumsum() + lengths)[row]
-        item = self.matrix.indices[cells]
-        entries = Entries(
+        return Entries(
             row,
-            item if place is None else place[item],
+            self.matrix.indices[cells],
             (self.matrix.data if values is None else values)[cells],
             self.rows[rows],
-            self.items if items is None else items,
+            self.items,
             self._source.take(cells),
             self.notes,
             names=self.names,
+            facts=self.facts.take(rows),
         )
-        if place is not None:
-            entries = Rules().settle(entries.take((entries.item >= 0) & (entries.value > 0)))
-        return of_settled(entries, self.reading)
 
     def _prepared(self, steps: Preparation) -> Dataset:
         if not steps.given:
@@ -286,6 +335,7 @@ class Dataset:
                 f"Preparation leaves nothing of {self._source.name}. {' '.join(changes + filters)} "
                 "Loosen those options."
             )
+        prepared.facts = prepared.facts.without_items(texts(self.items)[~items])
         prepared.notes, prepared.reading = self.notes + changes + filters, reading
         return prepared
 
@@ -315,6 +365,18 @@ class Dataset:
             )
 
 
+def _each_gap_apart(groups: np.ndarray) -> np.ndarray:
+    """Group numbers, in which each row that has no group is one by itself."""
+    return np.where(groups == "", len(groups) + np.arange(len(groups)), pd.factorize(groups)[0])
+
+
+def with_facts(data: Dataset, facts: Facts) -> Dataset:
+    """The same cells with other facts."""
+    other = copy.copy(data)
+    other.facts = facts
+    return other
+
+
 def of_settled(entries: Entries, reading: Mapping[str, Any] | None = None) -> Dataset:
     """The data set of entries that ``Rules.settle`` has passed."""
     return object.__new__(Dataset)._hold(entries, reading)
@@ -327,6 +389,7 @@ def one_row(cells: Mapping[int, float], items: pd.Index) -> Dataset:
     data = object.__new__(Dataset)
     data.matrix, data.rows, data.items = sparse.csr_array(parts, shape=(1, len(items))), _ONE_ROW, items
     data.names, data.notes, data.reading, data._source = {}, [], {}, Source("the basket")
+    data.facts = _NO_FACTS
     return data
 
 

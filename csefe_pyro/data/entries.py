@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from csefe_pyro.data import limits
+from csefe_pyro.data.facts import Facts
 from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
@@ -33,6 +34,9 @@ class Entries:
     """Whether the input lists its rows and items apart from its entries, as a matrix does."""
     names: dict[str, str] = field(default_factory=dict)
     """Titles, by the text of their item."""
+    facts: Facts = field(default_factory=Facts)
+    line_rows: np.ndarray | None = None
+    """Straight from a table whose lines each belong to a row: (lines,) positions in ``rows``."""
 
     def locate(self, entry: int) -> str:
         """Such as "line 12 of sales.csv (row '3', item 'tea')"."""
@@ -47,7 +51,8 @@ class Entries:
 
     def transposed(self) -> Entries:
         """The same entries with rows for items, and items for rows."""
-        return replace(self, row=self.item, item=self.row, rows=self.items, items=self.rows.to_flat_index())
+        items = self.rows.to_flat_index()
+        return replace(self, row=self.item, item=self.row, rows=self.items, items=items, line_rows=None)
 
     def noting(self, note: str) -> Entries:
         """The same entries with one more note."""
@@ -158,4 +163,5 @@ def _without_unused_labels(entries: Entries) -> Entries:
     """A row or item that only dropped entries named, such as a refund's invoice, goes with them."""
     row, rows = pd.factorize(entries.row)
     item, items = pd.factorize(entries.item)
-    return replace(entries, row=row, item=item, rows=entries.rows[rows], items=entries.items[items])
+    facts = entries.facts.take(rows).without_items(map(str, entries.items.delete(items)))
+    return replace(entries, row=row, item=item, rows=entries.rows[rows], items=entries.items[items], facts=facts)

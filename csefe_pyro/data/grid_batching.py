@@ -24,7 +24,8 @@ class GridBatcher:
     long that even its own items would make too many links, they are sampled too.
 
     ``valued_pairs`` samples the non-zeros whose values count, to about that many target-context pairs a batch, from
-    rows in random order, in one batch of every ``valued_every``. Without it all count, and rows of like length go together.
+    rows in random order, in one batch of every ``valued_every``. Without it all count, and rows of like length go
+    together.
     """
 
     def __init__(
@@ -62,7 +63,7 @@ class GridBatcher:
     def total_weight(self) -> float:
         """The summed weight of an epoch's targets."""
         lengths = self._lengths
-        return float(lengths[lengths > 1].sum() + self._zero_weight * (self._rows.items - lengths).sum())
+        return float(lengths[lengths > 1].sum() + self._zero_weight * self._rows.zeros[self._used].sum())
 
     def epoch(self, seed: int | None = None, *, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
         """Yields the batches, or with ``ranks`` above 1, one process's share of them."""
@@ -77,12 +78,13 @@ class GridBatcher:
         """Batches whose pools are random parts of rows, and whose targets are all the items that are not shown.
 
         How many items to show is drawn first, in inverse proportion, and then a row that has more. Otherwise the
-        number shown would give away the number hidden.
+        number shown would give away the number hidden. Rows that have facts may show nothing.
         """
         rng, by_length = np.random.default_rng(seed), self._used[np.argsort(self._lengths, kind="stable")]
-        sizes = np.arange(1, min(most_shown + 1, self._lengths.max()))
+        fewest = 0 if self._rows.facts is not None and self._rows.facts.facts.of_rows else 1
+        sizes = np.arange(fewest, min(most_shown + 1, self._lengths.max()))
         too_short = np.searchsorted(np.sort(self._lengths), sizes, side="right")
-        chances = (len(by_length) - too_short) / sizes
+        chances = (len(by_length) - too_short) / sizes.clip(1)
         for _ in range(steps):
             drawn = rng.choice(len(sizes), self._size, p=chances / chances.sum())
             group = by_length[rng.integers(too_short[drawn], len(by_length))]
@@ -105,13 +107,15 @@ class GridBatcher:
         else:
             # The place of each slot in a random order of its row.
             turn = np.argsort(np.argsort(pool + rng.random(len(pool)))) - starts[pool]
-            seen, slots = turn < shown[pool], np.full((len(group), shown.max()), -1)
+            seen, slots = turn < shown[pool], np.full((len(group), max(1, shown.max())), -1)
             slots[pool[seen], turn[seen]] = slot[seen]
             pools, listed, left_out = rows.pools(group, slots, open=True), on_grid & ~seen, np.full_like(slot, -1)
         pools = replace(pools, scale=len(self))
         of_items = rows.tensor(stands_for).to(pools.value)
         weight = (self._zero_weight * of_items).repeat(len(group), 1)
         weight[rows.tensor(pool[on_grid]), rows.tensor(column[on_grid])] = 0
+        if (unobserved := rows.unobserved(group[:, None], items)) is not None:
+            weight.masked_fill_(rows.tensor(unobserved), 0)
         of_pool, of_item, of_slot, of_column = rows.tensor(np.stack([pool, item, left_out, column]).compress(listed, 1))
         value = rows.tensor(rows.matrix.data[cell[listed]]).to(pools.value)
         batch = pools.with_targets(of_pool, of_item, value, left_out=of_slot, depth=int(lengths.max()))

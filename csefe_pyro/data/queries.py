@@ -15,6 +15,7 @@ from csefe_pyro.data.baskets import NUMBERS, basket_entries, contents, is_pair, 
 from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
 from csefe_pyro.data.columns import NO_COLUMN, Columns, matches, names_rows
 from csefe_pyro.data.dataset import Dataset, of_settled, one_row
+from csefe_pyro.data.describing import Description
 from csefe_pyro.data.entries import Entries, Rules
 from csefe_pyro.data.layouts import entries_of
 from csefe_pyro.data.numerals import Numerals
@@ -44,17 +45,25 @@ class Query:
     """For each item that the model does not know, how many non-zeros were left out."""
 
 
-def as_rows(baskets: Baskets, items: pd.Index, names: Mapping[str, str]) -> Query:
+def as_rows(
+    baskets: Baskets,
+    items: pd.Index,
+    names: Mapping[str, str],
+    roles: Mapping[str, str] | None = None,
+    time_format: str | None = None,
+) -> Query:
     """The baskets as rows on ``items``, each found by its text or by its title in ``names``.
 
-    An unknown item is an error in a single basket. Among many, it is left out and counted.
+    An unknown item is an error in a single basket. Among many, it is left out and counted. ``roles`` has the role of
+    each column by which a frame may describe its rows.
     """
     known = Catalogue(items, names)
     asked: Any = baskets
     if isinstance(asked, Dataset):
         return _aligned(asked, known)
     if is_frame(asked):
-        return _of_frame(Table.of_frame(asked, _SOURCE), known)
+        table = Table.of_frame(asked, _SOURCE)
+        return _of_frame(table, known, _description(table, roles or {}, time_format))
     if sparse.issparse(asked):
         return _many(_of_matrix(asked, items), known)
     if hasattr(asked, "ndim") and not isinstance(asked, pd.Series | pd.Index):
@@ -96,7 +105,7 @@ def _aligned(data: Dataset, known: Catalogue) -> Query:
     aligned, unknown = data.align(known.items)
     if known.names and any(label in known for label in texts(unknown.index)):
         cells = data.matrix.tocoo()
-        return _many(Entries(cells.row, cells.col, cells.data, data.rows, data.items, _SOURCE), known)
+        return _many(Entries(cells.row, cells.col, cells.data, data.rows, data.items, _SOURCE, facts=data.facts), known)
     aligned.rows = aligned.rows.to_flat_index()
     return Query(aligned, False, unknown)
 
@@ -148,7 +157,13 @@ def _of_matrix(matrix: Any, items: pd.Index) -> Entries:
     return coding.matrix_entries(matrix, None, items, _SOURCE)
 
 
-def _of_frame(table: Table, known: Catalogue) -> Query:
+def _description(table: Table, roles: Mapping[str, str], time_format: str | None) -> Description:
+    held = {name: role for name, role in roles.items() if matches(table.flat().header, name)}
+    single: dict[str, Any] = {role: name for name, role in held.items() if role != "feature"}
+    return Description([name for name in held if held[name] == "feature"], time_format=time_format, **single)
+
+
+def _of_frame(table: Table, known: Catalogue, about: Description) -> Query:
     """A frame is wide if its columns are the model's items, and long if one of them is called item."""
     frame, header = table.frame, table.header
     others = [name for name in header if known.text(name) not in known]
@@ -158,11 +173,11 @@ def _of_frame(table: Table, known: Catalogue) -> Query:
             for label, amount in zip(frame["item"], amounts, strict=True):
                 _check_value(label, amount)
             return _single(list(zip(frame["item"].tolist(), amounts, strict=True)), known)
-        return _many(entries_of(table, "long", Columns(), Numerals()), known)
+        return _many(entries_of(table, "long", Columns(), Numerals(), False, about), known)
     if len(others) == len(header):
         raise InputError(
             f"The frame's columns are {listed(header)}: none is an item of the model, and none is called 'item'. "
             "Say what they hold with Dataset.from_frame, and ask about that."
         )
-    keys = tuple(name for name in others if names_rows(str(name)))
-    return _many(entries_of(table, "wide", Columns(keys or (NO_COLUMN,)), Numerals()), known)
+    keys = tuple(name for name in others if names_rows(str(name)) and not matches(about.own_columns, name))
+    return _many(entries_of(table, "wide", Columns(keys or (NO_COLUMN,)), Numerals(), False, about), known)

@@ -9,6 +9,7 @@ from typing import Any
 
 from csefe_pyro.data.columns import Columns
 from csefe_pyro.data.dataset import Dataset, from_entries
+from csefe_pyro.data.describing import Description
 from csefe_pyro.data.ebird import read_ebird
 from csefe_pyro.data.entries import Entries, Rules, check_choice
 from csefe_pyro.data.formats.matrices import read_matrix_market, read_npz
@@ -50,6 +51,15 @@ def read(
     min_row_items: int | None = None,
     drop_items: str | int | Sequence[str | int] | None = None,
     max_row_items: int | None = None,
+    feature: str | int | Sequence[str | int] | None = None,
+    category: str | int | Sequence[str | int] | None = None,
+    time: str | int | None = None,
+    time_format: str | None = None,
+    owner: str | int | None = None,
+    exposure: str | int | None = None,
+    row_table: Any = None,
+    item_table: Any = None,
+    unobserved: Any = None,
 ) -> Dataset:
     """Reads delimited text (plain, .gz, .bz2, .xz or .zip), Parquet, Excel, JSON lines, Matrix Market or .npz.
 
@@ -72,6 +82,16 @@ def read(
         negative: ``error`` or ``drop``, for negative values such as returns.
         missing: ``error`` or ``drop``, for an entry that lacks its row, item or value.
         uncounted: the value of an ``X``, which eBird writes for a species present but not counted.
+        feature: columns that describe the row, each a category or a number.
+        category: more such columns, which are categories even if they are written as numbers.
+        time: the column of the row's date, which gives the season and a trend.
+        time_format: such as ``%d/%m/%Y``, or ``seconds`` or ``days`` since 1970, if dates are not ISO 8601.
+        owner: the column of the customer or site, whose earlier rows are the row's history.
+        exposure: the column of how long or how widely the row was looked at.
+        row_table: a file or frame that has those columns instead, after the rows' labels. If none is named, all of
+            its columns are features.
+        item_table: a file or frame of items' labels, and then their categories, numbers or names.
+        unobserved: a file or frame of the row and item pairs that were not looked for.
 
     The remaining options are those of ``Dataset.prepare``.
     """
@@ -84,7 +104,10 @@ def read(
     rules, numerals = Rules(duplicates, negative, missing), Numerals(decimal, uncounted)
     steps = Preparation(min_value, shift, cap, presence, min_item_rows, min_row_items, drop_items, max_row_items)
     columns = Columns.of(row, item, value, name, drop_columns, where)
-    options = {
+    about = Description(
+        feature, category, time, time_format, owner, exposure, row_table, item_table, unobserved, encoding
+    )
+    options = about.remembered | {
         "layout": layout,
         "row": list(columns.row) or None,
         "item": item,
@@ -104,21 +127,23 @@ def read(
         "uncounted": None if uncounted is None else float(uncounted),
     }
     file, kind = find_file(path)
+    about = about.opened()
     try:
         if kind in _MATRICES:
             if columns.where or columns.drop or name is not None:
                 raise InputError("A matrix has no named columns. Leave out `where=`, `drop_columns=` and `name=`.")
-            entries = _oriented(_MATRICES[kind](file), transpose)
+            entries = about.applied(_oriented(_MATRICES[kind](file), transpose))
         elif layout == "ebird":
             if columns.row or item is not None or value is not None:
                 raise InputError("eBird's columns are known. Leave out `row=`, `item=` and `value=`.")
-            also = [*columns.where, *([] if name is None else [name])]
+            also = list(dict.fromkeys([*columns.where, *([] if name is None else [name]), *about.own_columns]))
             table = read_ebird(file, also, uncounted=uncounted, encoding=encoding)
-            entries = entries_of(table, "long", replace(columns, drop=()), numerals, transpose)
+            entries = entries_of(table, "long", replace(columns, drop=()), numerals, transpose, about)
         else:
             layout = layout or ("wide" if transpose else "long")
-            table = open_table(file, layout, columns, sep=sep, header=header, encoding=encoding, sheet=sheet)
-            entries = entries_of(table, layout, columns, numerals, transpose)
+            aside = columns if transpose else about.setting_aside(columns)
+            table = open_table(file, layout, aside, sep=sep, header=header, encoding=encoding, sheet=sheet)
+            entries = entries_of(table, layout, columns, numerals, transpose, about)
         return from_entries(entries, rules, steps, {key: given for key, given in options.items() if given is not None})
     except MemoryError as error:
         raise InputError(f"{file.name} does not fit in memory. Read a part of it, or free some.") from error

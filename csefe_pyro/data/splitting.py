@@ -16,22 +16,33 @@ Groups = str | Iterable[Any] | Mapping[Any, Any]
 
 def split_rows(rows: pd.Index, valid: float, test: float, seed: int, by: Groups | None) -> list[np.ndarray]:
     """The positions of the training, validation and test rows. No part with a share is left empty."""
+    group = np.arange(len(rows)) if by is None else _groups(rows, by)
+    order = np.random.default_rng(seed).permutation(group.max(initial=-1) + 1)
+    return _dealt(group, order, valid, test, "row" if by is None else "group")
+
+
+def split_by_time(time: np.ndarray, valid: float, test: float) -> list[np.ndarray]:
+    """The same, with the latest of (rows,) times last. Rows of one time stay together, and those of none train."""
+    moments, group = np.unique(np.nan_to_num(time, nan=-np.inf), return_inverse=True)
+    return _dealt(group, np.arange(len(moments))[::-1], valid, test, "distinct time")
+
+
+def _dealt(group: np.ndarray, order: np.ndarray, valid: float, test: float, unit: str) -> list[np.ndarray]:
+    """Gives the first groups in ``order`` to the test part, and the next to the validation part."""
     if not (valid >= 0 and test >= 0 and valid + test < 1):
         raise InputError(f"The shares valid={valid} and test={test} must each be 0 or more, and add up to less than 1.")
-    group = np.arange(len(rows)) if by is None else _groups(rows, by)
     sizes = np.bincount(group)
     parts = 1 + (valid > 0) + (test > 0)
     if len(sizes) < parts:
-        have = counted(len(sizes), "row" if by is None else "group")
+        have = counted(len(sizes), unit)
         raise InputError(f"{have} cannot be split into {parts} parts. Bring more, or set a share to 0.")
-    order = np.random.default_rng(seed).permutation(len(sizes))
     before = np.concatenate([[0], sizes[order].cumsum()])
     part = np.zeros(len(sizes), dtype=np.int8)
     start = 0
     for number, share in [(2, test), (1, valid)]:
         if share > 0:
             parts -= 1
-            nearest = np.abs(before - before[start] - share * len(rows)).argmin()
+            nearest = np.abs(before - before[start] - share * len(group)).argmin()
             end = int(np.clip(nearest, start + 1, len(sizes) - parts))
             part[order[start:end]] = number
             start = end

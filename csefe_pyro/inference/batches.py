@@ -10,6 +10,8 @@ from csefe_pyro.data.grid_batching import GridBatcher
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.item_features import ItemFeatures
+from csefe_pyro.model.terms import terms_of
 
 # With shared draws, a target costs about as much as one with a context of this size.
 SHARED_WIDTH = 8
@@ -30,6 +32,8 @@ def training_batcher(
     rows = model.rows(data)
     options: dict[str, Any] = {"zero_weight": settings.zero_weight, "max_zeros": settings.max_zeros}
     kind = rows.device.type
+    # Through its features, each item's step moves the others.
+    may_be_sparse = may_be_sparse and not terms_of(model, ItemFeatures)
     if model.takes_grids:
         min_batches, most_rows, valued_pairs = _GRID_BUDGETS[kind]
         width = min(rows.items, settings.max_zeros or rows.items)

@@ -27,10 +27,9 @@ _LARGEST_LOG_LINK = 30.0
 class Callers(Prior):
     """The causes model's prior over selections. For other links, write ``links``.
 
-        The log link from context item k to target j is ``<u_j, v_k> + salience_k - 1``, where ``u`` and ``v`` have
-        ``rank`` entries. Each of them has a normal prior of precision ``penalty``, and their difference a tighter one, since
-        an
-    item that calls another is usually called by it.
+    The log link from context item k to target j is ``<u_j, v_k> + salience_k - 1``, where ``u`` and ``v`` have
+    ``rank`` entries. Each of them has a normal prior of precision ``penalty``, and their difference a tighter one,
+    since an item that calls another is usually called by it.
     """
 
     name = "callers"

@@ -35,6 +35,13 @@ class Rates(NamedTuple):
     log_share: Tensor
     saturated: Callable[[Tensor, Batch], Tensor] | None = None
     """Turns the sum of the rates into a lower one. Each rate is then lowered in proportion."""
+    recalled: Tensor | None = None
+    """The history's rate over the scale. It says nothing of amounts, so it shares the background's slot."""
+
+    @property
+    def first(self) -> Tensor:
+        """The first slot's rate over the scale."""
+        return self.log_background.exp() if self.recalled is None else self.log_background.exp() + self.recalled
 
 
 class Calls(Conditional):
@@ -129,13 +136,23 @@ class Calls(Conditional):
     def explanation(self, presence: bool) -> dict[str, Tensor]:
         probability, error = self.posterior(presence)
         log_rates = self._log_rates[:, 1:]
-        return {
+        found = {
             "probability": probability[:, 1:],
             "error": error[:, 1:],
             "prior": -(-log_rates.exp()).expm1(),
             "score": log_rates - self._log_rates[:, :1],
             "background": probability[:, :1],
         }
+        rates = self._rates
+        if rates.recalled is None:
+            return found
+        # The background is only a part of the first slot, which fired if either of its parts did.
+        first, share = (
+            self._log_rates[:, :1].exp().clamp(min=1e-30),
+            (rates.log_background.exp() / rates.first)[:, None],
+        )
+        background = found["background"] * (-first * share).expm1() / (-first).expm1()
+        return found | {"background": background, "score": found["score"] - share.log()}
 
     def simulate(self, draws: int) -> Tensor:
         present = torch.bernoulli(self.presence_logit().sigmoid().expand(draws, -1))
@@ -148,7 +165,7 @@ class Calls(Conditional):
     @property
     def _unscaled(self) -> Tensor:
         rates = self._rates
-        return torch.addcmul(rates.log_background.exp(), self._summed_links, rates.log_share.exp())
+        return torch.addcmul(rates.first, self._summed_links, rates.log_share.exp())
 
     def _saturated(self, rate: Tensor) -> Tensor:
         return rate if self._rates.saturated is None else self._rates.saturated(rate, self.batch)
@@ -174,7 +191,8 @@ class Calls(Conditional):
         """(targets, 1 + width): the background's log rate, and then each slot's."""
         rates, links = self._rates, self._callers.links(self.batch)
         log_scale = rates.log_scale if rates.saturated is None else (self.rate / self._unscaled).log()
-        return log_scale[:, None] + torch.cat([rates.log_background[:, None], links + rates.log_share[:, None]], 1)
+        log_first = rates.log_background if rates.recalled is None else rates.first.log()
+        return log_scale[:, None] + torch.cat([log_first[:, None], links + rates.log_share[:, None]], 1)
 
     def _of(self, batch: Batch) -> Calls:
         assert isinstance(self.likelihood, AmountLikelihood)

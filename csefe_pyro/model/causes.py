@@ -19,9 +19,12 @@ from csefe_pyro.model.amounts import AmountLikelihood, Counts
 from csefe_pyro.model.callers import Callers
 from csefe_pyro.model.calls import Calls, Rates
 from csefe_pyro.model.csefe import CONTEXT_VALUES, CSEFE, overrides
-from csefe_pyro.model.parts import PerItem, allocate
+from csefe_pyro.model.features import RowTerm
+from csefe_pyro.model.history import History
+from csefe_pyro.model.item_features import ItemFeatures
+from csefe_pyro.model.parts import PerItem
 from csefe_pyro.model.profiles import profile_map
-from csefe_pyro.model.terms import Pooling, Scorer, Term
+from csefe_pyro.model.terms import Pooling, Scorer, Term, terms_of
 from csefe_pyro.model.themes import Themes
 
 if TYPE_CHECKING:
@@ -99,17 +102,18 @@ class Causes(CSEFE):
         if self.size_slope is not None:
             self.size_slope.scale = 0.14
         self.themes = Themes(themes) if themes else None
-        allocate(self, len(self.items), torch.Generator().manual_seed(seed))
+        self._allocate(torch.Generator().manual_seed(seed))
         with torch.no_grad():
             for table in (self.rho, self.alpha):
                 table.mul_(_SPREAD / 0.02)
         self.profile_map = nn.Buffer(torch.zeros(self._target_tables().shape[1], dim))
+        of_features = {id(each) for term in terms_of(self, ItemFeatures) for each in term.parameters()}
         of_presence = {
             name: table
             for name, table in self.named_parameters()
-            if table.requires_grad and not name.startswith("likelihood.")
+            if table.requires_grad and not name.startswith("likelihood.") and id(table) not in of_features
         }
-        self.open_rows = open_rows.OpenRows(dict(of_presence))
+        self.open_rows = open_rows.OpenRows(dict(of_presence), bool(terms_of(self, RowTerm)))
 
     def forward(self, batch: Batch, observe: bool = True) -> Tensor:
         """The generative story of each target. With ``observe=False`` it is drawn, for ``Predictive``."""
@@ -154,17 +158,18 @@ class Causes(CSEFE):
         intercepts, log_background = self.intercepts(batch), self.leak.of_targets(batch) - 1
         if self.themes is not None:
             intercepts = intercepts + self.themes(batch)
-        if not batch.open:
-            return Rates(intercepts + pooled, pooled, log_background, -0.5 * size.log())
         opening = self.open_rows
-        log_scale = intercepts + (pooled + opening.log_scale(batch))
-        return Rates(log_scale, pooled, log_background, -opening.power * size.log(), opening.saturated)
+        log_scale = intercepts + (pooled + opening.log_scale(batch) if batch.open else pooled)
+        recalled = next((term.rate(batch, log_scale) for term in terms_of(self, History)), None)
+        if not batch.open:
+            return Rates(log_scale, pooled, log_background, -0.5 * size.log(), None, recalled)
+        return Rates(log_scale, pooled, log_background, -opening.power * size.log(), opening.saturated, recalled)
 
     def log_priors(self, batch: Batch) -> Iterator[Tensor]:
-        if batch.open:
-            yield from self.open_rows.log_priors()
-            return
-        yield from super().log_priors(batch)
+        return self.open_rows.log_priors() if batch.open else super().log_priors(batch)
+
+    def _table_priors(self, batch: Batch) -> Iterator[Tensor]:
+        yield from super()._table_priors(batch)
         yield self.prior.log_tie(batch)
         if self.vector_prior is None and not self.latent_vectors:
             yield ties.log_tie(batch, self.rho, self.alpha, self.penalty)
@@ -216,10 +221,13 @@ class Causes(CSEFE):
 
     @torch.no_grad()
     def conclude(self, data: Dataset) -> None:
+        super().conclude(data)
         rows, most = self.rows(data), _PROFILED if self.takes_grids else _PROFILED_IN_A_LIST
         usable = np.flatnonzero((data.lengths > 1) & (data.lengths <= max(_LONGEST_PROFILED, np.median(data.lengths))))
         usable = usable if len(usable) else np.flatnonzero(data.lengths > 1)
         some = usable[:: -(-len(usable) // most)]
+        if terms_of(self, ItemFeatures):
+            self._expect_unseen(data, rows.pools(some[:: -(-len(some) // 300)]))
         common = np.argsort(-np.bincount(data.matrix.indices, minlength=len(self.items)), kind="stable")[:most]
         grid = rows.pools(some).crossed(rows.tensor(np.sort(common)))
         log_rates = self.conditional(grid if self.takes_grids else grid.listed()).rate.clamp(1e-30, 1e30).log()
@@ -235,3 +243,11 @@ class Causes(CSEFE):
         batch = rows.pools_without(some, slot).with_targets(everyone, item, depth=1)
         selected = self.conditional(batch).prior.mean[:, 1:].sum(-1)
         self.prior.selected_share.copy_((selected / batch.context_size).mean())
+
+    def _expect_unseen(self, data: Dataset, pools: Batch) -> None:
+        """Gives open rows a share to start from for each item that no row holds: its mean chance in some rows."""
+        expected = self.open_rows.expected_shares.zero_()
+        unseen = np.flatnonzero(np.bincount(data.matrix.indices, minlength=len(self.items)) == 0)
+        for items in torch.from_numpy(unseen).to(expected.device).split(_PROFILED) if len(unseen) else ():
+            rate = self.conditional(pools.crossed(items) if self.takes_grids else pools.crossed(items).listed()).rate
+            expected[items] = -(-rate.view(-1, len(items))).expm1().mean(0)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -22,11 +23,12 @@ from csefe_pyro.distributions.base import OneDraw
 from csefe_pyro.errors import InputError
 from csefe_pyro.model import penalties, sites
 from csefe_pyro.model.conditional import Conditional
+from csefe_pyro.model.item_features import ItemFeatures
 from csefe_pyro.model.likelihoods import Likelihood, Poisson
 from csefe_pyro.model.parts import Part, PerItem, allocate
 from csefe_pyro.model.priors import ConstrainedBernoulliPrior, Prior
 from csefe_pyro.model.scores import Scores
-from csefe_pyro.model.terms import Pooling, Scorer, Term
+from csefe_pyro.model.terms import Pooling, Scorer, Term, terms_of
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
@@ -114,7 +116,19 @@ class CSEFE(Part):
         if size_effect:
             self.size_centre = nn.Buffer(torch.zeros(()))
         self.terms = nn.ModuleList(terms)
+        self._allocate(generator)
+
+    def _allocate(self, generator: torch.Generator) -> None:
+        """Sizes the per-item tables, and gives any item features a part in those that bear on presence."""
         allocate(self, len(self.items), generator)
+        for features in terms_of(self, ItemFeatures):
+            vectors = {name: (getattr(self, name), self.penalty) for name in ("rho", "alpha")}
+            others = {
+                f"{name}.table": (part.table, part.scale**-2)
+                for name, part in self.named_modules()
+                if isinstance(part, PerItem) and part.table.requires_grad and not name.startswith("likelihood.")
+            }
+            features.attach(vectors | others | {"intercept": (self.intercept, 4.0)})
 
     def forward(self, batch: Batch, observe: bool = True) -> Tensor:
         """The generative story of each target. With ``observe=False`` its value is drawn, for ``Predictive``."""
@@ -126,6 +140,11 @@ class CSEFE(Part):
 
     def conditional(self, batch: Batch) -> Conditional:
         """All that the model believes about a batch's targets, given their contexts."""
+        if batch.bare:
+            # With nothing to select, one slot that scores zero leaves the terms as the whole predictor.
+            batch = replace(batch, pool_values=torch.ones_like(batch.pool_values))
+            nothing = Scores.of(batch, torch.zeros_like(batch.pool_values[batch.pool]))
+            return Conditional(batch, self.prior(batch), self.intercepts(batch), nothing, self.likelihood)
         scores, prior = self.scores(batch, self.rho, self.alpha), self.prior(batch)
         return Conditional(batch, prior, self.intercepts(batch), scores, self.likelihood, self.prior.size_log_prob)
 
@@ -189,7 +208,9 @@ class CSEFE(Part):
 
     def rows(self, data: Dataset) -> Rows:
         """Rows that are on the model's items, laid out on its device to be made into batches."""
-        return Rows(data.matrix, device=self.intercept.device, dtype=self.intercept.dtype)
+        return Rows.of(
+            data, device=self.intercept.device, dtype=self.intercept.dtype, opens_bare=self.answers_open_rows
+        )
 
     def drawn(self, batch: Batch) -> Self:
         """The model for one run of its Pyro program: its parameters registered, its global latents sampled, and the
@@ -197,7 +218,10 @@ class CSEFE(Part):
         if _ANSWERING.get():
             return self
         model = sites.register("csefe_model", self).with_globals()
-        if terms := list(model.log_priors(batch)):
+        terms = list(model.log_priors(batch))
+        for features in [] if batch.open else terms_of(model, ItemFeatures):
+            model = sites.replaced(model, features.for_one_step(model))
+        if terms:
             total = torch.stack(terms).sum()
             if total.requires_grad and not self.started:
                 total.register_hook(lambda _: setattr(self, "started", True))
@@ -214,7 +238,16 @@ class CSEFE(Part):
         return sites.replaced(model, {name: pyro.sample(name, table) for name in ("rho", "alpha")})
 
     def log_priors(self, batch: Batch) -> Iterator[Tensor]:
-        """This batch's part of the log prior on each table of point estimates."""
+        """This batch's part of each log prior on point estimates. Those on items' tables are on their own parts."""
+        own = self
+        for features in terms_of(self, ItemFeatures):
+            own = sites.replaced(own, features.own_parts(own))
+            yield penalties.normal(batch, own.intercept, 1.0)
+        yield from own._table_priors(batch)
+        for term in terms_of(self, Term):
+            yield from term.log_priors()
+
+    def _table_priors(self, batch: Batch) -> Iterator[Tensor]:
         yield from penalties.of_per_item_tables(batch, self)
         for table in [] if self.latent_vectors else [self.rho, self.alpha]:
             if self.vector_prior is None:
@@ -246,6 +279,8 @@ class CSEFE(Part):
 
     def conclude(self, data: Dataset) -> None:
         """Called with the training rows once ``cs.fit`` has kept its best epoch."""
+        for features in terms_of(self, ItemFeatures):
+            features.place(self, np.bincount(data.matrix.indices, minlength=len(self.items)) == 0)
 
     def prepare(self, data: Dataset) -> None:
         if self.size_slope is not None:

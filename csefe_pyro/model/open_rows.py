@@ -33,17 +33,22 @@ class OpenRows(nn.Module):
     """A change to each parameter of presence, with a normal prior, so that open rows borrow from whole ones.
 
     Nothing here learns while whole rows are fitted. It is trained afterwards, with the closed model held fixed.
+    A model ``with_facts`` of its rows is also asked about rows that show nothing, which have intercepts of their own.
     """
 
-    def __init__(self, closed: dict[str, Tensor]) -> None:
+    def __init__(self, closed: dict[str, Tensor], with_facts: bool = False) -> None:
         super().__init__()
         self.changes = nn.ParameterDict({_key(name): torch.zeros_like(table) for name, table in closed.items()})
         self.gains = nn.ParameterDict(
             {_key(name): torch.ones(closed[name].shape[1]) for name in _GAINS if name in closed}
         )
         self.by_size, self.power = nn.Parameter(torch.zeros(3)), nn.Parameter(torch.zeros(()))
+        self.of_nothing = nn.Parameter(torch.zeros_like(closed["intercept"])) if with_facts else None
+        self.level_of_nothing = nn.Parameter(torch.zeros(())) if with_facts else None
         self.calibration = nn.Parameter(torch.zeros(3, 3))
         self.log_shares = nn.Buffer(torch.zeros_like(closed["intercept"]))
+        self.expected_shares = nn.Buffer(torch.zeros_like(closed["intercept"]), persistent=False)
+        """Of the rows that would hold each item that is known by its features alone, and 0 for the others."""
         self.trained = nn.Buffer(torch.tensor(False))
         self.requires_grad_(False)
 
@@ -55,7 +60,7 @@ class OpenRows(nn.Module):
         for key, gain in self.gains.items():
             gain.fill_(_GAINS[_name(key)])
         self.power.fill_(0.3)
-        self.log_shares.copy_(log_shares)
+        self.log_shares.copy_(log_shares).clamp_(min=self.expected_shares.log())
         self.trained.fill_(False)
 
     def parameters_from(self, closed: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -69,6 +74,8 @@ class OpenRows(nn.Module):
     def log_priors(self) -> Iterator[Tensor]:
         """On the changes to tables and on the calibration. Single numbers have none."""
         yield self.calibration.square().sum() * -0.5
+        if self.of_nothing is not None:
+            yield self.of_nothing.square().sum() * -0.5 * _PRECISIONS["intercept"]
         for key, change in self.changes.items():
             if change.dim() and change.requires_grad:
                 yield change.square().sum() * -0.5 * _PRECISIONS.get(_name(key), _OTHER_PRECISION)
@@ -76,7 +83,10 @@ class OpenRows(nn.Module):
     def log_scale(self, batch: Batch) -> Tensor:
         """What the number of items shown adds to every target's log rate."""
         log_size = _shown(batch).log() - 1
-        return self.by_size[0] + self.by_size[1] * log_size + 0.3 * self.by_size[2] * log_size.square()
+        level = self.by_size[0] + self.by_size[1] * log_size + 0.3 * self.by_size[2] * log_size.square()
+        if self.of_nothing is None or self.level_of_nothing is None:
+            return level
+        return level + (batch.context_size == 0) * (self.of_nothing[batch.item] + self.level_of_nothing)
 
     def saturated(self, rate: Tensor, batch: Batch) -> Tensor:
         """Minus the log probability of absence, from the sum of the rates.

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from torch import Tensor
+from collections.abc import Iterator
+from typing import TypeVar
+
+from torch import Tensor, nn
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.model.parts import Part, outdated
@@ -30,10 +33,22 @@ class Term(Part):
         """(targets,)."""
         raise NotImplementedError
 
+    def log_priors(self) -> Iterator[Tensor]:
+        """The log priors on any parameters that are not ``PerItem``. Each counts once for the whole data set."""
+        return iter(())
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if outdated(cls, "broadcasts"):
             cls.broadcasts = False
+
+
+Kind = TypeVar("Kind", bound=Term)
+
+
+def terms_of(model: nn.Module, kind: type[Kind]) -> list[Kind]:
+    """Those of a model's ``terms`` that are of some kind."""
+    return [term for term in model._modules["terms"].children() if isinstance(term, kind)]  # type: ignore[union-attr]
 
 
 class Scorer(Part):

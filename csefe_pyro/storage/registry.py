@@ -14,10 +14,12 @@ from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.binning import BinningGuide
 from csefe_pyro.guide.reference import ExactGuide, PriorGuide
 from csefe_pyro.guide.tilted import TiltedGuide
-from csefe_pyro.model import amounts, likelihoods, priors, terms
+from csefe_pyro.model import amounts, features, likelihoods, priors, terms
 from csefe_pyro.model.callers import Callers
 from csefe_pyro.model.causes import Causes
 from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.history import History
+from csefe_pyro.model.item_features import ItemFeatures
 from csefe_pyro.model.parts import Part
 
 _KINDS: dict[str, type[Part]] = {
@@ -47,6 +49,10 @@ _SHIPPED: list[type[Part]] = [
     amounts.Counts,
     amounts.Ratings,
     amounts.Amounts,
+    features.RowFeatures,
+    features.Exposure,
+    History,
+    ItemFeatures,
     BinningGuide,
     TiltedGuide,
     PriorGuide,

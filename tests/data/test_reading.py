@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from scipy import io, sparse
 
-from csefe_pyro.cli.reading import PREPARATION, READING
+from csefe_pyro.cli.reading import DESCRIPTION, PREPARATION, READING
 from csefe_pyro.data.builtin import trips
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.reading import read
@@ -285,7 +285,7 @@ def test_a_sibling_file_is_read_and_prepared_alike(tmp_path):
 
 
 def test_the_flags_are_the_options_of_read_and_default_to_not_given():
-    given = click.Command("any", params=[*READING, *PREPARATION]).make_context("any", []).params
+    given = click.Command("any", params=[*READING, *DESCRIPTION, *PREPARATION]).make_context("any", []).params
     assert set(given) == set(inspect.signature(read).parameters) - {"path"}
     assert set(given.values()) == {None, ()}
     assert {flag.name for flag in PREPARATION} == set(inspect.signature(Dataset.prepare).parameters) - {"self"}

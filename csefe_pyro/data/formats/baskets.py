@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.columns import NO_COLUMN, Columns, names_rows
+from csefe_pyro.data.columns import NO_COLUMN, Columns, find, names_rows
 from csefe_pyro.data.formats.text import Record, title_notes
 from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.data.source import Source
@@ -23,10 +24,12 @@ _PADDING = frozenset(["NA", "NaN", "nan", "<NA>", "#N/A", "NULL"])
 
 def basket_table(name: str, records: list[Record], columns: Columns, header: bool | None) -> Table:
     """A column of lists, after a column of labels if the lines start with one."""
+    if columns.drop and columns.item is None and not columns.where:
+        return _with_named_columns(name, records, columns)
     labelled = [str(key) for key in columns.row] == ["1"]
     if columns.item is not None or columns.where or columns.drop or not (labelled or columns.row in [(), (NO_COLUMN,)]):
         raise InputError(
-            f"As baskets, {name} has no columns to name: leave out `item=`, `where=` and `drop_columns=`, "
+            f"As baskets, {name} has no columns to name: leave out `item=` and `where=`, "
             "and pass `row=1` only if each line starts with its basket's label."
         )
     title = _title(records[:1000], header)
@@ -109,3 +112,24 @@ def _heading_or_basket(name: str, first: Record) -> InputError:
         f"Line {first.line} of {name} may be a heading or a basket: {listed(filter(None, first.fields))}. "
         "Pass `header=True` to skip it, or `header=False` to keep it."
     )
+
+
+def _with_named_columns(name: str, records: list[Record], columns: Columns) -> Table:
+    """The first line is a header. A basket's items are its fields in the columns that have no role, and past them."""
+    head, *body = records
+    keys = [key for key in [*columns.row, *columns.drop] if key != NO_COLUMN]
+    aside = sorted({find(head.fields, key, name) for key in keys} | ({0} if names_rows(head.fields[0]) else set()))
+    if any(str(key).isdecimal() for key in keys):
+        raise InputError(
+            f"As baskets, {name} needs a header to tell its items from its other columns. Give those by name."
+        )
+    lines: list[list[Any]] = [
+        [
+            *((fields + [""] * aside[-1])[at] for at in aside),
+            [cell for at, cell in enumerate(fields) if cell and at not in aside],
+        ]
+        for _, fields in body
+    ]
+    notes = _strip_padding([line[-1] for line in lines])
+    frame = pd.DataFrame(lines, pd.RangeIndex(1, len(body) + 1), [*(head.fields[at] for at in aside), "items"], object)
+    return Table(frame, Source(name, np.array([record.line for record in body]), is_file=True), notes)

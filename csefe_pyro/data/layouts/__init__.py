@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from csefe_pyro.data.columns import Columns
+from csefe_pyro.data.describing import Description
 from csefe_pyro.data.entries import Entries
 from csefe_pyro.data.layouts import baskets, long, wide
 from csefe_pyro.data.numerals import Numerals
@@ -10,11 +11,21 @@ from csefe_pyro.data.table import Table
 from csefe_pyro.errors import InputError
 
 
-def entries_of(table: Table, layout: str, columns: Columns, numerals: Numerals, transpose: bool = False) -> Entries:
-    """The entries of the lines that ``columns.where`` keeps."""
+def entries_of(
+    table: Table,
+    layout: str,
+    columns: Columns,
+    numerals: Numerals,
+    transpose: bool = False,
+    description: Description | None = None,
+) -> Entries:
+    """The entries of the lines that ``columns.where`` keeps, with the facts that an opened ``description`` names."""
     if transpose and layout != "wide":
         raise InputError("`transpose=True` is for a wide table or a matrix. Pass `layout='wide'`, or leave it out.")
-    table = columns.filtered(table)
+    description = description or Description()
+    table, columns = columns.filtered(table), description.setting_aside(columns)
     if layout == "wide":
-        return wide.entries(table, columns, numerals, transpose)
-    return long.entries(table, columns, numerals) if layout == "long" else baskets.entries(table, columns)
+        found = wide.entries(table, columns, numerals, transpose)
+    else:
+        found = long.entries(table, columns, numerals) if layout == "long" else baskets.entries(table, columns)
+    return description.applied(found, table, numerals)

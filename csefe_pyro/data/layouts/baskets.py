@@ -45,7 +45,7 @@ def entries(table: Table, columns: Columns) -> Entries:
     else:
         line, rows = np.arange(len(baskets)), as_index(table.frame.index, "row")
     note = "Each line is a row" + (f", labelled by column {keys[0] + 1}." if keys else ".")
-    return replace(found, row=line[found.row], rows=rows, notes=[*table.notes, note, *found.notes])
+    return replace(found, row=line[found.row], rows=rows, notes=[*table.notes, note, *found.notes], line_rows=line)
 
 
 def _is_gap(cell: Any) -> bool:

@@ -27,7 +27,7 @@ def entries(table: Table, columns: Columns, numerals: Numerals) -> Entries:
     item, items = item_codes(table.column(roles.item), source)
     values = "each line counts 1" if roles.value is None else f"values from {shown(header[roles.value])}"
     used = f"Rows from {listed(header[at] for at in roles.row)}; items from {shown(header[roles.item])}; {values}."
-    found = Entries(row, item, np.ones(len(item)), rows, items, source, [*table.notes, used])
+    found = Entries(row, item, np.ones(len(item)), rows, items, source, [*table.notes, used], line_rows=row)
     if roles.name is not None:
         found = replace(found, names=_commonest_names(found, table.column(roles.name)))
     if any(matches(header, name) for name in _EBIRD):

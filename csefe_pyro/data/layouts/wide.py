@@ -49,7 +49,7 @@ def entries(table: Table, columns: Columns, numerals: Numerals, transpose: bool 
     record, across, cells, blanks = _cells(table.frame, others)
     notes += [f"Took {counted(blanks, 'empty cell')} as zero."] if blanks else []
     found = Entries(line[record], across, np.ones(len(cells)), labels, heads, source.take(record), notes, True)
-    found = found.transposed() if transpose else found
+    found = found.transposed() if transpose else replace(found, line_rows=line)
     found = with_values(found, pd.Series(cells), replace(numerals, semicolons=table.semicolons))
     found = _without_totals(found)
     return replace(found, items=item_index(found.items.tolist()))

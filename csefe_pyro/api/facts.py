@@ -1,0 +1,127 @@
+"""Meets a model with the facts of some rows: the terms that they call for, and what a question gives or lacks."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from csefe_pyro.data.catalogue import texts
+from csefe_pyro.data.dataset import Dataset, with_facts
+from csefe_pyro.data.describing import given_facts
+from csefe_pyro.data.facts import Cells, Facts, Past
+from csefe_pyro.data.history import usual_gap
+from csefe_pyro.data.phrases import counted, listed, shown
+from csefe_pyro.data.scales import scales_of
+from csefe_pyro.data.tokens import tokens_of
+from csefe_pyro.errors import InputError
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.features import Exposure, RowFeatures, RowTerm
+from csefe_pyro.model.history import History
+from csefe_pyro.model.item_features import ItemFeatures
+from csefe_pyro.model.terms import Term, terms_of
+
+
+def catalogue(train: Dataset) -> pd.Index:
+    """The data's items, and then those that its item table alone has."""
+    table = train.facts.item_table
+    if table is None or table.index.isin(texts(train.items)).all():
+        return train.items
+    new = table.index[~table.index.isin(texts(train.items))].tolist()
+    if train.items.inferred_type == "integer":
+        new = [int(text) if text.isdecimal() and str(int(text)) == text else text for text in new]
+    return train.items.append(pd.Index(new))
+
+
+def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
+    """The terms through which a new model on ``items`` takes the training rows' facts."""
+    facts, terms = train.facts, list[Term]()
+    if scales := scales_of(facts):
+        terms.append(RowFeatures([tuple(scale) for scale in scales]))
+    for scale in scales:
+        if scale.kind == "number":
+            notes.append(f"Took {shown(scale.column)} as a number. If it holds labels, read it with `category=`.")
+        elif scale.kind == "category":
+            notes.append(f"Took {shown(scale.column)} as a category, with {counted(len(scale.levels), 'level')}.")
+    if facts.exposure is not None:
+        terms.append(Exposure(facts.columns["exposure"]))
+    if facts.owner is not None:
+        terms.append(History(facts.columns["owner"], facts.columns["time"], usual_gap(facts)))
+    if facts.item_table is not None:
+        tokens, held = tokens_of(facts.item_table, items)
+        terms.append(ItemFeatures.of(tokens, held))
+        notes.append(f"Found {counted(len(tokens), 'feature')} that two or more items share.")
+    return terms
+
+
+def for_training(model: CSEFE, train: Dataset, notes: list[str]) -> Dataset:
+    """The rows, in which an item that is known by its features alone was never looked for."""
+    facts = train.facts
+    unused = [name for name in [*facts.features, *facts.columns.values()] if name not in roles(model)]
+    if unused:
+        notes.append(f"The model has no term for {listed(unused)}, so that plays no part in it.")
+    if not terms_of(model, ItemFeatures):
+        return train
+    unseen = texts(train.items)[np.bincount(train.matrix.indices, minlength=len(train.items)) == 0]
+    if len(unseen):
+        notes.append(f"No training row holds {counted(len(unseen), 'item')}, whose features alone will place them.")
+    return with_facts(train, replace(facts, unobserved_items=tuple(unseen)))
+
+
+def roles(model: CSEFE) -> dict[str, str]:
+    """The role of each column that the model's terms read."""
+    found: dict[str, str] = {}
+    for term in terms_of(model, RowTerm):
+        found = term.roles | found
+    return found
+
+
+def with_given(model: CSEFE, data: Dataset, given: Mapping[Any, Any], time_format: str | None) -> Dataset:
+    """The rows, each with the ``given`` values of some columns."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"`given=` takes a dict from a column to its value, not {given!r}.")
+    facts = given_facts(given, roles(model), len(data), time_format)
+    if facts.owner is not None and facts.time is None and data.facts.time is None:
+        raise InputError("An owner's history depends on the row's time. Add the time to `given=`.")
+    return with_facts(data, data.facts.updated(facts))
+
+
+def with_history(model: CSEFE, data: Dataset, earlier: Dataset) -> Dataset:
+    """The rows, each of which follows the ``earlier`` ones. Those are in order, and the usual time apart."""
+    if not (terms := terms_of(model, History)):
+        raise InputError("This run knows no history. Train on rows that were read with `owner=` and `time=`.")
+    if data.facts.owner is not None:
+        raise InputError("These rows have owners, whose earlier rows are their history. Use `earlier=`.")
+    before = -terms[0].gap * np.arange(len(earlier), 0, -1)
+    past = Past(Cells(earlier.matrix, earlier.items), np.full(len(earlier), "owner", object), before, earlier.rows)
+    return with_facts(data, data.facts.updated(Facts(shared_past=past)))
+
+
+def informative(model: CSEFE, data: Dataset) -> np.ndarray:
+    """(rows,): whether each row has a fact that the model can go on."""
+    known = np.zeros(len(data), bool)
+    if terms := terms_of(model, RowTerm):
+        facts = model.rows(data).facts
+        for labels in (labels for term in terms if facts is not None for labels in term.labels(facts).values()):
+            known |= labels != ""
+    return known
+
+
+def warn_of_gaps(model: CSEFE, data: Dataset, what: str, wanted: bool = True) -> None:
+    """Warns of new categories, and if they are ``wanted``, of columns that the model reads and the rows lack."""
+    facts = data.facts
+    lacking = [
+        name
+        for name, role in roles(model).items()
+        if (name not in facts.features if role == "feature" else role not in facts.columns)
+        and not (role == "owner" and facts.shared_past)
+    ]
+    if lacking and wanted:
+        warnings.warn(f"The model was trained with {listed(lacking)}, which {what} came without.", stacklevel=5)
+    for scale in (scale for term in terms_of(model, RowFeatures) for scale in term.scales):
+        if (values := scale.values(facts)) is not None and (note := scale.note_on_new(values)):
+            warnings.warn(f"In {what}, {note}", stacklevel=5)

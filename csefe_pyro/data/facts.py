@@ -1,0 +1,129 @@
+"""What is known of rows and items beside the cells: features, times, owners, exposures, and what was not looked for."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from csefe_pyro.data.catalogue import texts
+
+ROLES = ("time", "owner", "exposure")
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Some cells of each row. They keep labels of their own, so that they outlast a change of a data set's items."""
+
+    matrix: sparse.csr_array
+    items: pd.Index
+
+    def on(self, items: pd.Index) -> sparse.csr_array:
+        """(rows, items): ones at the cells of these items."""
+        cells = self.matrix.tocoo()
+        place = texts(items).get_indexer(texts(self.items))[cells.col]
+        kept = place >= 0
+        return sparse.csr_array((np.ones(kept.sum()), (cells.row[kept], place[kept])), (cells.shape[0], len(items)))
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """Rows that count as history for the later rows of their owners. Each array is (rows,)."""
+
+    cells: Cells
+    owner: np.ndarray
+    time: np.ndarray
+    rows: pd.Index
+
+    @classmethod
+    def of(cls, data: Described) -> Past | None:
+        """A data set's own rows, if they have owners and times."""
+        owner, time = data.facts.owner, data.facts.time
+        return None if owner is None or time is None else cls(Cells(data.matrix, data.items), owner, time, data.rows)
+
+
+class Described(Protocol):
+    """What is needed of a ``Dataset``."""
+
+    matrix: sparse.csr_array
+    rows: pd.Index
+    items: pd.Index
+    facts: Facts
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    """Each array is (rows,). What the data does not have is None, or empty."""
+
+    features: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The texts of each feature, with '' where it is missing."""
+    time: np.ndarray | None = None
+    """Days since 1970, or NaN."""
+    owner: np.ndarray | None = None
+    """Texts, or ''."""
+    exposure: np.ndarray | None = None
+    """Above zero, or NaN."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The names of the columns that gave the time, the owner and the exposure."""
+    categories: frozenset[str] = frozenset()
+    """The features that are categories even if they are written as numbers."""
+    unobserved: Cells | None = None
+    """The cells that were not looked for."""
+    unobserved_items: tuple[str, ...] = ()
+    """The items that were looked for in no row."""
+    item_table: pd.DataFrame | None = None
+    """The texts of items' features, by the text of the item. It may have items that no row holds."""
+    past: tuple[Past, ...] = ()
+    """More rows for history, beside the data set's own."""
+    shared_past: Past | None = None
+    """Or else one history for every row, whose times are days before it."""
+
+    @property
+    def of_rows(self) -> bool:
+        """Whether the rows have features, times, owners or exposures."""
+        return bool(self.features or self.columns or self.shared_past)
+
+    def __bool__(self) -> bool:
+        of_items = self.unobserved is not None or self.item_table is not None
+        return self.of_rows or bool(self.unobserved_items) or of_items
+
+    def take(self, rows: np.ndarray) -> Facts:
+        """The facts of the rows at some positions."""
+        if not self:
+            return self
+        roles: dict[str, Any] = {role: getattr(self, role)[rows] for role in ROLES if getattr(self, role) is not None}
+        unobserved = self.unobserved and Cells(self.unobserved.matrix[rows], self.unobserved.items)
+        features = {name: column[rows] for name, column in self.features.items()}
+        return replace(self, features=features, unobserved=unobserved, **roles)
+
+    def updated(self, other: Facts) -> Facts:
+        """These facts with those of the same rows that ``other`` has, which take precedence."""
+        whole = {name: getattr(other, name) for name in (*ROLES, "unobserved", "item_table", "shared_past")}
+        return replace(
+            self,
+            features={**self.features, **other.features},
+            columns={**self.columns, **other.columns},
+            categories=self.categories | other.categories,
+            past=self.past + other.past,
+            **{name: value for name, value in whole.items() if value is not None},
+        )
+
+    def without_items(self, items: Iterable[str]) -> Facts:
+        """The facts less the features of some items."""
+        table = self.item_table
+        return self if table is None else replace(self, item_table=table[~table.index.isin(list(items))])
+
+    def digest(self) -> bytes:
+        """Changes with any fact but the past."""
+        parts = [*self.features.values(), *(getattr(self, role) for role in ROLES)]
+        if self.unobserved is not None:
+            parts += [self.unobserved.matrix.indptr, texts(self.unobserved.items)[self.unobserved.matrix.indices]]
+        if self.item_table is not None:
+            parts.append(self.item_table.reset_index().to_numpy().ravel())
+        hashes = [pd.util.hash_array(np.asarray(part)).tobytes() for part in parts if part is not None]
+        return hashlib.sha256(b"".join(hashes)).digest()
