@@ -4,7 +4,7 @@ NEWER_PYTHON ?= python3.12
 BIN := .venv/bin
 INSTALL := install --quiet --constraint $(CURDIR)/constraints.txt
 
-.PHONY: demo test lint cuda test-arviz1 test-installs
+.PHONY: demo test lint cuda test-arviz1 test-installs test-lowest
 
 demo: .venv/.product
 	$(BIN)/csefe demo
@@ -15,6 +15,7 @@ test: .venv/.tools
 lint: .venv/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # The GPU tests and the benchmark. MOVIELENS=path/to/ml-100k adds that data set.
@@ -29,12 +30,20 @@ test-arviz1:
 	.venv-arviz1/bin/pytest --noconftest tests/analysis/test_arviz_adapter.py
 
 # A wheel, and then the last commit by its git URL, each run the demo in a clean environment elsewhere.
-test-installs:
+test-installs: test-lowest
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; cd "$$work"; \
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir . "$(CURDIR)"; \
 	for source in ./*.whl "git+file://$(CURDIR)"; do \
 		$(PYTHON) -m venv --clear env; env/bin/pip $(INSTALL) "$$source"; env/bin/csefe demo --epochs 2; \
 	done
+
+# The tests, with each dependency at its lower bound in pyproject.toml. Torch alone stays at the tested version.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	sed -n '/"torch>/d; s/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
+	grep '^torch==' constraints.txt >> .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/bounds.txt --editable ".[dev]"
+	.venv-lowest/bin/pytest -n 2 --dist worksteal --ignore tests/experiments
 
 .venv/.product: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
