@@ -55,6 +55,10 @@ def complete(
     Given each item's ``shares`` of the training rows, it adds ``lift``, the probability over that share. Only
     the cells that are ``usable`` (asked, items) appear, if that is given.
     """
+    bare = rows.lengths[asked] == 0
+    if bare.any() and not bare.all():
+        parts = [(asked[some], None if usable is None else usable[some]) for some in (bare, ~bare)]
+        return in_row_order([complete(ensemble, rows, some, cut, shares, open, cells) for some, cells in parts])
     with torch.inference_mode(ensemble.model.takes_grids), ensemble.answering(presence_only=True):
         pools, items = rows.pools(asked, open=open), cut.candidates(rows.items, rows.device)
         if ensemble.model.takes_grids and len(ensemble) == 1 and (open or ensemble.zero_weight == 1):
@@ -85,7 +89,8 @@ def oddities(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Col
 
     Each has its ``probability`` given the rest of the row, and whether it is ``present``.
     """
-    missing = complete(ensemble, rows, asked, cut, None, open=False)
+    unobserved = rows.unobserved(asked[:, None], np.arange(rows.items))
+    missing = complete(ensemble, rows, asked, cut, None, False, None if unobserved is None else ~unobserved)
     parts = [missing | {"present": np.zeros(len(missing["row"]), bool)}]
     allowed = np.arange(rows.items) if cut.allowed is None else cut.allowed
     for group in _by_pairs(rows, asked[rows.lengths[asked] > 1]):
@@ -101,6 +106,11 @@ def oddities(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Col
             target = pools.filled[1][line] + column
             odd = {"item": batch.item[target]} | {name: each[target].double().sigmoid() for name, each in found.items()}
         parts.insert(0, {"row": group[line.cpu().numpy()]} | columns_of(odd) | {"present": np.ones(len(line), bool)})
+    return in_row_order(parts)
+
+
+def in_row_order(parts: list[Columns]) -> Columns:
+    """The lines of several answers by ``row``, and otherwise as they stand."""
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     order = np.argsort(joined["row"], kind="stable")
     return {name: column[order] for name, column in joined.items()}

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from csefe_pyro.analysis.completion import DRAWS, Columns, listed_logits
+from csefe_pyro.analysis.completion import DRAWS, Columns, in_row_order, listed_logits
 from csefe_pyro.analysis.cuts import Cut, columns_of
+from csefe_pyro.analysis.fact_lines import FactLines
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.rows import Rows
 from csefe_pyro.distributions.subsets import selection_probabilities
@@ -41,12 +43,20 @@ def explain(
     value: float | None,
     guide: bool,
     open: bool,
+    facts: FactLines | None = None,
 ) -> Columns:
     """A line for each context item of each question, likeliest first. A question is an ``asked`` row and a ``target``.
 
-    It conditions on the target's ``value``, or else on its presence. ``Fit.explain`` describes the columns.
+    It conditions on the target's ``value``, or else on its presence. ``Fit.explain`` describes the columns. The
+    lines of ``facts`` have positions past the model's items.
     """
     slot, own = rows.find(asked, target)
+    bare = rows.lengths[asked] == (slot >= 0)
+    if bare.any() and not bare.all():
+        options: dict[str, Any] = {"value": value, "guide": guide, "open": open, "facts": facts}
+        return in_row_order(
+            [explain(record, ensemble, rows, asked[at], target[at], cut, **options) for at in (bare, ~bare)]
+        )
     # The guide always needs a value: the one asked about, else the row's, else 1.
     observed = np.where(slot >= 0, own, 1.0) if value is None else np.full(len(asked), value)
     with ensemble.answering(presence_only=value is None and not guide):
@@ -65,14 +75,23 @@ def explain(
         shown = batch.mask
         if cut.allowed is not None:
             shown = shown & torch.isin(batch.pool_items, rows.tensor(cut.allowed))
+        items = batch.pool_items
+        found = {name: figure.expand(shown.shape) for name, figure in found.items()}
+        found["without"] = torch.full_like(found["probability"], math.nan, dtype=torch.float64)
+        if facts is not None and facts.labels:
+            places, theirs = rows.tensor(facts.places[asked]), facts.figures(ensemble, batch, cut)
+            theirs["background"] = found["background"][:, :1].expand(places.shape)
+            blank = torch.full_like(theirs["score"], math.nan)
+            found = {name: torch.cat([figure, theirs.get(name, blank)], 1) for name, figure in found.items()}
+            items, shown = torch.cat([items, places + rows.items], 1), torch.cat([shown, places >= 0], 1)
         line, column = _best_first(
             found["low" if cut.order == "low" else "probability"], found["score"], shown, cut.top
         )
-        lines = {name: figure.expand(shown.shape)[line, column] for name, figure in found.items()}
-        lines["without"] = _without(ensemble, batch, line, column)
+        lines = {name: figure[line, column] for name, figure in found.items()}
+        of_item = column < batch.width
+        lines["without"][of_item] = _without(ensemble, batch, line[of_item], column[of_item])
         question = line.cpu().numpy()
-        item = batch.pool_items[line, column]
-        return {"row": asked[question], "target": target[question]} | columns_of({"item": item} | lines)
+        return {"row": asked[question], "target": target[question]} | columns_of({"item": items[line, column]} | lines)
 
 
 def _averaged(ensemble: Ensemble, batch: Batch, each: list[dict[str, Tensor]], presence: bool) -> dict[str, Tensor]:

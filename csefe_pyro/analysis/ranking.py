@@ -31,7 +31,8 @@ _DRAWS = 128
 class Ranks:
     """Each hidden non-zero's ``row``, ``item`` and ``rank``, all (hidden,).
 
-    It is ranked among all items that are not in the rest of its row, behind any that tie with it.
+    It is ranked among all items that were looked for and are not in the rest of its row,
+    behind any that tie with it.
     """
 
     rows: int
@@ -53,7 +54,7 @@ class Ranks:
 
 def row_ranks(scorer: Scorer, data: Dataset) -> pd.DataFrame:
     """``Ranks.sums`` for any way to score."""
-    return hidden_ranks(lambda pools: scorer(pools.pool_items, pools.pool_values), Rows(data.matrix)).sums(data.rows)
+    return hidden_ranks(lambda pools: scorer(pools.pool_items, pools.pool_values), Rows.of(data)).sums(data.rows)
 
 
 def model_ranks(ensemble: Ensemble, data: Dataset, *, draws: int = _DRAWS, seed: int = 0) -> pd.DataFrame:
@@ -76,6 +77,8 @@ def hidden_ranks(score: PoolScorer, rows: Rows, listed: int = 0) -> Ranks:
         scores = score(pools)
         item = rows.matrix.indices[rows.matrix.indptr[row] + slot].astype(np.int64)
         shown = pools.pool_items.to(scores.device)
+        if (unobserved := rows.unobserved(row[:, None], np.arange(rows.items))) is not None:
+            scores = scores.masked_fill(torch.from_numpy(unobserved).to(scores.device), -torch.inf)
         behind = scores < scores.gather(1, torch.from_numpy(item).to(scores.device)[:, None])
         rank = rows.items - behind.scatter_(1, shown, True).sum(1, dtype=torch.int32)
         found.append(np.stack([row, item, rank.cpu().numpy()]))

@@ -41,6 +41,8 @@ class Answer:
     counts: dict[str, int] = field(default_factory=dict)
     if_empty: str | None = None
     """The warning to give if there is no line."""
+    further: list[str] = field(default_factory=list)
+    """The labels of the positions past the model's items."""
 
     def deliver(self, out: Out = None, overwrite: bool = False) -> pd.DataFrame:
         """The answer as a frame. With ``out`` it goes to that file, and the frame is one line that counts it."""
@@ -64,14 +66,17 @@ class Answer:
         return map(self.work, tqdm(self.parts, "Answering", leave=False, delay=delay, mininterval=between, unit="part"))
 
     def _labels(self, level: str) -> pd.Index:
-        return self.rows if level == "row" and self.rows is not None else self.record.model.items
+        if level == "row" and self.rows is not None:
+            return self.rows
+        items = self.record.model.items
+        return items.append(pd.Index(self.further)) if self.further and level == "item" else items
 
     def _figures(self, columns: Columns, titled: list[str]) -> dict[str, Any]:
         """The titles of some levels, if the run has titles, and then every column that is no position."""
         names, found = self.record.names, {}
         for level in titled if names else ():
             code, distinct = _coded(columns[level])
-            labels = texts(self.record.model.items).to_numpy()[distinct]
+            labels = texts(self._labels(level)).to_numpy()[distinct]
             found[_TITLES[level]] = pd.array([names.get(label, label) for label in labels], dtype=str).take(code)
         return found | {name: column for name, column in columns.items() if name not in _POSITIONS}
 

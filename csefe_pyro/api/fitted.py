@@ -124,6 +124,7 @@ class Fit:
         k: int | Iterable[int] | None = None,
         open: bool = False,
         peers: bool = True,
+        earlier: Dataset | Sequence[Dataset] | None = None,
     ) -> pd.Series:
         """The pooled ``log_likelihood`` of held-out rows, with its ``standard_error`` over rows.
 
@@ -134,8 +135,11 @@ class Fit:
         ``ranking`` hides each non-zero in turn, for ``mrr`` and for recall, NDCG, coverage and recall by popularity in
         the top ten and in each top ``k``. ``open`` shows 1, 3 or 8 items of each row and looks for the rest. With
         ``peers``, EASE and popularity or counting are scored on the same rows, on which EASE's penalty is chosen.
+        The rows of ``earlier`` count as history, beside the data's own earlier rows.
         """
-        return scoring.evaluate(self.record, data, ranking, zero_weight, draws, k, open, peers)
+        return scoring.evaluate(
+            self.record, inputs.with_earlier(data, earlier), ranking, zero_weight, draws, k, open, peers
+        )
 
     def complete(
         self,
@@ -143,6 +147,9 @@ class Fit:
         top: int | None = 10,
         *,
         open: bool = False,
+        given: Mapping[Any, Any] | None = None,
+        history: Baskets | None = None,
+        earlier: Dataset | Sequence[Dataset] | None = None,
         among: Items | None = None,
         exclude: Items | None = None,
         order: str = "probability",
@@ -158,9 +165,15 @@ class Fit:
         A basket is a list of items, each with value 1, or a dict from item to value. A list of baskets, a ``Dataset``,
         a frame or a sparse matrix gives the answers an outer index level. Among many, unknown items and empty rows
         are left out, with a warning.
+
+        ``given`` has the row's features by column, and ``history`` the items of its owner's last row, or a list of
+        such rows with the latest last. Rows that have owners take more history from ``earlier``. With any of these,
+        an empty basket asks what the next row will hold.
         """
         cut = cut_of(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
-        return questions.complete(self.record, inputs.question(self.record, baskets), cut, open).deliver(out, overwrite)
+        return questions.complete(
+            self.record, inputs.question(self.record, baskets, given=given, history=history, earlier=earlier), cut, open
+        ).deliver(out, overwrite)
 
     def explain(
         self,
@@ -171,6 +184,9 @@ class Fit:
         guide: bool = False,
         open: bool = False,
         top: int | None = None,
+        given: Mapping[Any, Any] | None = None,
+        history: Baskets | None = None,
+        earlier: Dataset | Sequence[Dataset] | None = None,
         among: Items | None = None,
         exclude: Items | None = None,
         order: str = "probability",
@@ -185,9 +201,12 @@ class Fit:
         (``background``), and the target's probability ``without`` that item. ``guide`` adds the guide's answer,
         which is always for a value: this one, else the basket's, else 1. With no ``target``, each item of the basket
         is explained in turn.
+
+        Each feature that the row has, and its history, is one more line: the probability that the rate which it adds
+        called the target, given that the target is present.
         """
         cut = cut_of(self.record, top, among, exclude, order, ("probability", "low"), level)
-        query = inputs.question(self.record, baskets)
+        query = inputs.question(self.record, baskets, given=given, history=history, earlier=earlier)
         return questions.explain(self.record, query, target, cut, value, guide, open).deliver(out, overwrite)
 
     def oddities(
@@ -195,6 +214,9 @@ class Fit:
         baskets: Baskets,
         top: int | None = 3,
         *,
+        given: Mapping[Any, Any] | None = None,
+        history: Baskets | None = None,
+        earlier: Dataset | Sequence[Dataset] | None = None,
         among: Items | None = None,
         exclude: Items | None = None,
         level: float = 0.9,
@@ -206,7 +228,9 @@ class Fit:
         Each line has the item's ``probability`` given the rest of the row, and whether it is ``present``.
         """
         cut = cut_of(self.record, top, among, exclude, None, (), level)
-        return questions.oddities(self.record, inputs.question(self.record, baskets), cut).deliver(out, overwrite)
+        return questions.oddities(
+            self.record, inputs.question(self.record, baskets, given=given, history=history, earlier=earlier), cut
+        ).deliver(out, overwrite)
 
     def together(
         self,
@@ -413,10 +437,12 @@ def compare(
     ranking: bool = False,
     zero_weight: float | None = None,
     draws: int = 1000,
+    earlier: Dataset | Sequence[Dataset] | None = None,
 ) -> pd.DataFrame:
     """Scores fits on the same rows: each ``measure``'s value for each ``run``, and its difference from the first's.
 
     Differences are paired over rows, so their standard error is far below that of either value.
     """
     named = fits.items() if isinstance(fits, Mapping) else enumerate(fits)
+    data = inputs.with_earlier(data, earlier)
     return scoring.compare({name: fit.record for name, fit in named}, data, ranking, zero_weight, draws)

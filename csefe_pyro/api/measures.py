@@ -36,7 +36,7 @@ def checked_tops(k: int | Iterable[int] | None) -> list[int]:
 
 def of_hidden_items(record: Record, data: Dataset, tops: list[int], with_peers: bool) -> Figures:
     """The figures from hiding each non-zero in turn."""
-    ensemble, plain, support = record.ensemble(), Rows(data.matrix), record.support
+    ensemble, plain, support = record.ensemble(), Rows.of(data), record.support
     with ensemble.answering(presence_only=True):
         ranks = hidden_ranks(model_scorer(ensemble), record.model.rows(data), max(tops))
     figures = _of_ranks(ranks, tops, support)

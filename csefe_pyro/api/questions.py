@@ -12,6 +12,7 @@ import torch
 from csefe_pyro.analysis import completion, explanation
 from csefe_pyro.analysis.completion import Columns
 from csefe_pyro.analysis.cuts import Cut
+from csefe_pyro.analysis.fact_lines import FactLines
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.inputs import has_context
 from csefe_pyro.data.baskets import unwrapped
@@ -99,6 +100,8 @@ def explain(
     lonely = "The basket holds nothing but the target. Add the items that might explain it."
     if target is None:
         kept, counts = _answerable(record, query, lonely, besides=1)
+        if not data.lengths[kept].any():
+            raise InputError("The basket is empty, so name the item to explain with `target=`.")
         asked, targets = np.repeat(kept, data.lengths[kept]), data.matrix[kept].indices.astype(np.int64)
     else:
         targets = np.full(len(data), positions(record.model.items, [target], record.names)[0])
@@ -106,16 +109,17 @@ def explain(
         targets = targets[asked]
     if value is not None or guide:
         _check_values(record, rows.find(asked, targets)[1] if value is None else np.array([value]))
+    facts = FactLines(record.model, rows)
     exact = record.model.exact_presence and value is None and not guide
 
     def work(span: slice) -> Columns:
         return explanation.explain(
-            record, ensemble, rows, asked[span], targets[span], cut, value=value, guide=guide, open=open
+            record, ensemble, rows, asked[span], targets[span], cut, value=value, guide=guide, open=open, facts=facts
         )
 
     spans = list(explanation.in_groups(ensemble, rows, asked, exact))
     hidden = ("row",) * query.single + ("target",) * (target is not None)
-    return Answer(record, spans, work, ["row", "target", "item"], data.rows, hidden, counts)
+    return Answer(record, spans, work, ["row", "target", "item"], data.rows, hidden, counts, further=facts.labels)
 
 
 def _answerable(
@@ -144,7 +148,7 @@ def check_open(record: Record, open: bool) -> None:
 
 
 def _note_if_very_short(record: Record, size: int) -> None:
-    if size > _VERY_SHORT or record.support is None or not record.model.answers_open_rows:
+    if not 0 < size <= _VERY_SHORT or record.support is None or not record.model.answers_open_rows:
         return
     usual = record.support.items.sum() / record.support.rows
     if usual >= 2 * (size + 1):

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from csefe_pyro.cli.asking import LEVEL, OPEN, about_items, about_rows, baskets, keywords, min_support, order, result
+from csefe_pyro.cli.asking import LEVEL, OPEN, about_items, about_rows, keywords, min_support, order, question, result
 from csefe_pyro.cli.asking import records as records
 from csefe_pyro.cli.command import command
 from csefe_pyro.cli.opening import NAMES, NAMES_ENCODING
@@ -29,7 +29,7 @@ _by = click.option(
 def complete(run: str, items: tuple[str, ...], top: int, **flags: Any) -> Any:
     """Give the probability that each other item is in a basket with these."""
     fit = open_run(run, flags)
-    return result(fit.complete(baskets(fit, items, flags), top, **keywords(flags)), flags)
+    return result(fit.complete(**question(fit, items, flags), top=top, **keywords(flags)), flags)
 
 
 @command(about_rows(OPEN, order("probability", "low"), LEVEL, taken=["value"]))
@@ -44,8 +44,8 @@ def explain(
 ) -> Any:
     """Give the probability that the target depends on each of these items."""
     fit = open_run(run, flags)
-    asked = baskets(fit, items, flags)
-    return result(fit.explain(asked, target, value=value, guide=show_guide, top=flags["top"], **keywords(flags)), flags)
+    asked = question(fit, items, flags) | keywords(flags)
+    return result(fit.explain(target=target, value=value, guide=show_guide, top=flags["top"], **asked), flags)
 
 
 @command(about_rows(LEVEL))
@@ -55,7 +55,7 @@ def explain(
 def oddities(run: str, items: tuple[str, ...], top: int, **flags: Any) -> Any:
     """List a row's least expected items, and the likeliest ones that it lacks."""
     fit = open_run(run, flags)
-    return result(fit.oddities(baskets(fit, items, flags), top, **keywords(flags)), flags)
+    return result(fit.oddities(**question(fit, items, flags), top=top, **keywords(flags)), flags)
 
 
 @command(about_items(order("probability", "lift", "low"), min_support("both items"), LEVEL))

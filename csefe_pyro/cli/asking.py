@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from csefe_pyro.cli.command import given, say
-from csefe_pyro.cli.opening import FILE_GROUPS, NAMES, NAMES_ENCODING, announced, read_file
+from csefe_pyro.cli.opening import EARLIER, FILE_GROUPS, NAMES, NAMES_ENCODING, announced, read_earlier, read_file
+from csefe_pyro.cli.reading import conditions
 from csefe_pyro.cli.runs import LOADING
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from csefe_pyro import Dataset, Fit
+    from csefe_pyro import Fit
 
 _LISTS = [
     click.Option(["--among"], metavar="FILE", help="Rank only these items, one label a line."),
@@ -30,6 +31,11 @@ WRITING = [
     click.Option(["--overwrite"], is_flag=True, default=None, help="Replace that file if it exists."),
 ]
 _ROWS = click.Option(["--rows"], metavar="FILE", help="Ask about every row of FILE, read as the run's own file was.")
+_FACTS = [
+    click.Option(["--given"], metavar="COL=VALUE", multiple=True, callback=conditions, help="A feature of the row."),
+    click.Option(["--history"], metavar="ITEM", multiple=True, help="An item of the owner's last row. Repeatable."),
+    EARLIER,
+]
 # A run may have trained on rows of some lengths only, but a question's rows are all answered.
 _LENGTH_FILTERS = ("min_row_items", "max_row_items")
 
@@ -54,7 +60,13 @@ def about_items(*ranking: click.Option, writes: bool = True) -> dict[str, Sequen
 def about_rows(*ranking: click.Option, taken: Sequence[str] = ()) -> dict[str, Sequence[click.Option]]:
     """The same for a question about rows. It lacks the reading flags whose names the command has ``taken``."""
     reading = {title: [flag for flag in flags if flag.name not in taken] for title, flags in FILE_GROUPS.items()}
-    return {"The row": [_ROWS], "Ranking": [*_LISTS, *ranking], "Writing": WRITING, **reading, "Loading": LOADING}
+    return {
+        "The row": [_ROWS, *_FACTS],
+        "Ranking": [*_LISTS, *ranking],
+        "Writing": WRITING,
+        **reading,
+        "Loading": LOADING,
+    }
 
 
 def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,14 +81,17 @@ def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def baskets(fit: Fit, words: Sequence[str], flags: Mapping[str, Any]) -> Dataset | dict[str, float]:
-    """The rows of ``--rows``, or else the basket that the words spell."""
-    if bool(words) == (flags["rows"] is not None):
+def question(fit: Fit, words: Sequence[str], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The rows of ``--rows`` or the basket that the words spell, and their facts, as keywords for ``Fit``."""
+    facts: dict[str, Any] = {"history": list(flags["history"] or ()) or None}
+    if flags["given"]:
+        facts["given"] = {column: values[-1] for column, values in flags["given"].items()}
+    has_rows = flags["rows"] is not None
+    if (words and has_rows) or not (words or has_rows or any(facts.values())):
         raise click.UsageError("Give either the items of one basket, or a file of many with --rows.")
-    if words:
-        return _parsed(fit, words)
     remembered = {name: value for name, value in fit.reading.items() if name not in _LENGTH_FILTERS}
-    return announced(read_file(flags["rows"], flags, remembered))
+    asked = announced(read_file(flags["rows"], flags, remembered)) if has_rows else _parsed(fit, words)
+    return facts | {"baskets": asked, "earlier": read_earlier(flags, remembered)}
 
 
 def result(answer: pd.DataFrame, flags: Mapping[str, Any]) -> dict[str, Any] | list[dict[str, Any]]:

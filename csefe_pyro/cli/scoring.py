@@ -9,7 +9,7 @@ import click
 import csefe_pyro as cs
 from csefe_pyro.cli.asking import records
 from csefe_pyro.cli.command import Report, as_text, command, given
-from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file
+from csefe_pyro.cli.opening import EARLIER, FILE_GROUPS, announced, read_earlier, read_file
 from csefe_pyro.cli.runs import LOADING, open_run
 from csefe_pyro.errors import InputError
 
@@ -23,7 +23,7 @@ _MEASURING = [
     click.Option(["--open"], is_flag=True, help="Also show 1, 3 or 8 items of each row, and look for the rest."),
     click.Option(["--peers/--no-peers"], default=True, help="Whether to rank by EASE and by counts too."),
 ]
-_GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "Loading": LOADING}
+_GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "History": [EARLIER], "Loading": LOADING}
 _PEERS = ("popularity", "counting", "ease")
 
 
@@ -33,7 +33,8 @@ _PEERS = ("popularity", "counting", "ease")
 def evaluate(run: str, file: str, **flags: Any) -> Report:
     """Score a run on the rows of FILE, which is read as the run's own file was."""
     fit = open_run(run, flags)
-    figures = fit.evaluate(announced(read_file(file, flags, fit.reading)), **given(flags, SCORING, _MEASURING))
+    data, earlier = announced(read_file(file, flags, fit.reading)), read_earlier(flags, fit.reading)
+    figures = fit.evaluate(data, earlier=earlier, **given(flags, SCORING, _MEASURING))
     return Report(figures.to_dict(), _side_by_side(figures.to_dict()))
 
 
@@ -42,14 +43,19 @@ def evaluate(run: str, file: str, **flags: Any) -> Report:
 @click.option("--on", "file", metavar="FILE", required=True, help="The held-out rows.")
 def compare(runs: tuple[str, ...], file: str, **flags: Any) -> list[dict[str, Any]]:
     """Give each run's paired difference from the first, on the same rows."""
+    from csefe_pyro.data.dataset import with_facts
+
     fits = {run: open_run(run, flags) for run in runs}
     data, *others = (read_file(file, flags, fit.reading) for fit in fits.values())
-    if any(other.fingerprint() != data.fingerprint() for other in others):
+    if any(other.fingerprint(facts=False) != data.fingerprint(facts=False) for other in others):
         raise InputError(
             f"These runs read or prepare {file} in different ways, so their scores would be of different "
             "values. Give the reading and preparation flags that should hold for all of them."
         )
-    return records(cs.compare(fits, announced(data), **given(flags, SCORING)))
+    for other in others:
+        data = with_facts(data, data.facts.updated(other.facts))
+    with_owners = next((fit.reading for fit in fits.values() if "owner" in fit.reading), data.reading)
+    return records(cs.compare(fits, announced(data), earlier=read_earlier(flags, with_owners), **given(flags, SCORING)))
 
 
 def _side_by_side(figures: dict[str, Any]) -> str:

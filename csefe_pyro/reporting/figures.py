@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 
 from csefe_pyro.analysis import explanation, neighbours
 from csefe_pyro.analysis.cuts import Cut
+from csefe_pyro.analysis.fact_lines import FactLines
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.inference.record import Record
 from csefe_pyro.reporting import charts, maps
@@ -77,9 +78,9 @@ def rarest_explained(ax: Axes, record: Record, data: Dataset, row: int) -> Axes:
     order = commonest_first(record)
     target = order[np.isin(order, data.matrix[[row]].indices)][-1:]
     rows, asked = record.model.rows(data), np.array([row])
+    facts = FactLines(record.model, rows)
     found = explanation.explain(
-        record, record.ensemble(), rows, asked, target, Cut(None), value=None, guide=False, open=False
+        record, record.ensemble(), rows, asked, target, Cut(None), value=None, guide=False, open=False, facts=facts
     )
-    return charts.explanation(
-        ax, pd.DataFrame(found).assign(name=titles(record, found["item"])), titles(record, target)[0]
-    )
+    names = np.array([*titles(record, np.arange(rows.items)), *facts.labels])[found["item"]]
+    return charts.explanation(ax, pd.DataFrame(found).assign(name=names), titles(record, target)[0])
