@@ -21,7 +21,8 @@ def recalls(score: PoolScorer, rows: Rows, shown: int, tops: list[int]) -> np.nd
     """(tops, longer rows): the hits in each top, over the smaller of that top and the number of items left."""
     found = [np.empty((len(tops), 0))]
     for pools, present in _parts(rows, shown):
-        best = best_others(score(pools).to(present.device), pools.pool_items, max(tops))
+        scores = _where_observed(score(pools).to(present.device), rows, pools, -torch.inf)
+        best = best_others(scores, pools.pool_items, max(tops))
         hits, left = present.gather(1, best).cpu().numpy(), present.sum(1).cpu().numpy() - shown
         found.append(np.stack([hits[:, :top].sum(1) / np.minimum(top, left) for top in tops]))
     return np.concatenate(found, 1)
@@ -35,6 +36,7 @@ def calibration(logits: PoolScorer, rows: Rows) -> pd.DataFrame:
         for pools, present in _parts(rows, shown):
             chances = logits(pools).sigmoid()
             tenth = (chances * _TENTHS).long().clamp(max=_TENTHS - 1).scatter_(1, pools.pool_items, _TENTHS)
+            tenth = _where_observed(tenth, rows, pools, _TENTHS)
             for line, weights in zip(sums, (None, chances, present), strict=True):
                 flat = None if weights is None else weights.cpu().numpy().ravel()
                 line += np.bincount(tenth.cpu().numpy().ravel(), flat, _TENTHS + 1)
@@ -42,6 +44,13 @@ def calibration(logits: PoolScorer, rows: Rows) -> pd.DataFrame:
     bands = pd.Index([f"{at / _TENTHS:.1f}-{(at + 1) / _TENTHS:.1f}" for at in range(_TENTHS)], name="band")
     table = pd.DataFrame({"predicted": predicted, "observed": observed}, bands).div(cases, axis=0)
     return table.assign(cases=cases.astype(int))[["cases", "predicted", "observed"]]
+
+
+def _where_observed(cells: Tensor, rows: Rows, pools: Batch, otherwise: float) -> Tensor:
+    """(pools, items) cells, with another value for the items that their row did not look for."""
+    assert pools.row is not None
+    unobserved = rows.unobserved(pools.row.cpu().numpy()[:, None], np.arange(rows.items))
+    return cells if unobserved is None else cells.masked_fill(rows.tensor(unobserved), otherwise)
 
 
 def _parts(rows: Rows, shown: int) -> Iterator[tuple[Batch, Tensor]]:

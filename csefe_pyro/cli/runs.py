@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+import sys
 from collections.abc import Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -30,7 +33,20 @@ LOADING = [
 
 def open_run(folder: str, flags: Mapping[str, Any]) -> Fit:
     """Loads a run, with the parts, the device and the titles that the flags name."""
+    if "torch" not in sys.modules:
+        _import_uncollected()
     fit = cs.load(folder, **given(flags, LOADING))
     if names := read_names(flags):
         fit.names = names
     return fit
+
+
+def _import_uncollected() -> None:
+    """Imports the library with the garbage collector held off. It would walk every new object again and again, and
+    once more at exit, which is a good part of a short command's time."""
+    gc.disable()
+    try:
+        import_module("csefe_pyro.api.fitted")
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -94,3 +94,13 @@ def test_peers_that_cannot_be_had_are_left_out_with_the_reason(monkeypatch):
     with pytest.warns(UserWarning, match="above 10 items"):
         figures = fit.evaluate(FEW, **options)
     assert "popularity_mrr" in figures and "ease_mrr" not in figures
+
+
+def test_items_that_a_row_did_not_look_for_are_neither_ranked_nor_counted_as_absent():
+    fit, lines = trained("recommended"), FEW.to_frame()
+    cells = pd.MultiIndex.from_product([FEW.rows, FEW.items], names=["row", "item"])
+    absent = cells.difference(pd.MultiIndex.from_frame(lines[["row", "item"]])).to_frame(index=False)
+    assert len(FEW.items) == len(ROWS.items)
+    figures = fit.evaluate(FEW.describe(unobserved=absent), open=True, k=2, peers=False, zero_weight=1, draws=2)
+    assert figures.open_recall_at_2_given_1 == 1
+    assert {line["observed"] for line in figures.open_calibration} == {1}
