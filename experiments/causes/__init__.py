@@ -1,0 +1,1 @@
+"""The default model against its peers and its controls."""
