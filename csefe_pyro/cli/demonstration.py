@@ -19,20 +19,15 @@ def demo(out: str | None, **flags: Any) -> Report:
     train, valid, test = cs.trips().split(valid=0.09, test=0.1)
     options = given(flags, TRAINING)
     say(f"Training on {len(train):,} real shopping trips from Complete Journey (84.51°, CC0).")
-    fits = {}
-    models: dict[str, dict[str, Any]] = {
-        "EFE": {"preset": "paper", "prior": "none", "objective": "marginal"},
-        "CS-EFE, the paper's": {"preset": "paper"},
-        "CS-EFE, recommended": {"out": out},
-    }
-    for name, choices in models.items():
-        say(f"\n{name}:")
-        fits[name] = result = cs.fit(train, valid=valid, **options, **choices)
-        if not result.finished:
-            raise click.Abort
-    scores = cs.compare(fits, test, ranking=True, zero_weight=0.1, draws=200)
-    # The recommended preset weighs zeros in full, so its likelihood is not on the same scale.
-    likelihood = scores.loc["log_likelihood"][:2].rename(columns={"value": "log_likelihood"})
+    result = cs.fit(train, valid=valid, out=out, **options)
+    if not result.finished:
+        raise click.Abort
+    say("Training plain EFE, which selects nothing, to compare it with.")
+    plain = cs.fit(train, valid=valid, preset="pooled", prior="none", objective="marginal", progress=False, **options)
+    if not plain.finished:
+        raise click.Abort
+    scores = cs.compare({"EFE": plain, "CS-EFE": result}, test, ranking=True, zero_weight=1, draws=200)
+    likelihood = scores.loc["log_likelihood"].rename(columns={"value": "log_likelihood"})
     recall = scores.loc["recall_at_10"].rename(columns={"value": "recall_at_10"})
     basket, target = ["PASTA SAUCE", "CHEESE"], "CAT LITTER"
     mixed = ["CAT FOOD", "DOG FOODS", "BABY FOODS", "SOFT DRINKS"]
@@ -40,8 +35,11 @@ def demo(out: str | None, **flags: Any) -> Report:
         "held_out": (f"Log-likelihood of {len(test):,} held-out trips, and its gain over EFE", likelihood),
         "ranking": ("How often a hidden category is among the first ten guesses", recall),
         "similar": ("Categories most like BABY FOODS", result.similar("BABY FOODS", 5)),
-        "complete": (f"What else is in a basket with {' and '.join(basket)}?", result.complete(basket, 5)),
-        "explain": (f"Which of these explain {target}?", result.explain(mixed, target).drop(columns="error")),
+        "complete": (
+            f"What is a cart with {' and '.join(basket)} unusually likely to end up with?",
+            result.complete(basket, 5, open=True, order="lift"),
+        ),
+        "explain": (f"Which of these called up {target}?", result.explain(mixed, target).drop(columns="error")),
     }
     text = "".join(f"\n{title}\n{as_text(records(frame))}\n" for title, frame in sections.values())
     return Report({name: records(frame) for name, (_, frame) in sections.items()}, text.rstrip())

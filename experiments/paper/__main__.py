@@ -63,8 +63,6 @@ def main(
     click.echo("\n\n".join(f"{name}\n\n{text}" for name, text in rendered.items()))
     if not quick:
         records.publish(rendered)
-        if "journey" in results:
-            tables.picture(results["journey"]["example"], records.ROOT / "docs" / "explained-basket.png")
 
 
 if __name__ == "__main__":

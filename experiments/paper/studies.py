@@ -64,7 +64,7 @@ def peers(cells: Cells) -> Study:
     study = {name: (cells.peer(name), "EASE") for name in PEERS}
     ours: dict[str, dict[str, Any]] = {
         "CS-EFE, paper preset": task.paper | {"dim": 50, "beta": task.betas[0]},
-        "CS-EFE, recommended": {"preset": "pooled"},
+        "CS-EFE, pooled": {"preset": "pooled"},
         "The same with no selection": {"preset": "pooled"} | _EFE,
     }
     return study | {name: (cells.tested(options, ranking=True), "EASE") for name, options in ours.items()}

@@ -1,14 +1,9 @@
-"""The docs' tables and picture, from the stored results."""
+"""The docs' tables, from the stored results."""
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-import pandas as pd
-from matplotlib.figure import Figure
-
-from csefe_pyro.reporting import charts
 from experiments.paper.studies import BABIES, PETS
 from experiments.records import table
 
@@ -25,7 +20,7 @@ _PUBLISHED_GENRES = [(0.066, 0.272), (0.108, 0.328), (0.090, 0.317), (0.082, 0.2
 def render(results: dict[str, Any]) -> dict[str, str]:
     """Markdown tables by name, for the data sets that have results."""
     results = {name: results[name] for name in TITLES if name in results}
-    tables = {"controls": _controls(results), "guide control": _guide_control(results), "headline": _headline(results)}
+    tables = {"controls": _controls(results), "guide control": _guide_control(results)}
     for name, result in results.items():
         tables[f"likelihood {name}"] = _likelihood(name, result["paper"])
         tables[f"peers {name}"] = _peers(result["peers"])
@@ -34,14 +29,6 @@ def render(results: dict[str, Any]) -> dict[str, str]:
     if "journey" in results:
         tables["example"] = _example(results["journey"]["example"])
     return tables
-
-
-def picture(answers: dict[str, Any], path: Path) -> None:
-    """Draws the example basket, with a panel for each target."""
-    figure = Figure((10, 2.9), layout="constrained")
-    for ax, (target, answer) in zip(figure.subplots(1, len(answers), sharex=True), answers.items(), strict=True):
-        charts.explanation(ax, pd.DataFrame(answer), target)
-    figure.savefig(path, dpi=110)
 
 
 def _value(figure: list[float]) -> str:
@@ -121,17 +108,3 @@ def _peers(cells: dict[str, Any]) -> str:
         for name, cell in cells.items()
     ]
     return table(["Method", "Recall@10", "Against EASE", "MRR", *["Genres"] * genres, "Fit, CPU s"], lines)
-
-
-def _headline(results: dict[str, Any]) -> str:
-    lines = [
-        [f"Recall@10: {method}", *(f"{result['peers'][method]['recall'][0]:.3f}" for result in results.values())]
-        for method in ("CS-EFE, recommended", "EASE", "ALS", "item2vec")
-    ]
-    for title, key in [
-        ("the paper's model", "binning guide"),
-        ("overdispersed, with a size effect", "overdispersed, size effect: selection"),
-    ]:
-        gains = [_gain(result["controls"][key]["log_likelihood"]) for result in results.values()]
-        lines.append([f"Log-likelihood gained by selection: {title}", *gains])
-    return table(["On held-out rows", *(TITLES[name] for name in results)], lines)

@@ -7,7 +7,10 @@ import torch
 from pyro.infer import TraceGraph_ELBO
 
 import csefe_pyro as cs
-from csefe_pyro.data.value_kinds import pick_likelihood
+from csefe_pyro.data.value_kinds import pick_amount_likelihood, pick_likelihood
+from csefe_pyro.inference import batches
+from csefe_pyro.inference.distributed import Team
+from csefe_pyro.inference.training import Trainer
 from tests.simulate import random_rows, themed_baskets
 
 QUICK = {"dim": 4, "device": "cpu", "progress": False}
@@ -18,13 +21,49 @@ def small():
     return themed_baskets(200, themes=4, size=5).split(valid=0.2, test=0)[:2]
 
 
-def test_the_default_fit_runs_through_svi_and_tracegraph_elbo(small, monkeypatch):
+@pytest.mark.parametrize(
+    ("preset", "prior"),
+    [(None, cs.Callers), ("pooled", cs.ConstrainedBernoulliPrior), ("paper", cs.ConstrainedBernoulliPrior)],
+)
+def test_each_preset_runs_through_svi_and_tracegraph_elbo(small, monkeypatch, preset, prior):
     steps, original = [], TraceGraph_ELBO.loss_and_grads
     monkeypatch.setattr(TraceGraph_ELBO, "loss_and_grads", lambda *args: steps.append(args) or original(*args))
-    fit = cs.fit(small[0], epochs=1, **QUICK)
-    assert steps and all(guide is fit.guide for _, _, guide, _ in steps)
+    fit = cs.fit(small[0], preset=preset, epochs=1, **QUICK)
+    whole_rows = [guide for _, _, guide, batch in steps if not batch.open]
+    assert whole_rows and all(guide is fit.guide for guide in whole_rows)
+    assert (len(steps) > len(whole_rows)) == (preset is None)
     assert isinstance(fit.guide.part, cs.BinningGuide)
-    assert type(fit.model.prior) is cs.ConstrainedBernoulliPrior
+    assert isinstance(fit.model, cs.CSEFE) and type(fit.model.prior) is prior
+
+
+@pytest.mark.parametrize(
+    "setting", [{"beta": 3}, {"prior": "none"}, {"likelihood": "hurdle"}, {"preset": "recommended", "beta": 3}]
+)
+def test_a_setting_of_the_pooled_model_selects_it_and_says_so(small, setting):
+    fit = cs.fit(small[0], epochs=1, **setting, **QUICK)
+    same = cs.fit(small[0], epochs=1, **setting | {"preset": "pooled"}, **QUICK)
+    assert "Used the pooled preset" in fit.notes[0]
+    assert type(fit.model) is cs.CSEFE and fit.vectors().equals(same.vectors())
+
+
+def test_a_setting_that_both_models_have_keeps_the_default(small):
+    fit = cs.fit(small[0], epochs=1, penalty=3, pooling=0.5, trials=4, context_values="log", **QUICK)
+    assert type(fit.model) is cs.Causes
+    assert fit.options.items() >= {"penalty": 3, "pooling": 0.5, "trials": 4, "likelihood": "ratings"}.items()
+
+
+@pytest.mark.parametrize(
+    ("scores", "ends"),
+    [
+        ([-3, -1, -1.1, -1.2, -1.3], True),
+        ([-3, -1, -1.3, -1.1, -1.1001], False),
+        ([-3, -1, -1.3, -1.1, -1.2, -1.1, -1.05], True),
+    ],
+)
+def test_a_lucky_epoch_ends_training_only_once_the_rate_is_low(small, scores, ends):
+    record = cs.Fit(cs.CSEFE(small[0].items, 2), cs.BinningGuide()).record
+    record.epochs = [{"validation": score} for score in scores]
+    assert Trainer(record, *small, Team(torch.device("cpu"))).finished == ends
 
 
 def test_the_same_seed_gives_the_same_fit(small):
@@ -77,7 +116,7 @@ def test_what_was_decided_and_left_out_is_said(capsys):
     fit = cs.fit(random_rows([1] * 4 + [3] * 96, items=8, highest=1), patience=1, dim=2)
     said = capsys.readouterr().err
     assert said.splitlines() == fit.notes
-    assert "bernoulli likelihood, because every value is 1" in said
+    assert "presence likelihood, because every value is 1" in said
     assert "Held out a tenth of the rows (10)" in said
     assert "with no context" in said
 
@@ -93,22 +132,24 @@ def test_what_was_decided_and_left_out_is_said(capsys):
 )
 def test_the_likelihood_follows_the_values(values, expected):
     assert pick_likelihood(np.array(values, float))[:2] == expected
+    under_causes = {("bernoulli", None): "presence", ("hurdle", None): "counts", ("hurdle", 5): "ratings"}
+    assert pick_amount_likelihood(np.array(values, float))[:2] == (under_causes.get(expected, "amounts"), expected[1])
 
 
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (random_rows([3] * 20, 9, highest=5), {"likelihood": "binomial", "preset": "paper"}, "up to 3.*--trials 5"),
+        (random_rows([3] * 20, 9, highest=5), {"likelihood": "binomial", "preset": "paper"}, "up to 3.*trials=5"),
         (random_rows([3] * 20, 9, highest=5), {"likelihood": "bernoulli"}, "train with a likelihood for counts"),
         (cs.Dataset.from_baskets([{"a": 0.5, "b": 1}]), {"likelihood": "poisson"}, "item 'a'.*hurdle-lognormal"),
         (random_rows([1] * 20, 9), {}, "no item ever has a context"),
-        (random_rows([3] * 20, 9), {"device": "cuda:99"}, "--device cpu"),
+        (random_rows([3] * 20, 9), {"device": "cuda:99"}, "device='cpu'"),
         (random_rows([3] * 20, 9), {"objective": "marginal", "guide": "binning"}, "uses no guide"),
         (random_rows([13] * 20, 20), {"guide": "exact"}, "at most 12"),
         (random_rows([3] * 20, 9), {"particles": 1}, "leave-one-out baseline needs 2"),
         (random_rows([3] * 20, 9), {"prior": "sparse"}, "constrained, none, affinity"),
         (random_rows([3] * 20, 9), {"beta": math.nan}, "beta must be above 0"),
-        (random_rows([3] * 20, 9), {"epochs": 0}, "--epochs"),
+        (random_rows([3] * 20, 9), {"epochs": 0}, "epochs="),
         ([["a", "b"]], {}, "Expected a Dataset"),
     ],
 )
@@ -128,11 +169,11 @@ def test_a_warm_start_keeps_what_was_learned_and_adds_items(themed, themed_fit):
     assert torch.allclose(frozen.guide.part.from_score.cpu(), themed_fit.guide.part.from_score, atol=1e-5)
     trained = cs.fit(data, warm_start=themed_fit, epochs=2, progress=False)
     assert trained.similar("new", 1).index[0].startswith("0-")
-    with pytest.raises(cs.InputError, match="with dim 8, but --dim asks for 3"):
+    with pytest.raises(cs.InputError, match="with dim 8, but `dim=` asks for 3"):
         cs.fit(data, warm_start=themed_fit, dim=3)
 
 
-@pytest.mark.parametrize("preset", ["paper", "recommended"])
+@pytest.mark.parametrize("preset", ["paper", "pooled", "recommended"])
 def test_a_huge_count_and_a_long_row_train_to_finite_results(preset):
     matrix = random_rows([600] + [4] * 30, items=700).matrix.toarray()
     matrix[0, matrix[0].argmax()] = matrix[1, matrix[1].argmax()] = 80_000
@@ -141,12 +182,15 @@ def test_a_huge_count_and_a_long_row_train_to_finite_results(preset):
     assert math.isfinite(fit.evaluate(data, draws=8).log_likelihood)
 
 
-def test_sparse_updates_reach_the_same_likelihood(themed, monkeypatch):
+@pytest.mark.parametrize("preset", ["pooled", "recommended"])
+def test_sparse_updates_reach_the_same_likelihood(themed, monkeypatch, preset):
     def score():
-        return cs.fit(themed[0], valid=themed[1], epochs=6, objective="marginal", **QUICK).history.validation.max()
+        return cs.fit(
+            themed[0], valid=themed[1], preset=preset, epochs=6, objective="marginal", **QUICK
+        ).history.validation.max()
 
     dense = score()
-    monkeypatch.setitem(cs.inference.settings._DENSE_ITEMS, "cpu", 0)
+    monkeypatch.setitem(batches._DENSE_ITEMS, "cpu", 0)
     sparse = score()
     assert sparse != dense
     assert sparse == pytest.approx(dense, abs=0.01)
@@ -165,11 +209,11 @@ def test_what_a_preset_gives_a_custom_prior_is_said(small):
     class Mine(cs.ConstrainedBernoulliPrior):
         pass
 
-    assert "The recommended preset gave Mine beta=inf." in cs.fit(small[0], prior=Mine, epochs=1, **QUICK).notes
+    assert "The pooled preset gave Mine beta=inf." in cs.fit(small[0], prior=Mine, epochs=1, **QUICK).notes
     notes = cs.fit(small[0], prior=Mine(), beta=9, epochs=1, **QUICK).notes
-    assert "--beta was not used: the Mine prior came ready built." in notes
+    assert "`beta=` was not used: the Mine prior came ready built." in notes
 
 
 def test_a_warm_start_refuses_another_preset(themed, themed_fit):
-    with pytest.raises(cs.InputError, match="--preset recommended asks for"):
-        cs.fit(themed[0], warm_start=themed_fit, preset="recommended")
+    with pytest.raises(cs.InputError, match="preset='pooled'` asks for"):
+        cs.fit(themed[0], warm_start=themed_fit, preset="pooled")

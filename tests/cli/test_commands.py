@@ -132,9 +132,9 @@ def test_help_groups_the_flags_and_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
-def test_the_demo_scores_three_models_and_ends_with_answers(monkeypatch):
+def test_the_demo_scores_two_models_and_ends_with_answers(monkeypatch):
     trips = cs.trips().take(range(0, 20_000, 20))
     monkeypatch.setattr(cs, "trips", lambda: trips, raising=False)
     result = csefe("demo", "--epochs", 1, "--json")
-    assert [len(part) for part in result.values()] == [2, 3, 5, 5, 4]
+    assert [len(part) for part in result.values()] == [2, 2, 5, 5, 4]
     assert list(result)[-2:] == ["complete", "explain"]

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from scipy import stats
 
 import csefe_pyro as cs
-from experiments.paper import peers, tables
+from experiments.paper import peers
 from experiments.paper.__main__ import main
 from experiments.paper.cells import Cells
 from experiments.paper.genres import agreement
@@ -22,8 +22,6 @@ def test_the_quick_mode_runs_and_a_second_run_trains_nothing(tmp_path, monkeypat
     result = json.loads((tmp_path / "paper.json").read_text())["journey"]
     assert result["peers"]["Popularity"]["recall"][0] > 0.2
     assert result["paper"]["K=50, EFE"]["log_likelihood"][2:] == [0, 0]
-    tables.picture(result["example"], tmp_path / "basket.png")
-    assert (tmp_path / "basket.png").read_bytes().startswith(b"\x89PNG")
     monkeypatch.setattr(cs, "fit", None, raising=False)
     assert first.endswith(CliRunner().invoke(main, words, catch_exceptions=False).stdout)
 

@@ -1,0 +1,161 @@
+"""The causes model against its formulas, and its fast routines against their plain twins."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from pyro import poutine
+from pyro.infer import SVI, Predictive, TraceGraph_ELBO
+from pyro.optim import Adam
+
+import csefe_pyro as cs
+from csefe_pyro.data.grid_batching import GridBatcher
+from csefe_pyro.data.rows import Rows
+from tests.simulate import random_rows, scrambled
+
+DATA = random_rows([1, 2, 3, 5, 8, 4], items=11)
+
+
+def made_up(data=DATA, **options):
+    model = cs.Causes(data.items, 3, prior=cs.Callers(rank=2), themes=2, **options)
+    for part in (model, model.likelihood):
+        part.prepare(data)
+    model.open_rows.restart(torch.full((len(data.items),), -2.0))
+    model.open_rows.trained.fill_(True)
+    return scrambled(model, 0.3)
+
+
+def log_joint(model, batch):
+    return poutine.trace(model).get_trace(batch).log_prob_sum(lambda name, _: name in ("present", "absent"))
+
+
+@torch.no_grad()
+def test_the_answers_are_the_documented_formulas():
+    model, context, target = made_up(), [1, 4, 7], 2
+    size, callers, themes = len(context), model.prior, model.themes
+    log_scale = model.intercept[target] + model.rho[target] @ model.alpha[context].sum(0) / size**0.42
+    log_scale += (model.size_slope.shared + model.size_slope.table[target]) * (math.log(size) - model.size_centre)
+    log_scale += (
+        themes.effect.table[target] @ (themes.evidence.table[context].sum(0) / size**0.35 + themes.threshold).relu()
+    )
+    links = callers.offers.table[context] @ callers.seeks.table[target] + callers.salience.table[context] - 1
+    rates, background = (log_scale + links).exp() / size**0.5, (log_scale + model.leak.table[target] - 1).exp()
+    present = 1 - math.exp(-rates.sum() - background)
+
+    fit = cs.Fit(model, zero_weight=1)
+    answer = fit.explain(context, target).loc[context]
+    assert fit.complete(context, None).probability[target] == pytest.approx(present, rel=1e-4)
+    assert np.allclose(answer.prior, 1 - (-rates).exp().numpy(), rtol=1e-4)
+    assert np.allclose(answer.probability, answer.prior / present, rtol=1e-4)
+    assert np.allclose(answer.background, (1 - math.exp(-background)) / present, rtol=1e-4)
+    assert answer.without[4] == pytest.approx(fit.complete([1, 7], None).probability[target], rel=1e-4)
+
+
+@pytest.mark.parametrize("open", [False, True])
+@pytest.mark.parametrize("context_values", ["presence", "log"])
+def test_a_grid_gives_the_value_and_the_gradient_of_its_listed_twin(open, context_values):
+    model = made_up(context_values=context_values).requires_grad_()
+    batcher = GridBatcher(Rows(DATA.matrix), cells=100, valued_pairs=50)
+    batch = next(batcher.parts(1, 4, seed=0) if open else batcher.epoch(0))
+    zeros = batch.zeros.listed()
+    twin = log_joint(model, replace(batch, zeros=None)) + log_joint(model, zeros.take(zeros.weight.nonzero()[:, 0]))
+    fast, tables = log_joint(model, batch), list(model.parameters())
+    assert fast.item() == pytest.approx(twin.item(), rel=1e-5)
+    for ours, theirs in zip(
+        *(torch.autograd.grad(each, tables, materialize_grads=True) for each in (fast, twin)), strict=True
+    ):
+        torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
+
+
+def test_sampled_grids_and_values_stand_for_all():
+    data = random_rows([2, 3, 4, 6] * 3, items=40)
+    options = {"cells": 15, "zero_weight": 0.5, "max_zeros": 5, "valued_pairs": 20, "valued_every": 2}
+    batcher, absent, valued = GridBatcher(Rows(data.matrix), **options), np.zeros(data.matrix.shape), 0.0
+    for batch in itertools.chain.from_iterable(map(batcher.epoch, range(300))):
+        absent[np.ix_(batch.row, batch.zeros.item[0])] += batch.zeros.weight.numpy() / 300
+        valued += float(batch.value[batch.valued[0]].sum()) * batch.valued[1] / 300
+    assert (absent[data.matrix.toarray() > 0] == 0).all()
+    assert absent[data.matrix.toarray() == 0].mean() == pytest.approx(0.5, abs=1e-6)
+    assert absent[data.matrix.toarray() == 0].std() < 0.08
+    assert valued == pytest.approx(data.matrix.sum(), rel=0.05)
+
+
+def test_the_number_shown_says_only_that_the_row_is_longer():
+    data = random_rows([2] * 30 + [5] * 10 + [9] * 10, items=12)
+    batches = list(GridBatcher(Rows(data.matrix), cells=600).parts(80, 32, seed=0))
+    shown, lengths = (
+        np.concatenate(part) for part in zip(*((b.pool_size, data.lengths[b.row]) for b in batches), strict=True)
+    )
+    assert (shown < lengths).all()
+    assert (lengths[shown == 1] == 2).mean() == pytest.approx(0.6, abs=0.04)
+    assert (lengths[shown == 3] == 5).mean() == pytest.approx(0.5, abs=0.09)
+    first = batches[0]
+    assert (first.pool.bincount() + first.pool_size == torch.from_numpy(data.lengths[first.row])).all()
+    assert not (first.context_items == first.item[:, None])[first.mask].any()
+
+
+@torch.no_grad()
+def test_the_estimate_for_a_long_context_matches_enumeration():
+    data = random_rows([9, 10], items=14, highest=6)
+    model = made_up(data)
+    called = model.conditional(next(data.batches(0))).selecting
+    exact = called.log_joint(called.prior.enumerate_support(expand=False)).logsumexp(0)
+    torch.testing.assert_close(called.log_marginal(20_000), exact, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("likelihood", [cs.Counts, cs.Amounts])
+def test_a_huge_count_has_a_finite_likelihood_and_gradient(likelihood):
+    data = cs.Dataset.from_baskets([{"a": 2**24, "b": 1}, {"a": 3, "b": 80_000}])
+    model = made_up(data, likelihood=likelihood())
+    total = model.conditional(next(data.batches(0))).log_marginal(8).sum()
+    assert total.isfinite()
+    assert all(each.isfinite().all() for each in torch.autograd.grad(total, list(model.likelihood.mixing.parameters())))
+
+
+def test_an_amount_follows_its_callers_and_then_says_which_called():
+    rng, baskets = np.random.default_rng(0), []
+    for _ in range(900):
+        amounts = dict(zip(["red", "green", "blue"], rng.choice(np.arange(1, 40), 3, replace=False), strict=True))
+        extra = [f"other {n}" for n in rng.choice(6, 2, replace=False)]
+        bought = {colour: amounts[colour] for colour in amounts if rng.random() < 0.6}
+        callers = [colour for colour in bought if colour != "blue" and rng.random() < 0.5]
+        baskets.append(bought | dict.fromkeys(extra, 2) | ({"pink": bought[callers[0]]} if callers else {}))
+    data = cs.Dataset.from_baskets(baskets)
+    fit = cs.fit(data, dim=4, epochs=25, progress=False)
+    answer = fit.explain({"red": 7, "green": 30, "other 0": 2}, "pink", value=7, guide=True)
+    assert answer.probability["red"] > 0.8 > 0.2 > answer.probability["green"]
+    assert answer.guide["red"] > answer.guide["green"] + 0.3
+    assert fit.similar("red", 1).index[0] in ("green", "pink")
+
+
+def test_stock_svi_trains_it_and_predictive_draws_whole_targets(themed):
+    train, _, test = themed
+    model = cs.Causes(train.items, 4)
+    guide = cs.BinningGuide().bind(model)
+    svi = SVI(model, guide, Adam({"lr": 0.1}), TraceGraph_ELBO(max_plate_nesting=1))
+    fit = cs.Fit(model, guide, zero_weight=1)
+    before = fit.evaluate(test, draws=16, zero_weight=1).log_likelihood
+    for batch in train.batches(seed=0, zero_weight=1, batch_pairs=40_000):
+        svi.step(batch)
+    assert fit.evaluate(test, draws=16, zero_weight=1).log_likelihood > before + 0.1
+    draws = Predictive(model, guide=guide, num_samples=30, return_sites=["present", "value"])(batch, observe=False)
+    assert ((draws["value"] > 0) == (draws["present"] > 0)).all()
+    assert draws["present"].mean().item() == pytest.approx(
+        model.conditional(batch).presence_logit().sigmoid().mean().item(), abs=0.01
+    )
+    with pytest.raises(cs.InputError, match="whole rows alone"):
+        fit.complete(["0-0"], open=True)
+
+
+def test_open_probabilities_are_those_of_carts_that_go_on():
+    rng = np.random.default_rng(0)
+    long = [["bag", *(f"gift {n}" for n in rng.choice(8, 4, replace=False))] for _ in range(600)]
+    fit = cs.fit(cs.Dataset.from_baskets(long + [["bag", "postage"]] * 100), dim=4, epochs=20, progress=False)
+    closed, open = (fit.complete(["bag"], None, open=each).probability for each in (False, True))
+    # One shown item is the bag in a fifth of the long rows and in half of the short: 120 against 50.
+    assert closed.index[0] == "postage" and closed["gift 0"] < 0.1
+    assert open["postage"] == pytest.approx(50 / 170, abs=0.08)
+    assert open.drop("postage").mean() == pytest.approx(0.5 * 120 / 170, abs=0.05)
