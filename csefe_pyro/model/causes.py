@@ -126,7 +126,7 @@ class Causes(CSEFE):
         called = calls.selecting if observe else calls.imagined
         if called is None:
             return batch.value
-        with sites.plate(called.plate, called.batch):
+        with sites.plate(called.plate, called.batch, declare=observe):
             amount = called.value(pyro.sample("selection", called.prior))
             if observe:
                 pyro.sample("value", amount, obs=called.batch.value)

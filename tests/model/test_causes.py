@@ -103,7 +103,7 @@ def test_the_estimate_for_a_long_context_matches_enumeration():
     model = made_up(data)
     called = model.conditional(next(data.batches(0))).selecting
     exact = called.log_joint(called.prior.enumerate_support(expand=False)).logsumexp(0)
-    torch.testing.assert_close(called.log_marginal(20_000), exact, atol=0.05, rtol=0)
+    assert (called.log_marginal(200_000) - exact).abs().mean() < 0.015
 
 
 @pytest.mark.parametrize("likelihood", [cs.Counts, cs.Amounts])
@@ -118,17 +118,16 @@ def test_a_huge_count_has_a_finite_likelihood_and_gradient(likelihood):
 def test_an_amount_follows_its_callers_and_then_says_which_called():
     rng, baskets = np.random.default_rng(0), []
     for _ in range(900):
-        amounts = dict(zip(["red", "green", "blue"], rng.choice(np.arange(1, 40), 3, replace=False), strict=True))
-        extra = [f"other {n}" for n in rng.choice(6, 2, replace=False)]
-        bought = {colour: amounts[colour] for colour in amounts if rng.random() < 0.6}
-        callers = [colour for colour in bought if colour != "blue" and rng.random() < 0.5]
-        baskets.append(bought | dict.fromkeys(extra, 2) | ({"pink": bought[callers[0]]} if callers else {}))
-    data = cs.Dataset.from_baskets(baskets)
-    fit = cs.fit(data, dim=4, epochs=25, progress=False)
-    answer = fit.explain({"red": 7, "green": 30, "other 0": 2}, "pink", value=7, guide=True)
-    assert answer.probability["red"] > 0.8 > 0.2 > answer.probability["green"]
-    assert answer.guide["red"] > answer.guide["green"] + 0.3
-    assert fit.similar("red", 1).index[0] in ("green", "pink")
+        bought = {f"plate {n}": int(rng.integers(1, 40)) for n in rng.choice(12, 4, replace=False)}
+        callers = [item for item in bought if item in ("plate 0", "plate 1", "plate 2") and rng.random() < 0.5]
+        baskets.append(bought | ({"pink": bought[callers[0]]} if callers else {}))
+    fit = cs.fit(cs.Dataset.from_baskets(baskets), dim=4, epochs=15, progress=False)
+    basket = {"plate 0": 7, "plate 1": 30, "plate 5": 2, "plate 6": 11}
+    present, seven = fit.explain(basket, "pink"), fit.explain(basket, "pink", value=7, guide=True)
+    assert present.probability[["plate 0", "plate 1"]].between(0.4, 0.85).all()
+    for column in ("probability", "guide"):
+        assert seven[column]["plate 0"] > 0.8 > 0.3 > seven[column]["plate 1"]
+    assert fit.similar("plate 0", 1).index[0] in ("plate 1", "plate 2", "pink")
 
 
 def test_stock_svi_trains_it_and_predictive_draws_whole_targets(themed):
@@ -153,7 +152,7 @@ def test_stock_svi_trains_it_and_predictive_draws_whole_targets(themed):
 def test_open_probabilities_are_those_of_carts_that_go_on():
     rng = np.random.default_rng(0)
     long = [["bag", *(f"gift {n}" for n in rng.choice(8, 4, replace=False))] for _ in range(600)]
-    fit = cs.fit(cs.Dataset.from_baskets(long + [["bag", "postage"]] * 100), dim=4, epochs=20, progress=False)
+    fit = cs.fit(cs.Dataset.from_baskets(long + [["bag", "postage"]] * 100 + [["bag"]] * 50), dim=4, epochs=15, progress=False)
     closed, open = (fit.complete(["bag"], None, open=each).probability for each in (False, True))
     # One shown item is the bag in a fifth of the long rows and in half of the short: 120 against 50.
     assert closed.index[0] == "postage" and closed["gift 0"] < 0.1
