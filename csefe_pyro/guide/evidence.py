@@ -57,7 +57,7 @@ class Evidence:
     @cached_property
     @torch.no_grad()
     def signals(self) -> Tensor:
-        """(targets, width), zero outside ``batch.mask``: the one number for each slot that says most about the selection.
+        """(targets, width), zero outside ``batch.mask``: the one number for each slot that says most of the selection.
 
         That is its score, or under causes how well it alone would explain the value.
         """

@@ -34,6 +34,7 @@ class TailMean:
     def end(self) -> None:
         """Puts the mean in place of the weights."""
         torch._foreach_copy_(self._weights, self._means)
+        self._means = []
 
 
 class RunningMean(TailMean):

@@ -22,7 +22,9 @@ from csefe_pyro.errors import TrainingError
 from csefe_pyro.guide.foreign import autoguides_of
 from csefe_pyro.inference.averaging import RunningMean, TailMean
 from csefe_pyro.inference.batches import training_batcher, validation_batcher
+from csefe_pyro.inference.costs import check_training, long_row_notes
 from csefe_pyro.inference.distributed import AveragedGradients, Team
+from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded, unvalidated
 from csefe_pyro.inference.open_rows import train_open_rows
 from csefe_pyro.inference.optimizer import Adam
@@ -52,8 +54,9 @@ _AMOUNT_SHARE = 2.0
 class Trainer:
     """Runs Pyro's ``SVI`` an epoch at a time, in a parameter store of its own.
 
-    An epoch ends at a mean of the weights over its steps. The learning rate is halved after each epoch that makes no progress on the validation
-    rows. All random numbers follow from the seed and the epoch, so ``state`` is all that a resumed run needs.
+    An epoch ends at a mean of the weights over its steps. The learning rate is halved after each epoch that makes no
+    progress on the validation rows. All random numbers follow from the seed and the epoch, so ``state`` is all that a
+    resumed run needs.
     """
 
     def __init__(
@@ -77,6 +80,10 @@ class Trainer:
         ensemble = record.ensemble().centre
         self.batcher = training_batcher(ensemble, train, settings, optim is None and not model.latent_vectors)
         self.steps = -(-len(self.batcher) // team.size)
+        pairwise = not model.takes_grids and not (settings.objective == "marginal" and ensemble.shares_draws)
+        check_training(self.modules, loss, next(self.batcher.epoch(0)), pairwise and not model.exact_presence)
+        if pairwise:
+            record.notes += long_row_notes(train)
         shares = _network_shares(networks.values())
         if model.exact_presence:
             shares |= dict.fromkeys(model.likelihood.parameters(), _AMOUNT_SHARE)
@@ -118,7 +125,7 @@ class Trainer:
             self._optim.learning_rate = rate
         wall, cpu = time.perf_counter(), time.process_time()
         seed = derive_seed(self.settings.seed, epoch, self.team.rank)
-        with seeded(seed, self.team.device):
+        with seeded(seed, self.team.device), freed_memory_kept():
             loss = self._train(epoch, on_step)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         loss, cpu = self.team.total(loss, cpu)
@@ -131,7 +138,9 @@ class Trainer:
             "cpu_seconds": cpu,
         }
         if not any(record["validation"] <= earlier["validation"] for earlier in self.history):
-            self.best = {name: tensor.clone() for name, tensor in self.modules.state_dict().items()}
+            frozen = self._frozen()
+            state = self.modules.state_dict()
+            self.best = {name: tensor if name in frozen else tensor.clone() for name, tensor in state.items()}
         self.history.append(record)
 
     def keep_best(self) -> None:
@@ -148,7 +157,8 @@ class Trainer:
             model.conclude(train)
         if self._trains_open_rows and self.record.finished:
             assert isinstance(model, Causes)
-            train_open_rows(model, train, self._valid, self.settings, len(self.history) * self.steps)
+            with freed_memory_kept():
+                train_open_rows(model, train, self._valid, self.settings, len(self.history) * self.steps)
         if self.record.part is not None:
             self.record.part.trained = True
 
@@ -156,11 +166,13 @@ class Trainer:
         """With ``history`` and ``best``, what ``restore`` needs."""
         with self._in_own_store():
             optimizer = self._optim.get_state() or self._waiting_state
-        return {"weights": dict(self.modules.state_dict()), "optimizer": optimizer, "latest": self._mean.latest}
+        frozen = self._frozen()
+        weights = {name: tensor for name, tensor in self.modules.state_dict().items() if name not in frozen}
+        return {"weights": weights, "optimizer": optimizer, "latest": self._mean.latest}
 
     def restore(self, state: dict[str, Any], history: list[dict[str, float]], best: dict[str, Tensor]) -> None:
         """Goes back to the end of an epoch."""
-        self.modules.load_state_dict(state["weights"])
+        self.modules.load_state_dict(best | state["weights"])
         self._mean.latest = state.get("latest")
         self._optim.set_state(state["optimizer"])
         self._waiting_state, self.record.epochs, self.best = state["optimizer"], history, best
@@ -171,6 +183,10 @@ class Trainer:
         store: Any = pyro.get_param_store()
         with PYRO_LOCK, store.scope(self._store), unvalidated():
             yield
+
+    def _frozen(self) -> set[str]:
+        """The parameters that no epoch changes, of which one copy is enough."""
+        return {name for name, parameter in self.modules.named_parameters() if not parameter.requires_grad}
 
     def _stalls(self) -> list[bool]:
         """For each epoch, whether it failed to improve on the best before it."""
