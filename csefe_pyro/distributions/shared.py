@@ -38,8 +38,9 @@ class SharedSelections:
         padding = (batch.pool_values == 0)[:, None]
         orders = (torch.rand(pools, -(-draws // _TURNS), width, device=device) + 2 * padding).argsort(-1)
         n = batch.pool_size[:, None, None, None]
-        turned = orders[:, :, None] + torch.arange(_TURNS, device=device)[:, None] * n // _TURNS
-        places = torch.where(turned >= n, turned - n, turned).flatten(1, 2)[:, :draws]
+        starts = torch.arange(_TURNS, device=device)[:, None] * n // _TURNS
+        turned, n = orders[:, :, None].float() + starts.float(), n.float()
+        places = turned.addcmul_((turned - (n - 1)).clamp_(0, 1), n, value=-1).flatten(1, 2)[:, :draws]
         self._places = places.masked_fill(padding, width + 1)
 
     def log_weight(self) -> Tensor | float:
@@ -56,19 +57,20 @@ class SharedSelections:
         ``rho`` is (targets, dim), and ``alpha`` is (pools, width, dim).
         """
         batch, places = self._batch, self._places
-        sizes = self._sizes[..., None]
-        shares = sizes.to(alpha.dtype) ** -exponent
+        sizes = self._sizes[..., None].to(alpha.dtype)
+        shares = sizes**-exponent
         rho = batch.to_grid(rho)
-        pooled = rho @ (((places < sizes[:, 0]).to(alpha.dtype) @ alpha) * shares[:, 0]).mT
+        # The places are whole numbers, so a clamp compares them, and makes floats with no pass over booleans.
+        pooled = rho.bmm((sizes[:, 0] - places).clamp_(0, 1).mul_(shares[:, 0]).bmm(alpha).mT)
         if batch.leading:
             # A target that is among the first B gives its place to the next item in the order.
             slots = batch.to_grid(batch.left_out)[:, : batch.leading, None]
             front, slot = rho[:, : batch.leading], slots.clamp(min=0)
-            first = (places < sizes[:, 1]).to(alpha.dtype)
-            following = (places == sizes[:, 1]).to(alpha.dtype)
+            ahead = sizes[:, 1] - places
+            first, following = ahead.clamp(0, 1), (1 - ahead.abs_()).clamp_(min=0)
             own = (front * alpha.gather(1, slot.expand_as(front))).sum(-1, keepdim=True)
             displaced = first.mT.gather(1, slot.expand(-1, -1, self._draws))
-            total = front @ (first @ alpha).mT + displaced * (front @ (following @ alpha).mT - own)
+            total = front.bmm(first.bmm(alpha).mT).addcmul(displaced, front.bmm(following.bmm(alpha).mT) - own)
             head, tail = pooled.split([front.shape[1], batch.depth - front.shape[1]], 1)
             pooled = torch.cat([torch.where(slots >= 0, total * shares[:, 1].mT, head), tail], 1)
         return batch.from_grid(pooled).T

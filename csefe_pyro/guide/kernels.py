@@ -116,15 +116,24 @@ def _backward(network: Any, pairs: Any, chosen: np.ndarray, grad: np.ndarray, in
                 add(d_middle, (j + 2) * units + unit, c)
                 add(d_middle, (j + 3) * units + unit, d)
         for unit in range(0, inputs, LANES):
-            shared = splat(0)
-            for k in range(width):
-                slope = splat(0)
+            for k in range(0, width, _BLOCK):
+                a = b = c = d = splat(0)
                 for j in range(units):
-                    slope = slope + splat(second[k, j]) * load(backward, j * inputs + unit)
-                slope = gate(slope, load(first, k * inputs + unit))
-                store(first, k * inputs + unit, slope)
-                shared = shared + slope
-                add(d_from_score, unit, splat(scores[i, k]) * slope)
+                    weights = load(backward, j * inputs + unit)
+                    a = a + splat(second[k, j]) * weights
+                    b = b + splat(second[k + 1, j]) * weights
+                    c = c + splat(second[k + 2, j]) * weights
+                    d = d + splat(second[k + 3, j]) * weights
+                at = k * inputs + unit
+                store(first, at, gate(a, load(first, at)))
+                store(first, at + inputs, gate(b, load(first, at + inputs)))
+                store(first, at + 2 * inputs, gate(c, load(first, at + 2 * inputs)))
+                store(first, at + 3 * inputs, gate(d, load(first, at + 3 * inputs)))
+            shared = by_score = splat(0)
+            for k in range(width):
+                slope = load(first, k * inputs + unit)
+                shared, by_score = shared + slope, by_score + splat(scores[i, k]) * slope
+            add(d_from_score, unit, by_score)
             store(d_of_target, i * inputs + unit, shared)
             for k in range(width):
                 below, weight = np.int64(position[i, k]), mask[i, k] / size[i]

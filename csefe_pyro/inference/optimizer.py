@@ -9,7 +9,6 @@ import pyro
 import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
-from torch.optim.adam import adam
 
 _BETAS = 0.9, 0.99
 _EPSILON = 1e-8
@@ -63,14 +62,15 @@ class Adam(PyroOptim):
 def _fused_step(*columns: list[Tensor], rate: float) -> None:
     """Takes lists of the parameters, gradients, first moments, second moments and step counts."""
     parameters, gradients, means, squares, steps = columns
-    adam(
+    # Torch's public wrapper around these two calls imports its compiler, which takes seconds.
+    torch._foreach_add_(steps, 1)
+    torch._fused_adam_(
         parameters,
         gradients,
         means,
         squares,
         [],
         steps,
-        fused=True,
         amsgrad=False,
         beta1=_BETAS[0],
         beta2=_BETAS[1],

@@ -22,6 +22,8 @@ def log_prior(batch: Batch, table: Tensor, log_density: Callable[[Tensor], Tenso
 
 def normal(batch: Batch, table: Tensor, precision: float) -> Tensor:
     """``log_prior`` for a normal around zero, less its constant."""
+    if batch.touched is None:
+        return table.reshape(-1).dot(table.reshape(-1)) * (-0.5 * precision)
     return log_prior(batch, table, torch.square) * (-0.5 * precision)
 
 

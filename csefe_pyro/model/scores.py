@@ -11,7 +11,6 @@ from torch.nn.functional import embedding_bag
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.distributions.base import masked, untrack
-from csefe_pyro.distributions.compiled import kernels, serves
 from csefe_pyro.distributions.shared import SharedSelections
 from csefe_pyro.model.terms import Pooling
 
@@ -54,14 +53,8 @@ class Scores:
     @cached_property
     def dense(self) -> Tensor:
         """(targets, width). Slots outside ``batch.mask`` mean nothing."""
-        batch, rho, item = self._batch, self._rho, self._batch.item
-        if not serves(rho, self.contexts):
-            return batch.dot(batch.lookup(rho, item), self.contexts)
-        if batch.touched is not None or len(rho) > len(batch):
-            rho, item = batch.lookup(rho, item), torch.arange(len(batch))
-        elif not 0 <= int(item.min()) <= int(item.max()) < len(rho):
-            raise IndexError("The batch has items that the model lacks. Use data.align(model.items)[0].")
-        return kernels("model").scores(rho, item, self.contexts, batch.pool)
+        batch = self._batch
+        return batch.dot(batch.lookup(self._rho, batch.item), self.contexts)
 
     def pool(self, selection: Tensor | SharedSelections) -> Tensor:
         """(..., targets): ``sum_k b_k s_k / B ** pooling`` for a selection (..., targets, width)."""
@@ -73,10 +66,7 @@ class Scores:
         if isinstance(self.pooling, Pooling):
             selection = selection.to(scores.dtype).expand(*selection.shape[:-2], *scores.shape)
             return track_provenance(self.pooling(scores, selection, self._batch), provenance)
-        if serves(selection, scores) and selection.shape[-2:] == scores.shape and not selection.requires_grad:
-            total, size = kernels("model").selected(selection, scores)
-        else:
-            total, size = torch.einsum("...tw,tw->...t", selection.to(scores.dtype), scores), selection.sum(-1)
+        total, size = torch.einsum("...tw,tw->...t", selection.to(scores.dtype), scores), selection.sum(-1)
         return track_provenance(total / (size if self.pooling == 1 else size**self.pooling), provenance)
 
     def whole(self) -> Tensor:
