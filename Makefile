@@ -42,7 +42,7 @@ test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	sed -n '/"torch>/d; s/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
 	grep '^torch==' constraints.txt >> .venv-lowest/bounds.txt
-	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/bounds.txt --editable ".[dev]"
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/bounds.txt --editable ".[dev,experiments]"
 	.venv-lowest/bin/pytest -n 2 --dist worksteal --ignore tests/experiments
 
 .venv/.product: pyproject.toml constraints.txt

@@ -35,7 +35,10 @@ def encode(value: Any, tensors: dict[str, Tensor], path: str) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Tensor):
-        tensors[path] = value.detach().to("cpu", copy=True).contiguous()
+        # Only tensors that share memory are copied, since safetensors refuses those.
+        place = value.untyped_storage().data_ptr()
+        shared = any(each.untyped_storage().data_ptr() == place for each in tensors.values())
+        tensors[path] = value.detach().to("cpu", copy=shared).contiguous()
         return {"$": "tensor", "name": path}
     if isinstance(value, list | tuple | range):
         parts = [encode(part, tensors, f"{path}.{at}") for at, part in enumerate(value)]

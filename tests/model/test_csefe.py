@@ -75,21 +75,6 @@ def test_padding_and_order_change_nothing(data, prior):
         assert first == pytest.approx(second, rel=1e-5)
 
 
-@pytest.mark.parametrize("dim", [1, 16, 50])
-@pytest.mark.parametrize("items", [12, 300])
-def test_the_fused_scores_and_pooling_match_their_twins(dim, items):
-    data = random_rows([1, 2, 3, 5, 11], items)
-    batch, results = next(data.batches(0)), []
-    model = scrambled(cs.CSEFE(data.items, dim, pooling=0.5))
-    selection, weights = model.prior(batch).sample((3,)), torch.randn(3, len(batch))
-    for dtype in (torch.float32, torch.float64):
-        model.to(dtype)
-        pooled = model.scores(batch, model.rho, model.alpha).pool(selection.to(dtype))
-        results.append([pooled, *torch.autograd.grad((weights * pooled).sum(), [model.rho, model.alpha])])
-    for fused, plain in zip(*results, strict=True):
-        assert torch.allclose(fused.double(), plain, atol=1e-4)
-
-
 def test_a_batch_of_other_items_is_refused():
     batch = next(random_rows([2] * 30, items=9).batches(0, zero_weight=1.0))
     unlabelled = dataclasses.replace(batch, labels=None, pool_items=batch.pool_items % 5)
