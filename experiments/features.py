@@ -60,7 +60,7 @@ def seasons(folder: Path, on: str) -> Figures:
 
         return score
 
-    grid = list(product([100, 300, 1000], [0.03, 0.06, 0.12, 0.25, 0.5], [0.0, 0.5]))
+    grid = list(product([30, 100, 300], [0.06, 0.12, 0.25, 0.5], [0.0, 0.5]))
     chosen = max(grid, key=lambda options: (hidden_ranks(peer(*options), some).rank <= TOP).sum())
     ranks["ease_plus_frequencies"] = hidden_ranks(peer(*chosen), scored)
     hits = {name: each.by_row(each.rank <= TOP) for name, each in ranks.items()}
@@ -113,7 +113,7 @@ def unseen(folder: Path, on: str) -> Figures:
         return found
 
     scored, figures = test if on == "test" else valid, {}
-    ours, grid = ranked(_scorer(fit), scored), list(product([100, 300, 1000], [1, 2, 3, 5, 10, 20]))
+    ours, grid = ranked(_scorer(fit), scored), list(product([30, 100, 300, 1000], [1, 2, 3, 5, 10, 20]))
     tried = {options: ranked(peer(*options), valid) for options in grid}
     for measure in ("among_all", "among_withheld"):
         chosen = max(grid, key=lambda options: tried[options][measure].sum())

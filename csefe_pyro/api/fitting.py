@@ -124,7 +124,7 @@ def fit(
         settings = replace(settings, objective="marginal")
 
     if old is not None:
-        model = widened(old, train.items, chosen, preset and basis)
+        model = widened(old, train, chosen, preset and basis)
         added, kind = len(model.items) - len(old.model.items), " of the pooled model" * bool(earlier)
         notes.append(f"Started from an earlier fit{kind}, with {counted(added, 'new item')}.")
     elif not isinstance(model, CSEFE):

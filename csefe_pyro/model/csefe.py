@@ -25,6 +25,7 @@ from csefe_pyro.model import penalties, sites
 from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.item_features import ItemFeatures
 from csefe_pyro.model.likelihoods import Likelihood, Poisson
+from csefe_pyro.model.memory import check_vectors
 from csefe_pyro.model.parts import Part, PerItem, allocate
 from csefe_pyro.model.priors import ConstrainedBernoulliPrior, Prior
 from csefe_pyro.model.scores import Scores
@@ -108,6 +109,7 @@ class CSEFE(Part):
         self.pooling, self.context_values, self.scorer = pooling, context_values, scorer
         self.started = False
 
+        check_vectors(len(self.items), dim)
         generator = torch.Generator().manual_seed(seed)
         self.rho = nn.Parameter(_START_SPREAD * torch.randn(len(self.items), dim, generator=generator))
         self.alpha = nn.Parameter(_START_SPREAD * torch.randn(len(self.items), dim, generator=generator))

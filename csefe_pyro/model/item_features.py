@@ -46,6 +46,13 @@ class ItemFeatures(Term):
         places = torch.stack([torch.from_numpy(cells.row), torch.from_numpy(cells.col)]).long()
         return cls(tokens, places, torch.from_numpy(cells.data).float())
 
+    def with_items(self, held: sparse.csr_array, first: int) -> Self:
+        """A new term with these features, which the items from ``first`` on have too, by (items, features) weights."""
+        more = self.of(self.tokens, held)
+        new = more.cells[0] >= first
+        cells = torch.cat([self.cells.cpu(), more.cells[:, new]], 1)
+        return type(self)(self.tokens, cells, torch.cat([self.weights.to(more.weights), more.weights[new]]), self.alone)
+
     def forward(self, batch: Batch) -> Tensor:
         return torch.zeros_like(batch.context_size)
 

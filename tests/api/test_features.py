@@ -161,6 +161,12 @@ def test_an_item_that_no_row_holds_is_ranked_and_explained_by_its_features(prese
         chances = fit.complete(["red0", "red1"], None, open=open)["probability"]
         assert chances["red8"] > max(3 * chances["blue8"], chances["blue0"], chances["red2"] / 3)
     assert fit.explain(["red0", "blue0"], "red8")["score"].idxmax() == "red0"
+    more = cs.Dataset.from_baskets(baskets).describe(item_table=names.replace({"blue8": "newest"}))
+    later = cs.fit(more, warm_start=fit, epochs=1, progress=False)
+    beside, apart = (
+        later.complete([f"{kind}0", f"{kind}1"], among="newest")["probability"] for kind in ("blue", "red")
+    )
+    assert beside.item() > 3 * apart.item()
 
 
 def test_the_command_line_remembers_the_columns(tmp_path):
@@ -179,7 +185,11 @@ def test_the_command_line_remembers_the_columns(tmp_path):
     assert run("compare", tmp_path / "plain", out, "--on", late, "--earlier", early)[1]["value"] == pytest.approx(
         informed
     )
-    assert run("complete", out, "--history", "i4", "--given", "shop=south")[0]["item"] == "i4"
+    chances = [
+        {line["item"]: line["probability"] for line in run("complete", out, "--history", item, "--top", 14)}
+        for item in ("i4", "i5")
+    ]
+    assert chances[0]["i4"] > chances[1]["i4"] and chances[0]["i5"] < chances[1]["i5"]
     assert run("explain", out, "i1", "--target", "i10", "--given", "shop=north")[0]["item"] == "shop=north"
     assert (
         run("explain", out, "--rows", late, "--earlier", early, "--out", tmp_path / "why.csv")["rows"]
