@@ -1,11 +1,16 @@
+import doctest
 import json
 import re
 
+import pyro
 import pytest
+import torch
 
 import csefe_pyro as cs
 from csefe_pyro.cli import main
+from docs import build_api
 from experiments import records
+from experiments.causes import tables as causes_tables
 from experiments.paper import tables as paper_tables
 from experiments.speed import tables as speed_tables
 
@@ -29,11 +34,26 @@ def test_the_reference_names_everything_public():
     assert [name for name in main.commands if f"`csefe {name}" not in page] == []
 
 
+def test_the_api_page_is_that_of_the_docstrings():
+    assert (records.ROOT / "docs" / "api.md").read_text(encoding="utf-8") == build_api.page()
+
+
+@pytest.mark.parametrize("name", [name for name, thing in build_api.public() if ">>>" in (thing.__doc__ or "")])
+def test_each_docstrings_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"cs": cs, "pyro": pyro, "torch": torch, "Subsets": cs.Subsets}
+    example = doctest.DocTestParser().get_doctest(dict(build_api.public())[name].__doc__, names, name, None, 0)
+    failed, tried = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example)
+    assert tried and not failed
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_tables_are_those_of_the_stored_results_and_links_lead_somewhere(page):
     tables, text = {}, page.read_text(encoding="utf-8")
     for name, module in [("paper", paper_tables), ("speed", speed_tables)]:
         tables |= module.render(json.loads((records.RESULTS / f"{name}.json").read_text()))
+    stored = (json.loads((records.RESULTS / f"{name}.json").read_text()) for name in ("causes", "peers"))
+    tables |= causes_tables.render(*stored)
     assert records.filled(text, tables) == text
     assert "-->\n<!-- end -->" not in text
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
