@@ -40,7 +40,9 @@ def page() -> str:
     for name, thing in public():
         nested = "." in name and name[0].isupper()
         call = f"\n```text\n{name}{_arguments(thing)}\n```\n" if callable(thing) and _arguments(thing) else ""
-        sections.append(f"{'###' if nested else '##'} {name}\n{call}\n{_markdown(inspect.cleandoc(thing.__doc__ or ''))}\n")
+        sections.append(
+            f"{'###' if nested else '##'} {name}\n{call}\n{_markdown(inspect.cleandoc(thing.__doc__ or ''))}\n"
+        )
     return "\n".join(sections)
 
 

@@ -143,7 +143,7 @@ def check_open(record: Record, open: bool) -> None:
     if open and not record.model.answers_open_rows:
         raise InputError(
             "This run was trained on whole rows alone, so it cannot say what an open row ends up with. "
-            "Train with the recommended preset."
+            "Train with cs.fit and the recommended preset, with no links, scorer or pooling of your own."
         )
 
 

@@ -133,12 +133,12 @@ def example(fit: cs.Fit, split: Split, length: int = 8) -> dict[str, Any]:
     lines = fit.explain(split.test.take(split.test.lengths == length)).reset_index()
     for _, row in lines.groupby("basket", sort=False):
         first = row.groupby("target", sort=False).head(1).query("probability > 0.6")
-        apart = first[
-            ~first["target"].isin(first["item"][:1])
-            & ~first["item"].isin(first.iloc[:1][["target", "item"]].values.flat)
-        ]
-        if len(apart) > 1:
-            shown = {target: row[row["target"] == target] for target in apart["target"][:2]}
+        taken = set(first[["target", "item"]].iloc[:1].to_numpy().flat)
+        apart = first[~first["target"].isin(taken) & ~first["item"].isin(taken)]
+        if len(apart):
+            shown = {
+                target: row[row["target"] == target] for target in (first["target"].iloc[0], apart["target"].iloc[0])
+            }
             return {
                 fit.names.get(str(target), str(target)): part[["name", "probability", "error", "prior"]].to_dict("list")
                 for target, part in shown.items()
