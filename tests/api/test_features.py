@@ -123,11 +123,11 @@ def test_a_grid_gives_what_a_list_does(fit, data):
 
 
 def test_a_report_and_a_warm_start_take_facts(data, tmp_path):
-    first = cs.fit(data, epochs=1, uncertainty=True, **QUICK)
+    first = cs.fit(data.take(range(100)), epochs=1, uncertainty=True, **QUICK)
     found = first.explain(["i1"], "i10", given={"shop": "north"})
     assert found.loc["shop=north", "low"] < found.loc["shop=north", "high"]
-    first.report(data.take(range(100)), tmp_path / "report.html", targets=20, draws=50)
-    more = cs.Dataset.from_frame(lines().replace({"i13": "new", "south": "west"}), **ABOUT)
+    first.report(data.take(range(30)), tmp_path / "report.html", targets=20, draws=50)
+    more = cs.Dataset.from_frame(lines(100).replace({"i13": "new", "south": "west"}), **ABOUT)
     with pytest.warns(UserWarning, match="'west'"):
         second = cs.fit(more, warm_start=first, epochs=1, progress=False)
     assert "new" in second.complete([], None, history=["new"]).index
