@@ -36,12 +36,11 @@ def to_arviz(
 ) -> Any:
     """See ``Fit.to_arviz``. Selections lie along ``pair``, each target's context after the last, with no padding."""
     check_count("draws", draws, 1)
-    targets, scored = blind(data, record.part, count, seed), data.take(np.flatnonzero(data.lengths))
-    plan = loo.plan(record, scored, zero_weight)
-    needed = draws * (2 * int(targets.context_size.sum()) + 36 * len(targets) + 8 * len(scored))
+    targets, plan = blind(data, record.part, count, seed), loo.plan(record, data, zero_weight)
+    needed = draws * (2 * int(targets.context_size.sum()) + 36 * len(targets) + 8 * len(data))
     if needed > _MOST_BYTES:
         raise InputError(
-            f"{draws:,} draws for {len(targets):,} targets and {len(scored):,} rows would take {needed / 1e9:.1f} GB. "
+            f"{draws:,} draws for {len(targets):,} targets and {len(data):,} rows would take {needed / 1e9:.1f} GB. "
             "Ask for fewer draws, fewer targets or fewer rows."
         )
     ensemble = record.ensemble(draws if plan.by_draw else None)
@@ -69,10 +68,11 @@ def to_arviz(
     if plan.zero_weight is None:
         warnings.warn(f"There is no log_likelihood group. {plan.note}", stacklevel=3)
     else:
-        totals, weights = loo.log_likelihoods(plan, ensemble, scored, draws)
+        totals, weights = loo.log_likelihoods(plan, ensemble, data, draws)
+        totals, weights = totals[:, weights > 0], weights[weights > 0]
         groups["log_likelihood"], groups["constant_data"]["row_weight"] = {"value": totals[None]}, weights.to_numpy()
         dims["log_likelihood/value"] = dims["row_weight"] = ["data_row"]
-        coords["data_row"], attrs["log_likelihood_zero_weight"] = arviz_adapter.texts(scored.rows), plan.zero_weight
+        coords["data_row"], attrs["log_likelihood_zero_weight"] = arviz_adapter.texts(weights.index), plan.zero_weight
     return arviz_adapter.from_groups(groups, coords, dims, attrs)
 
 

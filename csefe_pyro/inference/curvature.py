@@ -70,7 +70,10 @@ class Probes:
 
 
 class PriorCurvature:
-    """The curvature of a model's log prior at its ``estimates``, as products with it."""
+    """The curvature of a model's log prior at its ``estimates``, as products with it.
+
+    Its ``slopes`` are how hard it pulls each of them.
+    """
 
     def __init__(self, model: CSEFE, estimates: Mapping[str, Tensor]) -> None:
         self._leaves = {name: value.detach().requires_grad_() for name, value in estimates.items()}
@@ -78,11 +81,11 @@ class PriorCurvature:
         terms = [0 * leaf.square().sum() for leaf in self._leaves.values()]
         total = torch.stack([*terms, *replaced(model, self._leaves).log_priors(probe(model))]).sum()
         slopes = torch.autograd.grad(-total, [*self._leaves.values()], create_graph=True)
-        self._slopes = dict(zip(self._leaves, slopes, strict=True))
+        self.slopes = dict(zip(self._leaves, slopes, strict=True))
 
     def times(self, direction: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """For a direction in some of the parameters, the product's part in those."""
-        total = torch.stack([(self._slopes[name] * value).sum() for name, value in direction.items()]).sum()
+        total = torch.stack([(self.slopes[name] * value).sum() for name, value in direction.items()]).sum()
         found = torch.autograd.grad(total, [self._leaves[name] for name in direction], retain_graph=True)
         return dict(zip(direction, found, strict=True))
 

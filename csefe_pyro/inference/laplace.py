@@ -18,6 +18,7 @@ from torch import Tensor
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.compiled import plain_torch
+from csefe_pyro.errors import InputError
 from csefe_pyro.inference.batches import training_batcher
 from csefe_pyro.inference.curvature import PriorCurvature, Probes, expected_presence
 from csefe_pyro.inference.ensemble import Ensemble
@@ -31,11 +32,11 @@ _FOR_AXES, _FOR_CURVATURE, _FOR_ROWS = 12, 60, 24
 _WIDEST_BLOCK = 320
 # The precision that stands in where a parameter has no prior.
 _WEAK_PRIOR = 0.25
-_BIAS_ROUNDS = 3
+# The true vectors' second moment over that of their shrunken estimates. These give the stated coverage in simulations.
+_SHRUNK_CAUSES, _SHRUNK_POOLED = 1.75, 3.0
 _BATCHES_FOR_A_PAIR = 3
 # A small model whose answers need no selections drawn gets the most draws.
 _FEWEST_DRAWS, _MOST_DRAWS, _SMALL = 40, 100, 250_000
-_HELD_FIXED = ("likelihood.", "open_rows.")
 _Columns = list[tuple[str, int, int]]
 
 
@@ -43,6 +44,8 @@ def laplace(trained: Ensemble, train: Dataset, settings: Settings) -> Gaussian:
     """The posterior over the point estimates of a trained model. Its global latents stay with their guide."""
     model, seed = trained.model, derive_seed(settings.seed)
     estimates = _estimates(model)
+    if not estimates:
+        raise InputError("`uncertainty=True` needs parameters to be uncertain of, and this model's are all frozen.")
     with torch.enable_grad(), plain_torch(), unvalidated():
         step = _Step(trained.centre, train, settings, estimates)
         shift = step.intercept_shift()
@@ -60,12 +63,12 @@ def laplace(trained: Ensemble, train: Dataset, settings: Settings) -> Gaussian:
 
 
 def _estimates(model: CSEFE) -> dict[str, Tensor]:
-    """What the posterior is over: all that was trained as a point, but for amounts and open rows."""
+    """What the posterior is over: all that was trained as a point, but for the likelihood's own parameters."""
     latent = ("rho", "alpha") if model.latent_vectors else ()
     return {
         name: parameter.detach()
         for name, parameter in model.named_parameters()
-        if parameter.requires_grad and parameter.numel() and name not in latent and not name.startswith(_HELD_FIXED)
+        if parameter.requires_grad and parameter.numel() and name not in latent and not name.startswith("likelihood.")
     }
 
 
@@ -74,7 +77,7 @@ class _Step:
 
     def __init__(self, centre: Ensemble, train: Dataset, settings: Settings, estimates: dict[str, Tensor]) -> None:
         self.centre, self.estimates, self.seed = centre, estimates, derive_seed(settings.seed)
-        self.intercept = centre.model.intercept.detach()
+        self.intercept, self.prior = centre.model.intercept.detach(), PriorCurvature(centre.model, estimates)
         # A list would be thinned to the share of its zeros that they weigh, and that noise is not the estimates'.
         self.listed_zeros = 1.0 if centre.model.takes_grids else settings.zero_weight
         unthinned = replace(settings, zero_weight=settings.zero_weight / self.listed_zeros)
@@ -83,9 +86,9 @@ class _Step:
     def intercept_shift(self) -> Tensor:
         """(items,): moves each intercept to its item's posterior mean count, under a gamma prior of shape one half.
 
-        The intercepts have no prior in training, so that an item in few rows or none is fitted too low.
+        Intercepts that had no prior in training need that, since an item in few rows or none is fitted too low.
         """
-        if "intercept" not in self.estimates:
+        if "intercept" not in self.estimates or self.prior.slopes["intercept"].any():
             return torch.zeros_like(self.intercept)
         counts = torch.zeros(2, len(self.intercept)).to(self.intercept)
         for probes in self._probes({"intercept": self.intercept}):
@@ -97,15 +100,14 @@ class _Step:
     def blocks(self, shift: Tensor) -> list[Block]:
         """The posterior's spread, with the intercepts shifted."""
         at = {name: value + shift if name == "intercept" else value for name, value in self.estimates.items()}
-        prior = PriorCurvature(self.centre.model, self.estimates)
-        sums = [_Sums(columns, lines, at, prior) for columns, lines in _layout(at, len(shift))]
-        for probes in islice(self._probes(at), _FOR_AXES) if sums else ():
+        sums = [_Sums(columns, lines, at, self.prior) for columns, lines in _layout(at, len(shift))]
+        for probes in islice(self._probes(at), _FOR_AXES):
             for _ in range(self._for_each_batch(_FOR_AXES)):
                 gradient = probes.of_curvature()
                 for each in sums:
                     each.add_to_axes(gradient)
         of_curvature, of_rows = map(self._for_each_batch, (_FOR_CURVATURE, _FOR_ROWS))
-        for probes in self._probes(at, epoch=1) if sums else ():
+        for probes in self._probes(at, epoch=1):
             for _ in range(of_curvature):
                 gradient = probes.of_curvature()
                 for each in sums:
@@ -114,7 +116,8 @@ class _Step:
                 gradient = probes.of_rows()
                 for each in sums:
                     each.add_to_rows(gradient, 1 / of_rows)
-        return [each.block() for each in sums]
+        shrunk = _SHRUNK_CAUSES if self.centre.model.exact_presence else _SHRUNK_POOLED
+        return [each.block(len(shift), shrunk) for each in sums if each.curvature.any()]
 
     def inflation(self, gaussian: Gaussian, centre: Mapping[str, Tensor], pairs: int) -> Tensor:
         """(items,): the log of how much more often some pairs of draws expect each item than ``centre`` does.
@@ -158,7 +161,7 @@ class _Sums:
         strengths, directions = torch.linalg.eigh(self._precision(values, prior).double())
         held = strengths > 1e-4
         self.whitening = (directions * torch.where(held, strengths, _WEAK_PRIOR).rsqrt()).to(self._table(values))
-        self.pulled = self._table(values) @ (directions * (strengths * held).sqrt()).to(self.whitening)
+        self.pulled = self._table(prior.slopes).detach() @ (self.whitening * held)
         self.curvature = torch.zeros_like(self.pulled)
         self.pooled, self.of_rows = self.pulled.new_zeros(2, len(held), len(held))
 
@@ -183,15 +186,15 @@ class _Sums:
         turned = self._turned(gradient)
         self.of_rows += share * turned.T @ turned
 
-    def block(self) -> Block:
+    def block(self, items: int, shrunk: float) -> Block:
+        """``shrunk`` is the second moment of the true lines over that of their estimates."""
         unit = self.curvature.sum(0).clamp(min=1e-12).rsqrt()
-        noise = self.of_rows * unit * unit[:, None]
-        of_noise, of_bias = self.curvature.sqrt() / (self.curvature + 1), 1 / (self.curvature + 1)
-        # The true lines are the estimates and their errors, of which the bias is itself a part.
-        pulled = self.pulled @ self.rotation
-        truth = seen = pulled.T @ pulled / self.lines
-        for _ in range(_BIAS_ROUNDS):
-            truth = seen + (of_noise.T @ of_noise * noise + of_bias.T @ of_bias * truth) / self.lines
+        noise, pulled = self.of_rows * unit * unit[:, None], self.pulled @ self.rotation
+        if self.lines == items:
+            # Two tables of rank r have 2nr entries, and r * r fewer degrees of freedom, which would count twice.
+            twice_the_rank = (self.curvature / (self.curvature + 1)).sum(1).mean()
+            noise = noise * (1 - twice_the_rank / (4 * items)).clamp(min=0.5)
+        truth = shrunk * pulled.T @ pulled / self.lines
         return Block(self.columns, self.axes.T.contiguous(), self.curvature, _root(noise), _root(truth))
 
     def _precision(self, values: Mapping[str, Tensor], prior: PriorCurvature) -> Tensor:

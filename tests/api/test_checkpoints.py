@@ -59,7 +59,7 @@ def unbroken():
 
 
 @pytest.mark.parametrize(
-    ("function", "nth"), [("step", 8), ("fsync", 5), ("fsync", 6)], ids=["step", "tensors", "manifest"]
+    ("function", "nth"), [("step", 8), ("fsync", 5), ("fsync", 7)], ids=["step", "tensors", "manifest"]
 )
 def test_a_killed_run_resumes_to_the_same_bits(tmp_path, unbroken, function, nth):
     assert signalled(tmp_path, function, nth, signal.SIGKILL).returncode == -signal.SIGKILL

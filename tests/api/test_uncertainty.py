@@ -2,6 +2,7 @@
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from pyro import poutine
@@ -85,6 +86,19 @@ def test_global_latents_keep_their_guide_beside_the_posterior(data):
     draws = fit.record.ensemble().draws
     assert torch.equal(draws[1]["rho"], fit.record.as_trained().draws[1]["rho"])
     assert not torch.equal(draws[0]["intercept"], draws[1]["intercept"])
+
+
+def test_feature_effects_have_a_posterior_and_a_prior_on_intercepts_is_respected(data):
+    some = data.take(range(120))
+    shops = pd.DataFrame({"row": some.rows, "shop": np.resize(["north", "south"], len(some))})
+    kinds = pd.DataFrame({"item": some.items, "kind": [f"kind{item[0]}" for item in some.items]})
+    fit = cs.fit(some.describe(row_table=shops, item_table=kinds), prior=cs.Callers(4), **QUICK | {"epochs": 2})
+    draws = fit.record.ensemble(20).draws
+    spreads = {name: torch.stack([draw[name] for draw in draws]).std(0).mean() for name in draws[0]}
+    assert all(spreads[name] > 0 for name in spreads if name.endswith(("vectors", "response.table")))
+    assert sum(name.endswith(("vectors", "response.table")) for name in spreads) == 2
+    # Each item is in about 35 rows, and its intercept is pulled toward its kind's, not toward zero.
+    assert 0.05 < spreads["intercept"] < 0.3
 
 
 def test_seeds_are_chains(data):

@@ -8,7 +8,7 @@ from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 
 NOTEBOOKS = Path(__file__).parents[2] / "experiments" / "notebooks"
-PICTURES = {"tour": 4, "diagnostics": 6, "swapping": 1}
+PICTURES = {"tour": 4, "diagnostics": 5, "swapping": 1}
 
 
 @pytest.fixture(scope="module")
@@ -21,11 +21,19 @@ def kernel(tmp_path_factory):
     run_sync(manager.shutdown_kernel)(now=True)
 
 
-def test_every_notebook_is_run_and_holds_no_outputs():
+def pictures(notebook):
+    outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    return sum("image/png" in output for output in outputs)
+
+
+def test_every_notebook_is_run_and_stored_with_its_plots():
     assert {path.stem for path in NOTEBOOKS.glob("*.ipynb")} == set(PICTURES)
     for name in PICTURES:
-        cells = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells
-        assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+        notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
+        code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+        assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+        assert not any(output.get("name") == "stderr" for cell in code for output in cell.outputs)
+        assert pictures(notebook) == PICTURES[name]
 
 
 @pytest.mark.parametrize("name", PICTURES)
@@ -37,5 +45,4 @@ def test_a_notebook_runs_and_draws_its_plots(kernel, name):
         client.execute()
     finally:
         client.kc.stop_channels()
-    outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output for output in outputs) == PICTURES[name]
+    assert pictures(notebook) == PICTURES[name]
