@@ -91,7 +91,9 @@ def coverage(model: str, sets: int, rows: int = 1000, first_seed: int = 0) -> di
         for name, ensemble in ensembles.items():
             low, high = bounds(ensemble, contexts)
             held, asked = (low < law.logits(contexts)) & (law.logits(contexts) < high), contexts == 0
-            line |= {f"{name} {kind}": held[asked & which].mean() for kind, which in [("rare", rare), ("common", ~rare)]}
+            line |= {
+                f"{name} {kind}": held[asked & which].mean() for kind, which in [("rare", rare), ("common", ~rare)]
+            }
             line[f"{name} width"] = np.median((high - low)[asked])
         lines.append(line)
     frame = pd.DataFrame(lines)
@@ -154,7 +156,9 @@ def compare(pythons: list[str], rows: int = 2000, epochs: int = 4) -> dict[str, 
     best = next(iter(next(iter(theirs.values()))))
     ours = cs.compare({best: fits[best]} | fits, test).loc["log_likelihood"].sort_values("value", ascending=False)
     ours *= float(tree.constant_data["row_weight"].sum())
-    return {"cs.compare": {name: [0 - line.difference, line.difference_error] for name, line in ours.iterrows()}} | theirs
+    return {
+        "cs.compare": {name: [0 - line.difference, line.difference_error] for name, line in ours.iterrows()}
+    } | theirs
 
 
 def tables(results: dict[str, Any]) -> dict[str, str]:
@@ -168,7 +172,10 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         [
             f"{model}, {found['sets']} sets of {found['rows']:,} rows",
             title,
-            *(f"{found['mean'][key]:.1%} ± {found['error'][key] * 100:.1f}" for key in (f"{name} rare", f"{name} common")),
+            *(
+                f"{found['mean'][key]:.1%} ± {found['error'][key] * 100:.1f}"
+                for key in (f"{name} rare", f"{name} common")
+            ),
             f"{found['mean'][f'{name} width']:.1f}",
         ]
         for model, found in of("coverage")
