@@ -19,10 +19,11 @@ def freed_memory_kept() -> Iterator[None]:
     if platform.libc_ver()[0] != "glibc":
         yield
         return
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_MMAP_THRESHOLD, _USUAL_MMAP)
-    mallopt(_TRIM_THRESHOLD, _TRAINING_TRIM)
+    glibc = ctypes.CDLL(None)
+    glibc.mallopt(_MMAP_THRESHOLD, _USUAL_MMAP)
+    glibc.mallopt(_TRIM_THRESHOLD, _TRAINING_TRIM)
     try:
         yield
     finally:
-        mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)
+        glibc.mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)
+        glibc.malloc_trim(0)

@@ -1,9 +1,11 @@
-"""``python -m experiments.speed``: times each guide and objective beside the dense reference. Use a quiet machine."""
+"""``python -m experiments.speed``: times training and answers, and rewrites docs/speed.md. Use a quiet machine."""
 
 from __future__ import annotations
 
 import os
 import platform
+import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,66 +15,71 @@ import torch
 import csefe_pyro as cs
 from experiments import records
 from experiments.paper import tasks
-from experiments.speed import measures, tables
-from experiments.speed.processes import apart
+from experiments.speed import tables
+from experiments.speed.checkouts import checkout
+from experiments.speed.studies import Studies
 
-METHODS: dict[str, dict[str, Any]] = {
-    "ELBO, binning guide": {},
-    "ELBO, tilted guide": {"guide": "tilted"},
-    "ELBO, prior as guide": {"guide": "prior"},
-    "Importance, binning guide": {"objective": "importance"},
-    "Marginal": {"objective": "marginal"},
-}
-_LARGE_BATCHES = {"ELBO, binning guide, batches of 8 million pairs": {"batch_pairs": 8_000_000}}
-_SIZES = [(20_000, 10_000), (20_000, 100_000), (100_000, 100_000), (1_000_000, 100_000)]
+_STUDIES = ("default", "paper", "cores", "scale", "large")
+_EXISTING = click.Path(exists=True, path_type=Path)
 
 
 @click.command(help=__doc__)
-@click.option("--movielens", type=click.Path(exists=True, path_type=Path), help="The ml-100k folder.")
+@click.option("--movielens", type=_EXISTING, help="The ml-100k folder.")
+@click.option(
+    "--data",
+    type=(str, _EXISTING, _EXISTING),
+    multiple=True,
+    metavar="NAME TRAIN VALID",
+    help="Files with the columns row, item and value. Repeat it for more.",
+)
+@click.option("--against", type=(str, _EXISTING), metavar="NAME FOLDER", help="Another checkout, to time side by side.")
+@click.option(
+    "--only", type=click.Choice(_STUDIES), multiple=True, help="Run this study, and keep the others' figures."
+)
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
 @click.option("--out", type=click.Path(path_type=Path), help="Keep the results here, and leave the docs alone.")
 @click.option("--quick", is_flag=True, help="A few built-in trips, to see that it runs. Needs --out.")
-def main(movielens: Path | None, device: str, out: Path | None, quick: bool) -> None:
+def main(
+    movielens: Path | None,
+    data: tuple[tuple[str, Path, Path], ...],
+    against: tuple[str, Path] | None,
+    only: tuple[str, ...],
+    device: str,
+    out: Path | None,
+    quick: bool,
+) -> None:
     if quick and out is None:
         raise click.UsageError("--quick needs --out, so that it does not replace the real figures.")
-    trips = cs.trips().take(range(0, 20_000, 100 if quick else 1))
-    data: dict[str, tuple[Any, ...]] = {"Built-in trips": (*trips.split(0.09, 0.05), {"beta": 5})}
+    if against and not (against[1] / "csefe_pyro").is_dir():
+        raise click.UsageError(f"{against[1]} is not a checkout: it has no folder csefe_pyro.")
+    splits = {name: [cs.read(path, row="row", item="item", value="value") for path in paths] for name, *paths in data}
+    paper: tuple[str, dict[str, Any]] = next(iter(splits), "the built-in trips"), {}
     if movielens:
         task = tasks.load("movielens", 0, movielens)
-        data["MovieLens"] = task.train, task.valid, task.test, task.paper | {"beta": 20}
-    methods, epochs = METHODS | (_LARGE_BATCHES if device == "cuda" else {}), 1 if quick else 3
-    result: dict[str, Any] = {
-        "hardware": _hardware(device),
-        "versions": records.versions(),
-        "training": {},
-        "answers": {},
-    }
-    for name, (train, valid, test, model) in data.items():
-        click.echo(f"Timing on {name}", err=True)
-        options = {"preset": "paper", "device": device} | model
-        level = apart(measures.efe_level, train, valid, options, 1 if quick else 10)
-        found = {tables.REFERENCE: apart(measures.dense_reference, train, options, 0.1 if quick else 5)}
-        for method, more in methods.items():
-            found[method] = apart(measures.training, train, options | more, epochs)
-            found[method]["to_level"] = apart(
-                measures.time_to_level, train, valid, options | more, level, 1 if quick else 8
-            )
-        result["training"][name], result["answers"][name] = found, apart(measures.answers, train, test, options)
-        if device == "cpu":
-            two = [apart(measures.training, train, options, epochs, **{kind: 2}) for kind in ("threads", "processes")]
-            alone = found["ELBO, binning guide"]["wall"]
-            result.setdefault("parallel", {})[name] = [alone / together["wall"] for together in two]
-    result["scale"] = [apart(measures.scale, *size, device) for size in ([(500, 5000)] if quick else _SIZES)]
-    rendered = tables.render(records.update(out or records.RESULTS / "speed.json", {device: result}))
-    click.echo("\n\n".join(rendered.values()))
-    if out is None:
-        records.publish(rendered)
+        splits["MovieLens"], paper = [task.train, task.valid], ("MovieLens", task.paper | {"beta": 20})
+    if not splits:
+        splits[paper[0]] = list(cs.trips().take(range(0, 20_000, 200 if quick else 1)).split(0.09, 0.05)[:2])
+    matrices = {name: (train.matrix, valid.align(train.items)[0].matrix) for name, (train, valid) in splits.items()}
+    about = {"hardware": _hardware(device), "versions": records.versions(), "against": against and against[0]}
+    with (
+        checkout(records.ROOT) as ours,
+        checkout(against[1]) if against else nullcontext() as theirs,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        studies = Studies(ours, theirs, matrices, *paper, device, Path(scratch), quick)
+        for study in only or [each for each in _STUDIES if device == "cpu" or each != "cores"]:
+            found = {f"{study} {device}": getattr(studies, study)() | about | {"load": os.getloadavg()[0]}}
+            rendered = tables.render(found)
+            click.echo("\n\n".join(rendered.values()) + "\n")
+            records.update(out or records.RESULTS / "speed.json", found)
+            if out is None:
+                records.publish(rendered)
 
 
 def _hardware(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
-    return f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}, {os.cpu_count()} cores"
+    return f"{os.cpu_count()} {platform.machine()} cores with {torch.backends.cpu.get_cpu_capability()}"
 
 
 if __name__ == "__main__":

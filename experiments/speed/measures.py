@@ -1,129 +1,156 @@
-"""Each function takes one measurement, and is meant to run in a process of its own."""
+"""Each function takes one measurement, in a process of its own.
+
+Run as a script, this file serves them for whichever checkout of the library is on the path. So what another checkout
+is asked for, ``epoch`` and ``whole_fit``, uses the interface of version 0.1 alone, and rows arrive as sparse matrices.
+"""
 
 from __future__ import annotations
 
+import multiprocessing
+import os
+import pickle
 import resource
-import statistics
+import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from pyro.infer import SVI, TraceGraph_ELBO
-from pyro.optim import PyroOptim
 from scipy import sparse
 
 import csefe_pyro as cs
-from csefe_pyro.api.presets import build_model
-from csefe_pyro.data.batching import Batcher
-from csefe_pyro.inference.distributed import Team
-from csefe_pyro.inference.isolation import choose_device, unvalidated
-from csefe_pyro.inference.record import Record
-from csefe_pyro.inference.settings import Settings
-from csefe_pyro.inference.training import Trainer
-from experiments.speed.dense import DenseBinningGuide
 
 Options = dict[str, Any]
-FASTEST: Options = {"objective": "marginal", "particles": 8, "max_zeros": 20}
+Figures = dict[str, float]
 
 
-def training(train: cs.Dataset, options: Options, epochs: int) -> dict[str, float]:
-    """The median epoch but for the first, which warms up. The clock is CPU time, or on a GPU the wall's."""
-    history = cs.fit(train, epochs=epochs + 1, progress=False, **options).history[1:]
+def epoch(train: sparse.csr_array, options: Options, epochs: int) -> Figures:
+    """The median of some epochs."""
+    data = _warmed_up(train, options)
+    history = cs.fit(data, epochs=epochs, progress=False, **options).history
     seconds = history["cpu_seconds" if options["device"] == "cpu" else "seconds"].median()
-    return _rates(len(train), Batcher(train.matrix).total_pairs, seconds) | {"wall": history["seconds"].median()}
+    return {"rows_per_second": len(data) / seconds, "wall": history["seconds"].median(), "memory": _peak_memory()}
 
 
-def dense_reference(train: cs.Dataset, options: Options, seconds: float) -> dict[str, float]:
-    """The paper's algorithm as written: one row a step, 30 particles, every pair's histogram, stock Pyro."""
-    device, chosen = options["device"], {key: options[key] for key in options.keys() - {"preset", "device"}}
-    model = build_model("paper", chosen, train, train.matrix.data, 0)[0].to(device)
-    loss = TraceGraph_ELBO(num_particles=30, max_plate_nesting=1, vectorize_particles=True)
-    svi = SVI(model, DenseBinningGuide().bind(model), PyroOptim(torch.optim.Adam, {"lr": 1e-3}), loss)
-    clock = time.process_time if device == "cpu" else time.perf_counter
-    spent: list[float] = []
-    pairs = 0
-    with unvalidated():
-        for row in np.random.default_rng(0).choice(np.flatnonzero(train.lengths), 100_000):
-            batcher = Batcher(train.matrix[[row]], pairs=10**9, device=device)
-            batch, start = replace(next(batcher.epoch(row)), scale=len(train)), clock()
-            svi.step(batch)
-            spent.append(clock() - start)
-            pairs += batcher.total_pairs
-            if sum(spent[1:]) > seconds:
-                break
-    # The first step pays for imports, so it is counted at the others' mean.
-    return _rates(len(spent), pairs, statistics.mean(spent[1:]) * len(spent))
+def whole_fit(train: sparse.csr_array, valid: sparse.csr_array, options: Options, out: str) -> Figures:
+    """All of ``cs.fit``, until it stops by itself. The run is then saved in ``out``."""
+    data, held_out = _warmed_up(train, options), cs.Dataset.from_sparse(valid)
+    fit, seconds = _timed(lambda: cs.fit(data, valid=held_out, progress=False, **options), options)
+    fit.save(out)
+    found = {"epochs": len(fit.history), "validation": fit.history["validation"].max()}
+    return found | {"seconds": seconds, "memory": _peak_memory()}
 
 
-def time_to_level(train: cs.Dataset, valid: cs.Dataset, options: Options, level: float, most: int) -> float | None:
-    """The training time until the validation log-likelihood first reaches ``level``, if it does in ``most`` epochs."""
-
-    def there(fit: cs.Fit) -> bool:
-        return bool(fit.history["validation"].max() >= level)
-
-    cs.fit(train.take(range(20)), epochs=1, progress=False, **options)
-    fit = cs.fit(train, valid=valid, epochs=most, callbacks=[there], progress=False, **options)
-    return float(fit.history["cpu_seconds" if options["device"] == "cpu" else "seconds"].sum()) if there(fit) else None
+def reference(train: sparse.csr_array, options: Options, seconds: float) -> Figures:
+    """The paper's algorithm as written."""
+    rate = import_module("experiments.speed.dense").rows_per_second(cs.Dataset.from_sparse(train), options, seconds)
+    return {"rows_per_second": rate, "memory": _peak_memory()}
 
 
-def efe_level(train: cs.Dataset, valid: cs.Dataset, options: Options, epochs: int) -> float:
-    """The best validation log-likelihood of EFE, at penalties of 1 and 3."""
-    efe: Options = options | {"prior": "none", "objective": "marginal", "epochs": epochs, "progress": False}
-    return max(cs.fit(train, valid=valid, penalty=penalty, **efe).history["validation"].max() for penalty in (1, 3))
+def answers(run: str, rows: sparse.csr_array, repeats: int) -> Figures:
+    """The top ten for all the rows, for one basket at a time, and from a shell."""
+    timing, fit, data = import_module("experiments.speed.answers"), cs.load(run, device="cpu"), _with_items(rows)
+    baskets = [data.items[data.matrix[[row]].indices].tolist() for row in range(min(100, len(data)))]
+    figures = timing.bulk(fit, data, repeats) | timing.one_basket(fit, baskets, repeats)
+    return figures | timing.from_a_shell(run, baskets[0], repeats)
 
 
-def answers(train: cs.Dataset, test: cs.Dataset, options: Options) -> dict[str, float]:
-    """Median wall seconds on a loaded model, for a basket of 20 items, and for all the test rows."""
-    with tempfile.TemporaryDirectory() as folder:
-        cs.fit(train, epochs=1, out=folder, progress=False, **options)
-        fit = cs.load(Path(folder), device=options["device"])
-    basket = list(train.items[:21])
-    return {
-        "complete": _median(lambda: fit.complete(basket[:20]), 11),
-        "explain": _median(lambda: fit.explain(basket[:20], basket[20]), 11),
-        "evaluate": _median(lambda: fit.evaluate(test), 3),
-    }
+def scaled_fit(size: tuple[int, int, int], options: Options, out: str) -> Figures:
+    """All of a default fit of one epoch on simulated rows, which is then saved in ``out``."""
+    data = _warmed_up(simulated(*size), options)
+    fit, seconds = _timed(lambda: cs.fit(data, epochs=1, progress=False, **options), options)
+    figures = {"seconds": seconds, "memory": _peak_memory()}
+    fit.save(out)
+    return figures
 
 
-def scale(rows: int, items: int, device: str) -> dict[str, float]:
-    """One epoch of simulated baskets, at the fastest settings."""
-    data = simulated(rows, items)
-    model, target = cs.CSEFE(data.items), choose_device(device)
-    Trainer(Record(model, None, Settings(**FASTEST)), data.take(range(50)), None, Team(target)).run_epoch()
-    trainer = Trainer(Record(model, None, Settings(**FASTEST)), data, None, Team(target))
-    trainer.run_epoch()
-    seconds = trainer.history[0]["seconds"]
-    return {"rows": rows, "items": items, "seconds": seconds, "step": seconds / trainer.steps, "memory": peak_memory()}
+def scaled_answer(size: tuple[int, int, int], options: Options, run: str, question: str) -> Figures:
+    """``evaluate`` or ``complete`` for as many new rows as that run was trained on."""
+    fit, data = cs.load(run, **options), cs.Dataset.from_sparse(simulated(*size, seed=1))
+    asking = {"evaluate": lambda: fit.evaluate(data, peers=False), "complete": lambda: fit.complete(data, 10)}
+    return {"seconds": _timed(asking[question], options)[1], "memory": _peak_memory()}
 
 
-def simulated(rows: int, items: int) -> cs.Dataset:
-    """Baskets of about ten items, whose popularity falls off like a power."""
-    rng = np.random.default_rng(0)
-    row = np.repeat(np.arange(rows, dtype=np.int32), 2 + rng.poisson(8, rows))
+def large(size: tuple[int, int, int], options: Options, steps: int) -> Figures:
+    """Every stage of a default fit with checkpoints, in two epochs that are each cut short after some steps."""
+    trainer, planned = import_module("csefe_pyro.inference.training").Trainer, []
+    build = trainer.__init__
+
+    def cut_short(self: Any, *args: Any) -> None:
+        build(self, *args)
+        planned.append(self.steps)
+        self.steps = steps
+
+    data = _warmed_up(simulated(*size), options)
+    trainer.__init__ = cut_short
+    with tempfile.TemporaryDirectory() as out:
+        fit = cs.fit(data, valid=data.take(range(min(1000, len(data)))), epochs=2, out=out, progress=False, **options)
+    seconds = fit.history["cpu_seconds" if options["device"] == "cpu" else "seconds"].iloc[-1]
+    return {"step": seconds / steps, "steps": planned[0], "memory": _peak_memory()}
+
+
+def simulated(rows: int, items: int, length: int, seed: int = 0) -> sparse.csr_array:
+    """Baskets of about ``length`` draws from items whose popularity falls off like a power."""
+    rng = np.random.default_rng(seed)
+    row = np.repeat(np.arange(rows, dtype=np.int32), 2 + rng.poisson(length - 2, rows))
     item = (items * rng.random(len(row)) ** 3).astype(np.int32)
-    return cs.Dataset.from_sparse(sparse.coo_array((np.ones(len(row), np.float32), (row, item)), (rows, items)))
+    return sparse.coo_array((np.ones(len(row), np.float32), (row, item)), (rows, items)).tocsr()
 
 
-def peak_memory() -> float:
+def _with_items(rows: sparse.csr_array) -> cs.Dataset:
+    return cs.Dataset.from_sparse(rows[np.diff(rows.indptr) > 0])
+
+
+def _warmed_up(train: sparse.csr_array, options: Options) -> cs.Dataset:
+    """The rows, once a tiny fit has paid what only a process's first fit does."""
+    few = cs.Dataset.from_baskets([[0, 1, 2], [1, 2, 3], [0, 3]])
+    cs.fit(few, progress=False, **options | {"epochs": 1})
+    return cs.Dataset.from_sparse(train)
+
+
+def _timed(work: Callable[[], Any], options: Options) -> tuple[Any, float]:
+    clock = time.process_time if options["device"] == "cpu" else time.perf_counter
+    start = clock()
+    return work(), clock() - start
+
+
+def _peak_memory() -> float:
     """In GB: the GPU's if one was used, or else this process's. It assumes Linux's units."""
     if torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated() / 1e9
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-def _rates(rows: int, pairs: int, seconds: float) -> dict[str, float]:
-    return {"rows_per_second": rows / seconds, "pairs_per_second": pairs / seconds, "memory": peak_memory()}
+def _work(name: str, args: tuple[Any, ...], threads: int, rank: int, processes: int, meeting: str) -> Figures:
+    torch.set_num_threads(threads)
+    if processes > 1:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        torch.distributed.init_process_group("gloo", init_method=meeting, rank=rank, world_size=processes)
+    return {key: float(figure) for key, figure in globals()[name](*args).items()}
 
 
-def _median(call: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def _serve() -> None:
+    """Answers each request on standard input from forked processes, which have their own peak memory and threads."""
+    warnings.simplefilter("ignore", UserWarning)
+    replies, sys.stdout = sys.stdout.buffer, sys.stderr
+    # Every process would otherwise import these in its first step.
+    for module in ("torch._dynamo", "csefe_pyro.distributions.kernels", "csefe_pyro.guide.kernels"):
+        import_module(module)
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        name, args, threads, processes = pickle.load(sys.stdin.buffer)
+        forks = multiprocessing.get_context("fork")
+        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(processes, forks) as pool:
+            meeting = (Path(folder) / "meeting").as_uri()
+            jobs = [pool.submit(_work, name, args, threads, rank, processes, meeting) for rank in range(processes)]
+            pickle.dump(jobs[0].result(), replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -2,63 +2,96 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from experiments.records import table
+from experiments.speed.studies import REFERENCE
 
-REFERENCE = "Dense reference"
+Found = dict[str, Any]
 
 
-def render(results: dict[str, Any]) -> dict[str, str]:
-    """Markdown tables by name, for each kind of device that has results."""
+def render(results: dict[str, Found]) -> dict[str, str]:
+    """Markdown tables, each named as its study is in ``results``, such as ``paper cpu``."""
     tables = {}
-    for device, result in results.items():
-        software = ", ".join(f"{name} {result['versions'][name]}" for name in ("python", "torch", "pyro-ppl"))
-        tables[f"speed {device}"] = f"{result['hardware']}; {software}.\n\n{_training(result['training'])}"
-        tables[f"answers {device}"] = _answers(result["answers"])
-        tables[f"scale {device}"] = _scale(result["scale"])
-        if "parallel" in result:
-            lines = [[name, *(f"{ratio:.2f}" for ratio in ratios)] for name, ratios in result["parallel"].items()]
-            tables["parallel"] = table(["Speed against one thread", "Two threads", "Two processes"], lines)
+    for name, found in results.items():
+        study, device = name.split()
+        tables[name] = f"{_TABLES[study](found)}\n\n{_conditions(found)}"
+        if "answers" in found:
+            tables[f"answers {device}"] = _answers(found["answers"])
     return tables
 
 
-def _training(by_data: dict[str, Any]) -> str:
+def _conditions(found: Found) -> str:
+    python, torch, pyro = (found["versions"][name] for name in ("python", "torch", "pyro-ppl"))
+    return (
+        f"This was measured on {found['hardware']}, at a load average of {found['load']:.1f},\n"
+        f"with Python {python}, torch {torch} and Pyro {pyro}."
+    )
+
+
+def _beside(header: list[str], lines: list[list[str]], found: Found) -> str:
+    """A table whose last two columns are of the other checkout, if there was one."""
+    kept = len(header) if found["against"] else -2
+    return table(header[:kept], [line[:kept] for line in lines])
+
+
+def _default(found: Found) -> str:
+    lines = []
+    for name, sides in found["fits"].items():
+        ours, theirs = sides["ours"], sides.get("theirs", sides["ours"])
+        lines.append([name, f"{ours['epochs']:.0f}", f"{ours['seconds']:.0f}", f"{ours['memory']:.2f}"])
+        lines[-1] += [f"{theirs['seconds']:.0f}", f"{ours['seconds'] / theirs['seconds']:.2f}"]
+    return _beside(["Data", "Epochs", "Seconds", "GB", f"Seconds in {found['against']}", "Share of that"], lines, found)
+
+
+def _answers(found: Found) -> str:
+    lines = [
+        [f"The top ten for {found['bulk_rows']:,.0f} rows", f"{found['bulk_seconds']:.2f} s"],
+        ["The same, as a multiple of EASE's time", f"{found['bulk_over_ease']:.1f}"],
+        ["One basket, with the model loaded", f"{found['one_basket_ms']:.1f} ms"],
+        ["`csefe complete` from a shell, beyond `import torch`", f"{found['shell_over_torch_seconds']:.1f} s"],
+    ]
+    return table([f"Answers on {found['data']}", "Time"], lines)
+
+
+def _paper(found: Found) -> str:
+    lines, reference = [], found["methods"][REFERENCE]["ours"]["rows_per_second"]
+    for method, sides in found["methods"].items():
+        ours, theirs = sides["ours"]["rows_per_second"], sides.get("theirs", {}).get("rows_per_second")
+        lines.append([method, f"{ours:,.0f}", f"{ours / reference:.1f}", f"{sides['ours']['memory']:.2f}"])
+        lines[-1] += [f"{theirs:,.0f}", f"{ours / theirs:.2f}"] if theirs else ["", ""]
+    header = [f"On {found['data']}", "Rows a second", "Times the reference", "GB"]
+    return _beside([*header, f"Rows a second in {found['against']}", "Times that"], lines, found)
+
+
+def _cores(found: Found) -> str:
+    lines = [[name, *(f"{ratio:.2f}" for ratio in ratios)] for name, ratios in found["ratios"].items()]
+    return table(["Speed against one thread", "Two threads", "Two processes"], lines)
+
+
+def _scale(found: Found) -> str:
+    tasks = "fit", "evaluate", "complete"
     lines = [
         [
-            data,
-            method,
-            f"{found['rows_per_second']:,.0f}",
-            f"{found['rows_per_second'] / methods[REFERENCE]['rows_per_second']:.0f}",
-            f"{found['pairs_per_second'] / 1e6:.2f}",
-            f"{found['wall']:.2f}" if "wall" in found else "",
-            "" if "to_level" not in found else "never" if found["to_level"] is None else f"{found['to_level']:.1f}",
-            f"{found['memory']:.2f}",
+            *(f"{number:,}" for number in each["size"]),
+            *(f"{each[task]['seconds']:.1f} s, {each[task]['memory']:.2f} GB" for task in tasks),
         ]
-        for data, methods in by_data.items()
-        for method, found in methods.items()
+        for each in found["sizes"]
     ]
-    header = ["Data", "Method", "Rows/s", "Times reference", "Million pairs/s", "Epoch, s", "To EFE's best, s", "GB"]
-    return table(header, lines)
+    return table(["Rows", "Items", "Row length", *(f"`{task}`" for task in tasks)], lines)
 
 
-def _answers(by_data: dict[str, Any]) -> str:
-    lines = [
-        [data, f"{1e3 * found['complete']:.0f}", f"{1e3 * found['explain']:.0f}", f"{found['evaluate']:.2f}"]
-        for data, found in by_data.items()
-    ]
-    return table(["Data", "`complete`, ms", "`explain`, ms", "`evaluate`, s"], lines)
+def _large(found: Found) -> str:
+    rows, items, _ = found["size"]
+    line = [f"{rows:,}", f"{items:,}", f"{1e3 * found['step']:.0f}", f"{found['steps']:,.0f}", f"{found['memory']:.2f}"]
+    return table(["Rows", "Items", "A step, ms", "Steps in an epoch", "GB"], [line])
 
 
-def _scale(runs: list[dict[str, float]]) -> str:
-    lines = [
-        [
-            f"{run['rows']:,}",
-            f"{run['items']:,}",
-            f"{run['seconds']:.1f}",
-            f"{1e3 * run['step']:.1f}",
-            f"{run['memory']:.2f}",
-        ]
-        for run in runs
-    ]
-    return table(["Baskets", "Items", "Epoch, s", "Step, ms", "GB"], lines)
+_TABLES: dict[str, Callable[[Found], str]] = {
+    "default": _default,
+    "paper": _paper,
+    "cores": _cores,
+    "scale": _scale,
+    "large": _large,
+}

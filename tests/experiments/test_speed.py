@@ -1,11 +1,69 @@
-import json
-import subprocess
 import sys
 
+import pytest
 
-def test_the_quick_benchmark_measures_every_method(tmp_path):
-    command = [sys.executable, "-m", "experiments.speed", "--quick", "--out", tmp_path / "speed.json"]
-    subprocess.run(command, check=True, capture_output=True, timeout=240)
-    methods = json.loads((tmp_path / "speed.json").read_text())["cpu"]["training"]["Built-in trips"]
-    assert len(methods) == 6
-    assert all(found["pairs_per_second"] > found["rows_per_second"] > 0 for found in methods.values())
+import csefe_pyro as cs
+from csefe_pyro.inference.training import Trainer
+from experiments.speed import measures, tables
+from experiments.speed.checkouts import checkout
+from experiments.speed.studies import Studies
+
+ABOUT = {"hardware": "a test", "versions": dict.fromkeys(["python", "torch", "pyro-ppl"], "0"), "load": 0}
+# A library whose every epoch takes a second for each thread.
+OTHER_LIBRARY = """
+import types, pandas, torch
+Dataset = types.SimpleNamespace(from_baskets=list, from_sparse=lambda matrix: range(matrix.shape[0]))
+def fit(data, **options):
+    return types.SimpleNamespace(history=pandas.DataFrame({"cpu_seconds": [torch.get_num_threads()], "seconds": 1}))
+"""
+
+
+def cells(study, found, against=None):
+    table = tables.render({f"{study} cpu": found | ABOUT | {"against": against}})[f"{study} cpu"]
+    return [line.strip("| ").split(" | ") for line in table.splitlines()[2:] if line.startswith("|")]
+
+
+def studies(tmp_path, ours, theirs=None, quick=True):
+    rows = measures.simulated(30, 20, 4)
+    return Studies(ours, theirs, {"few": (rows, rows)}, "few", {}, "cpu", tmp_path, quick)
+
+
+def test_two_checkouts_take_turns_and_their_best_rounds_are_compared(tmp_path):
+    turns = []
+
+    def side(name, rates):
+        def measure(what, *_):
+            turns.append(name)
+            return {"rows_per_second": 10 if what == "reference" else next(rates, 1), "memory": 1}
+
+        return measure
+
+    found = studies(tmp_path, side("a", iter([150, 200])), side("b", iter([100, 80])), quick=False).paper()
+    assert "".join(turns).startswith("a" + "abab")
+    assert cells("paper", found, "old")[1] == ["ELBO, binning guide", "200", "20.0", "1.00", "100", "2.00"]
+    assert cells("paper", found)[1] == ["ELBO, binning guide", "200", "20.0", "1.00"]
+
+
+def test_the_studies_measure_the_real_library(tmp_path, monkeypatch):
+    monkeypatch.setattr(Trainer, "__init__", Trainer.__init__)
+    monkeypatch.setattr(measures, "_warmed_up", lambda train, _: cs.Dataset.from_sparse(train))
+    monkeypatch.setattr("experiments.speed.answers.from_a_shell", lambda *_: {"shell_over_torch_seconds": 0})
+    real = studies(tmp_path, lambda name, *args, **_: getattr(measures, name)(*args))
+    assert cells("default", real.default())[0][:2] == ["few", "1"]
+    assert all(float(line[1].replace(",", "")) > 0 for line in cells("paper", real.paper()))
+    sizes = [line[:3] for line in cells("scale", real.scale())]
+    assert sizes == [["20", "30", "3"], ["200", "30", "3"], ["20", "300", "3"], ["20", "30", "30"]]
+    assert real.large()["steps"] == 6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks a process")
+def test_another_checkout_is_the_one_that_is_timed(tmp_path):
+    for folder in ("distributions", "guide"):
+        (tmp_path / "csefe_pyro" / folder).mkdir(parents=True)
+        (tmp_path / "csefe_pyro" / folder / "kernels.py").touch()
+    (tmp_path / "csefe_pyro" / "__init__.py").write_text(OTHER_LIBRARY)
+    with checkout(tmp_path) as measure:
+        arguments = "epoch", measures.simulated(30, 20, 4), {"device": "cpu"}, 1
+        assert [measure(*arguments, threads=threads)["rows_per_second"] for threads in (1, 2)] == [30, 15]
+        with pytest.raises(RuntimeError, match="unknown failed"):
+            measure("unknown")
