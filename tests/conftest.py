@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before torch loads, and for the processes that tests start: the tests themselves run side by side.
@@ -12,6 +13,11 @@ import csefe_pyro as cs
 from tests.simulate import themed_baskets
 
 
+def pytest_collection_finish():
+    # Each full collection would otherwise walk every object of torch, pandas and ArviZ.
+    gc.freeze()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
@@ -21,6 +27,14 @@ def pytest_runtest_setup(item):
 def _fresh_pyro():
     pyro.clear_param_store()
     pyro.set_rng_seed(0)
+
+
+@pytest.fixture
+def few_draws(monkeypatch):
+    """For tests that hold at any number of draws, of global latents or of the posterior. Each draw is a model to ask."""
+    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
+    for bound in ("_FEWEST_DRAWS", "_MOST_DRAWS"):
+        monkeypatch.setattr(f"csefe_pyro.inference.laplace.{bound}", 8)
 
 
 @pytest.fixture(scope="session")

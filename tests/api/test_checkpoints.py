@@ -3,8 +3,6 @@
 import errno
 import os
 import signal
-import subprocess
-import sys
 
 import pyro
 import pytest
@@ -12,27 +10,10 @@ import torch
 
 import csefe_pyro as cs
 from csefe_pyro.storage import records, runs
+from tests.forks import exit_codes
 from tests.simulate import themed_baskets
 
 OPTIONS = {"preset": "pooled", "dim": 4, "device": "cpu", "progress": False, "baseline": "learned", "epochs": 4}
-# Trains as `train` does, and sends itself a signal at the n-th call of a function.
-SCRIPT = """
-import os, signal, sys, pyro
-from tests.api.test_checkpoints import train
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
-folder, function, nth, number = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
-owner = os if function == "fsync" else pyro.infer.SVI
-original, calls = getattr(owner, function), []
-def hooked(*args):
-    calls.append(1)
-    if len(calls) == nth:
-        if function == "fsync":
-            os.ftruncate(args[0], 100)
-        os.kill(os.getpid(), number)
-    return original(*args)
-setattr(owner, function, hooked)
-print(train(folder).finished)
-"""
 
 
 def train(folder, rows=200, **options):
@@ -48,9 +29,28 @@ def same_bits(first, second):
     )
 
 
-def signalled(folder, function, nth, number):
-    command = [sys.executable, "-c", SCRIPT, folder, function, str(nth), str(int(number))]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+def train_until_signalled(folder, function, nth, number):
+    """Trains, and sends this process a signal at the n-th call of a function."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+    owner = os if function == "fsync" else pyro.infer.SVI
+    original, calls = getattr(owner, function), []
+
+    def hooked(*args):
+        calls.append(1)
+        if len(calls) == nth:
+            if function == "fsync":
+                os.ftruncate(args[0], 100)
+            os.kill(os.getpid(), number)
+        return original(*args)
+
+    setattr(owner, function, hooked)
+    return train(folder)
+
+
+def interrupted(folder, printed):
+    with printed.open("w") as file:
+        os.dup2(file.fileno(), 2)
+    assert not train_until_signalled(folder, "step", 2, signal.SIGINT).finished
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,7 @@ def unbroken():
     ("function", "nth"), [("step", 8), ("fsync", 5), ("fsync", 7)], ids=["step", "tensors", "manifest"]
 )
 def test_a_killed_run_resumes_to_the_same_bits(tmp_path, unbroken, function, nth):
-    assert signalled(tmp_path, function, nth, signal.SIGKILL).returncode == -signal.SIGKILL
+    assert exit_codes(train_until_signalled, (tmp_path, function, nth, signal.SIGKILL)) == [-signal.SIGKILL]
     with pytest.warns(UserWarning, match="unfinished"):
         assert 0 < len(cs.load(tmp_path).history) < 4
     train(tmp_path, resume=True)
@@ -71,14 +71,15 @@ def test_a_killed_run_resumes_to_the_same_bits(tmp_path, unbroken, function, nth
 
 
 def test_ctrl_c_in_the_first_epoch_leaves_a_usable_model(tmp_path, unbroken):
-    result = signalled(tmp_path, "step", 2, signal.SIGINT)
-    assert result.stdout.strip() == "False"
-    assert "`resume=True`" in result.stderr
+    run, printed = tmp_path / "run", tmp_path / "stderr.txt"
+    assert exit_codes(interrupted, (run, printed)) == [0], printed.read_text()
+    assert "`resume=True`" in printed.read_text()
     with pytest.warns(UserWarning, match="unfinished"):
-        assert len(cs.load(tmp_path).complete("0-0")) == 10
-    assert same_bits(train(tmp_path, resume=True), unbroken)
+        assert len(cs.load(run).complete("0-0")) == 10
+    assert same_bits(train(run, resume=True), unbroken)
 
 
+@pytest.mark.usefixtures("few_draws")
 def test_a_causes_run_resumes_to_the_same_bits_and_the_same_posterior(tmp_path):
     causes = {"preset": "recommended", "baseline": None}
     train(tmp_path, epochs=2, **causes)

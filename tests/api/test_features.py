@@ -122,6 +122,7 @@ def test_a_grid_gives_what_a_list_does(fit, data):
     torch.testing.assert_close(rate(batch.zeros).flatten()[absent], rate(batch.zeros.listed())[absent])
 
 
+@pytest.mark.usefixtures("few_draws")
 def test_a_report_and_a_warm_start_take_facts(data, tmp_path):
     first = cs.fit(data.take(range(100)), epochs=1, uncertainty=True, **QUICK)
     found = first.explain(["i1"], "i10", given={"shop": "north"})

@@ -113,7 +113,7 @@ def test_a_users_optimiser_loss_and_callback_are_used(small):
 
 
 def test_what_was_decided_and_left_out_is_said(capsys):
-    fit = cs.fit(random_rows([1] * 4 + [3] * 96, items=8, highest=1), patience=1, dim=2)
+    fit = cs.fit(random_rows([1] * 4 + [3] * 96, items=8, highest=1), patience=1, dim=2, callbacks=[lambda _: True])
     said = capsys.readouterr().err
     assert said.splitlines() == fit.notes
     assert "presence likelihood, because every value is 1" in said

@@ -1,24 +1,30 @@
-import os
+import ast
+import io
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import nbformat
 import pytest
-from jupyter_client import AsyncKernelManager
-from jupyter_core.utils import run_sync
-from nbclient import NotebookClient
 
 NOTEBOOKS = Path(__file__).parents[2] / "experiments" / "notebooks"
 PICTURES = {"tour": 4, "diagnostics": 5, "swapping": 1}
 
 
-@pytest.fixture(scope="module")
-def kernel(tmp_path_factory):
-    """One for all the notebooks, since importing torch and ArviZ is much of their time."""
-    manager = AsyncKernelManager(kernel_name="python3")
-    environment = os.environ | {"CSEFE_SMALL": "1", "MPLBACKEND": "module://matplotlib_inline.backend_inline"}
-    run_sync(manager.start_kernel)(env=environment, cwd=tmp_path_factory.mktemp("notebooks"))
-    yield manager
-    run_sync(manager.shutdown_kernel)(now=True)
+def run_cell(source, names):
+    """Runs a cell and shows its last value and its figures, as Jupyter would. Gives the number of figures."""
+    cell = ast.parse(source)
+    last = cell.body.pop() if isinstance(cell.body[-1], ast.Expr) else None
+    exec(compile(cell, "<cell>", "exec"), names)
+    if last is not None:
+        value = eval(compile(ast.Expression(last.value), "<cell>", "eval"), names)
+        repr(value)
+        if hasattr(value, "_repr_html_"):
+            value._repr_html_()
+    figures = [plt.figure(number) for number in plt.get_fignums()]
+    plt.close("all")
+    for figure in figures:
+        figure.savefig(io.BytesIO(), format="png", dpi=30)
+    return len(figures)
 
 
 def pictures(notebook):
@@ -36,13 +42,11 @@ def test_every_notebook_is_run_and_stored_with_its_plots():
         assert pictures(notebook) == PICTURES[name]
 
 
+@pytest.mark.usefixtures("few_draws")
 @pytest.mark.parametrize("name", PICTURES)
-def test_a_notebook_runs_and_draws_its_plots(kernel, name):
-    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4)
-    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
-    client = NotebookClient(notebook, km=kernel, timeout=600)
-    try:
-        client.execute()
-    finally:
-        client.kc.stop_channels()
-    assert pictures(notebook) == PICTURES[name]
+def test_a_notebook_runs_and_draws_its_plots(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("CSEFE_SMALL", "1")
+    monkeypatch.chdir(tmp_path)
+    plt.close("all")
+    cells, names = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells, {"__name__": "__main__"}
+    assert sum(run_cell(cell.source, names) for cell in cells if cell.cell_type == "code") == PICTURES[name]

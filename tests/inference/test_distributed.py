@@ -1,4 +1,4 @@
-"""Two real processes under torchrun. Each launch costs seconds, so one launch serves several tests."""
+"""Two real processes under torchrun. A launch costs seconds, so one launch serves several checks."""
 
 import os
 import signal
@@ -16,6 +16,7 @@ import csefe_pyro as cs
 from csefe_pyro.data.batching import Batcher
 from csefe_pyro.inference.distributed import AveragedGradients, Team
 from csefe_pyro.storage import records, runs
+from tests.forks import exit_codes
 from tests.inference.test_gradients import Recorder, svi_gradients
 from tests.simulate import random_rows, scrambled, themed_baskets
 
@@ -61,11 +62,8 @@ def lopsided(rank):
     return [None if table.grad is None else table.grad.to_dense().flatten().tolist() for table in tables]
 
 
-def worker(folder, resuming):
+def worker(folder):
     rank, writes, write = int(os.environ["RANK"]), [], runs.write
-    if resuming:
-        train(folder / "killed", resume=True)
-        return
     runs.write = lambda *args: (writes.append(1), write(*args))
     results = {"weights": weights_of(whole := train(folder / "whole")), "writes": len(writes)}
     results["one batch"] = weights_of(train(None, batch_pairs=10**6))
@@ -85,7 +83,13 @@ def worker(folder, resuming):
     )
 
 
-def torchrun(folder, *words):
+def resume(folder, rank):
+    torch.distributed.init_process_group("gloo", init_method=(folder / "meeting").as_uri(), rank=rank, world_size=2)
+    train(folder / "killed", resume=True)
+    torch.distributed.destroy_process_group()
+
+
+def torchrun(folder):
     launcher = [
         "-m",
         "torch.distributed.run",
@@ -93,7 +97,7 @@ def torchrun(folder, *words):
         "--rdzv-backend=c10d",
         "--rdzv-endpoint=127.0.0.1:0",
     ]
-    command = [sys.executable, *launcher, "--local-addr=127.0.0.1", "-m", __name__, folder, *words]
+    command = [sys.executable, *launcher, "--local-addr=127.0.0.1", "-m", __name__, folder]
     return subprocess.run(command, capture_output=True, text=True, timeout=240)
 
 
@@ -119,8 +123,7 @@ def test_two_processes_train_as_one_and_resume_after_a_kill(tmp_path):
 
     with pytest.warns(UserWarning, match="unfinished"):
         cs.load(tmp_path / "killed")
-    resumed = torchrun(tmp_path, "resume")
-    assert resumed.returncode == 0, resumed.stderr
+    assert exit_codes(resume, (tmp_path, 0), (tmp_path, 1)) == [0, 0]
     weights = weights_of(cs.load(tmp_path / "killed"))
     assert all(torch.equal(tensor, weights[name]) for name, tensor in first["weights"].items())
 
@@ -151,4 +154,4 @@ def test_each_process_takes_its_own_gpu_and_says_when_that_is_not_the_one_named(
 
 
 if __name__ == "__main__":
-    worker(Path(sys.argv[1]), len(sys.argv) > 2)
+    worker(Path(sys.argv[1]))
