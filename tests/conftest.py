@@ -29,14 +29,6 @@ def _fresh_pyro():
     pyro.set_rng_seed(0)
 
 
-@pytest.fixture
-def few_draws(monkeypatch):
-    """For tests that hold at any number of draws, of global latents or of the posterior. Each draw is a model to ask."""
-    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
-    for bound in ("_FEWEST_DRAWS", "_MOST_DRAWS"):
-        monkeypatch.setattr(f"csefe_pyro.inference.laplace.{bound}", 8)
-
-
 @pytest.fixture(scope="session")
 def themed():
     """Training, validation and test baskets with planted themes."""

@@ -5,7 +5,13 @@ import multiprocessing
 # They are forked from a server that has run nothing, so they inherit no state from the tests.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["pytest", "torch._dynamo", "csefe_pyro.api.fitting", "csefe_pyro.distributions.kernels", "csefe_pyro.guide.kernels"]
+    [
+        "pytest",
+        "torch._dynamo",
+        "csefe_pyro.api.fitting",
+        "csefe_pyro.distributions.kernels",
+        "csefe_pyro.guide.kernels",
+    ]
 )
 
 

@@ -1,5 +1,7 @@
 """Made-up data and models for the tests."""
 
+from functools import cache
+
 import numpy as np
 import torch
 
@@ -15,6 +17,13 @@ def themed_baskets(rows, themes=12, size=10, seed=0):
         items = [f"{theme}-{item}" for theme in chosen for item in rng.choice(size, rng.integers(2, 5), replace=False)]
         baskets.append({item: 1 + rng.binomial(2, 0.15) for item in items})
     return cs.Dataset.from_baskets(baskets)
+
+
+@cache
+def short_trips():
+    """The first 500 of the built-in trips that have five to eight items, on the whole catalogue."""
+    trips = cs.trips()
+    return trips.take(np.flatnonzero((trips.lengths >= 5) & (trips.lengths <= 8))[:500])
 
 
 def random_rows(lengths, items, highest=3, seed=0):

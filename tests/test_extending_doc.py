@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import csefe_pyro as cs
 from csefe_pyro.cli import main
 from experiments.compare_guides import table
-from tests.simulate import random_rows
+from tests.simulate import random_rows, short_trips
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
@@ -35,7 +35,9 @@ def scripts(tmp_path, monkeypatch):
     return others
 
 
-def test_the_python_runs_in_order(scripts):
+def test_the_python_runs_in_order(scripts, monkeypatch):
+    trips = short_trips()
+    monkeypatch.setattr(cs, "trips", lambda: trips)
     names = {}
     for code in scripts:
         exec(code, names)

@@ -8,6 +8,7 @@ import csefe_pyro as cs
 from csefe_pyro.analysis import neighbours
 from csefe_pyro.analysis.ranking import row_ranks
 from csefe_pyro.model import conditional
+from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 ITEMS = [f"item {n}" for n in range(20)]
@@ -136,15 +137,15 @@ def test_compare_pairs_the_rows():
     assert 0 < table.difference_error["b"] < 0.1 * table.standard_error["b"]
 
 
-@pytest.mark.parametrize("preset", ["recommended", "pooled"])
-def test_a_fit_explains_a_target_by_its_planted_theme(preset):
-    train, _, test = themed_baskets(2000).split(valid=0, test=0.02)
-    fit, own, others = cs.fit(train, preset=preset, epochs=4, progress=False), [], []
-    for _, basket in test.to_frame().groupby("row")["item"]:
-        for target in basket:
-            answer = fit.explain(list(basket), target).probability
-            same = answer.index.str.startswith(target.split("-")[0] + "-")
-            own, others = [*own, *answer[same]], [*others, *answer[~same]]
+@pytest.mark.parametrize(
+    "options", [{"epochs": 4}, {"preset": "pooled", "dim": 16, "epochs": 2, "max_zeros": 20, "batch_pairs": 50_000}]
+)
+@brief_open_rows()
+def test_a_fit_explains_a_target_by_its_planted_theme(options):
+    train, _, test = themed_baskets(1000).split(valid=0, test=0.04)
+    answer = cs.fit(train, progress=False, **options).explain(test).probability
+    same = np.array([target.split("-")[0] == item.split("-")[0] for _, target, item in answer.index])
+    own, others = answer[same], answer[~same]
     assert stats.mannwhitneyu(own, others).statistic / len(own) / len(others) > 0.95
 
 

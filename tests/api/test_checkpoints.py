@@ -11,6 +11,7 @@ import torch
 import csefe_pyro as cs
 from csefe_pyro.storage import records, runs
 from tests.forks import exit_codes
+from tests.shortcuts import rough_posterior
 from tests.simulate import themed_baskets
 
 OPTIONS = {"preset": "pooled", "dim": 4, "device": "cpu", "progress": False, "baseline": "learned", "epochs": 4}
@@ -79,7 +80,7 @@ def test_ctrl_c_in_the_first_epoch_leaves_a_usable_model(tmp_path, unbroken):
     assert same_bits(train(run, resume=True), unbroken)
 
 
-@pytest.mark.usefixtures("few_draws")
+@rough_posterior()
 def test_a_causes_run_resumes_to_the_same_bits_and_the_same_posterior(tmp_path):
     causes = {"preset": "recommended", "baseline": None}
     train(tmp_path, epochs=2, **causes)

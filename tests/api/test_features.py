@@ -11,6 +11,7 @@ import csefe_pyro as cs
 from csefe_pyro.cli import main
 from csefe_pyro.data.grid_batching import GridBatcher
 from experiments.features import simulated
+from tests.shortcuts import brief_open_rows, rough_posterior
 
 ABOUT = {"owner": "who", "time": "day", "feature": "shop", "exposure": "minutes"}
 QUICK = {"dim": 4, "progress": False}
@@ -37,6 +38,7 @@ def data():
 
 
 @pytest.fixture(scope="module", params=["recommended", "pooled", "paper"])
+@brief_open_rows()
 def fit(request, data):
     return cs.fit(data, preset=request.param, epochs=8 if request.param == "recommended" else 6, **QUICK)
 
@@ -122,7 +124,7 @@ def test_a_grid_gives_what_a_list_does(fit, data):
     torch.testing.assert_close(rate(batch.zeros).flatten()[absent], rate(batch.zeros.listed())[absent])
 
 
-@pytest.mark.usefixtures("few_draws")
+@rough_posterior()
 def test_a_report_and_a_warm_start_take_facts(data, tmp_path):
     first = cs.fit(data.take(range(100)), epochs=1, uncertainty=True, **QUICK)
     found = first.explain(["i1"], "i10", given={"shop": "north"})
@@ -142,6 +144,7 @@ def test_fit_holds_out_the_latest_rows_and_without_facts_adds_no_term(data):
     assert not [name for name in plain.model.state_dict() if "terms" in name or "nothing" in name]
 
 
+@brief_open_rows()
 def test_a_season_takes_the_place_of_a_false_link_and_a_power_of_exposure_is_recovered():
     found = simulated(rows=3000, epochs=8)
     assert found["lift_without_time"] > 2 and found["lift_with_time"] < 1.3
@@ -170,6 +173,7 @@ def test_an_item_that_no_row_holds_is_ranked_and_explained_by_its_features(prese
     assert beside.item() > 3 * apart.item()
 
 
+@brief_open_rows()
 def test_the_command_line_remembers_the_columns(tmp_path):
     def run(*words):
         result = CliRunner().invoke(main, [*map(str, words), "--json"], catch_exceptions=False)

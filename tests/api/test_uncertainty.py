@@ -1,5 +1,7 @@
 """The posterior over parameters, and what is asked of it."""
 
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ import csefe_pyro as cs
 from csefe_pyro.inference import gaussian
 from csefe_pyro.inference.laplace import laplace
 from csefe_pyro.inference.settings import Settings
+from tests.shortcuts import brief_open_rows, rough_posterior
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 QUICK = {"dim": 4, "epochs": 6, "uncertainty": True, "progress": False, "device": "cpu"}
@@ -24,6 +27,7 @@ def data():
 
 
 @pytest.fixture(scope="module", params=["recommended", "pooled"])
+@brief_open_rows()
 def fit(request, data):
     options = (
         {"prior": cs.Callers(4), "epochs": 15} if request.param == "recommended" else {"prior": "none", "epochs": 2}
@@ -41,6 +45,7 @@ def test_answers_have_intervals_that_survive_saving(fit, tmp_path, monkeypatch):
             fit.explain(["0-1", "3-1"], "0-0"),
         ]
 
+    monkeypatch.setattr(fit.record, "gaussian", replace(fit.record.gaussian, count=20))
     fit.save(tmp_path)
     before = answers(fit)
     monkeypatch.setattr(gaussian, "_KEPT_NUMBERS", 0)
@@ -61,6 +66,7 @@ def test_pairs_of_a_theme_are_real(fit):
     assert same[0]
 
 
+@brief_open_rows()
 def test_pairs_of_shuffled_items_are_not_real(data):
     shuffled = cs.Dataset.from_sparse(np.random.default_rng(0).permuted(data.matrix.toarray(), axis=0))
     assert cs.real_pairs(cs.fit(shuffled, prior=cs.Callers(4), **QUICK)).real.mean() <= 0.05
@@ -80,6 +86,7 @@ def test_an_intercept_has_the_error_of_a_log_odds_whatever_the_zeros_weigh():
         assert (spread * np.sqrt(rows * shares * (1 - shares))).mean() == pytest.approx(1, abs=0.1)
 
 
+@rough_posterior()
 def test_global_latents_keep_their_guide_beside_the_posterior(data):
     model = cs.CSEFE(data.items, 2, cs.Bernoulli(), cs.NoSelection(), latent_vectors=True)
     fit = cs.fit(data.take(range(60)), model, epochs=1, uncertainty=True, progress=False)
@@ -101,6 +108,8 @@ def test_feature_effects_have_a_posterior_and_a_prior_on_intercepts_is_respected
     assert 0.05 < spreads["intercept"] < 0.3
 
 
+@brief_open_rows()
+@rough_posterior()
 def test_seeds_are_chains(data):
     options = QUICK | {"prior": cs.Callers(4), "epochs": 12}
     fits = [cs.fit(data, seed=seed, **options) for seed in (0, 1)]

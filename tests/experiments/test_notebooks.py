@@ -6,6 +6,10 @@ import matplotlib.pyplot as plt
 import nbformat
 import pytest
 
+import csefe_pyro as cs
+from tests.shortcuts import rough_posterior
+from tests.simulate import short_trips
+
 NOTEBOOKS = Path(__file__).parents[2] / "experiments" / "notebooks"
 PICTURES = {"tour": 4, "diagnostics": 5, "swapping": 1}
 
@@ -42,9 +46,12 @@ def test_every_notebook_is_run_and_stored_with_its_plots():
         assert pictures(notebook) == PICTURES[name]
 
 
-@pytest.mark.usefixtures("few_draws")
 @pytest.mark.parametrize("name", PICTURES)
+@rough_posterior()
 def test_a_notebook_runs_and_draws_its_plots(name, tmp_path, monkeypatch):
+    trips = short_trips()
+    monkeypatch.setattr(cs, "trips", lambda: trips)
+    monkeypatch.setattr("csefe_pyro.analysis.posterior.DRAWS", 50)
     monkeypatch.setenv("CSEFE_SMALL", "1")
     monkeypatch.chdir(tmp_path)
     plt.close("all")

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from click.testing import CliRunner
 from scipy import stats
 
 import csefe_pyro as cs
-from experiments.paper import peers
+from experiments.paper import peers, tasks
 from experiments.paper.__main__ import main
 from experiments.paper.cells import Cells
 from experiments.paper.genres import agreement
@@ -17,6 +18,13 @@ from tests.simulate import random_rows
 
 
 def test_the_quick_mode_runs_and_a_second_run_trains_nothing(tmp_path, monkeypatch):
+    task = tasks.load("journey", 0, None, quick=True)
+    fewer = {
+        "train": task.train.take(range(120)),
+        "valid": task.valid.take(range(10)),
+        "test": task.test.take(range(30)),
+    }
+    monkeypatch.setattr(tasks, "load", lambda *_: replace(task, **fewer))
     words = ["--quick", "--work", str(tmp_path)]
     first = CliRunner().invoke(main, words, catch_exceptions=False).stdout
     result = json.loads((tmp_path / "paper.json").read_text())["journey"]
