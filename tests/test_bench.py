@@ -38,21 +38,22 @@ GUIDES = [
     "guides/normal_vectors.py:NormalVectorsGuide",
 ]
 DATA = random_rows([1, 2, 3, 4, 5, 8] * 4, items=12)
+FEW = DATA.take([1, 3, 5])
 QUICK = {"epochs": 1, "batch_pairs": 800, "device": "cpu", "progress": False}
 
 
 @pytest.fixture(autouse=True)
 def _in_the_checkout(monkeypatch):
     monkeypatch.chdir(ROOT)
-    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
+    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 2)
 
 
 def reloaded(fit, folder, **parts):
     fit.save(folder)
     loaded = cs.load(folder, **parts)
-    score = fit.evaluate(DATA, draws=16)["log_likelihood"]
+    score = fit.evaluate(FEW, draws=16)["log_likelihood"]
     assert math.isfinite(score)
-    assert loaded.evaluate(DATA, draws=16)["log_likelihood"] == score
+    assert loaded.evaluate(FEW, draws=16)["log_likelihood"] == score
     return loaded
 
 

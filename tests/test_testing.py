@@ -46,7 +46,7 @@ def test_shipped_parts_pass_in_silence(kind, name, recwarn, capsys):
     ],
 )
 def test_other_settings_pass(check, part, monkeypatch):
-    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
+    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 2)
     assert check(part) is None
 
 

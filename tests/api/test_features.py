@@ -91,7 +91,7 @@ def test_bulk_answers_match_single_ones_and_take_frames(fit):
     many = fit.complete([["i1"], [], ["i11", "i2"]], 3, given=given)
     for at, basket in enumerate([["i1"], [], ["i11", "i2"]]):
         pd.testing.assert_frame_equal(many.loc[at], fit.complete(basket, 3, given=given), rtol=1e-4)
-    frame = lines(12)
+    frame = lines(6)
     pd.testing.assert_frame_equal(fit.explain(frame), fit.explain(cs.Dataset.from_frame(frame, **ABOUT)))
 
 

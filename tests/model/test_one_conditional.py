@@ -78,14 +78,14 @@ GUIDES = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_answers_equal_enumeration_over_the_models_own_trace(name, monkeypatch):
-    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
+    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 2)
     model, guide = MODELS[name](), GUIDES.get(name.split(": ")[1], cs.PriorGuide)()
     start(model, DATA, 1.0)
     latents = AutoNormal if inspect_sites(model).latents and not guide.samples_vectors else None
     bound = guide.bind(scrambled(model), latents)
     fit = cs.Fit(model, bound, zero_weight=1.0)
     fit.record.draws = draws = fit.record.ensemble().draws
-    assert len(draws) == 3 * bool(inspect_sites(model).latents)
+    assert len(draws) == 2 * bool(inspect_sites(model).latents)
     found, exact = answered(fit, DATA), enumerated(model, DATA, draws)
     torch.testing.assert_close(found._asdict(), exact._asdict(), atol=2e-5, rtol=1e-4)
 

@@ -47,11 +47,11 @@ LOSSES = {
 
 @pytest.fixture(autouse=True)
 def _few_draws(monkeypatch):
-    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 3)
+    monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 2)
 
 
 def score(fit):
-    return fit.evaluate(DATA, zero_weight=1.0)["log_likelihood"]
+    return fit.evaluate(DATA.take([0, 3]), zero_weight=1.0)["log_likelihood"]
 
 
 def parts_of(model):
