@@ -43,6 +43,8 @@ PRESET_TRAINING: dict[str, dict[str, Any]] = {
     "pooled": {"zero_weight": 1.0, "learning_rate": 0.03},
     "paper": {},
 }
+# More items get more themes, up to this many items. Past it the themes' tables would be half of a fit's memory.
+_MOST_ITEMS_FOR_THEMES = 16_000
 
 
 def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], earlier: str | None, notes: list[str]) -> str:
@@ -109,6 +111,8 @@ def build_model(
     if "terms" in options:
         options["terms"] = [build("term", copy.deepcopy(term)) for term in options["terms"]]
     items = catalogue(train)
+    if preset == "recommended":
+        options["themes"] = 32 if len(items) > _MOST_ITEMS_FOR_THEMES else 32 * min(4, max(1, len(items) // 64))
     if described := terms_for(train, items, notes):
         options["terms"] = [*options.get("terms", ()), *described]
 

@@ -63,6 +63,9 @@ class Calls(Conditional):
     @cached_property
     def rate(self) -> Tensor:
         """(targets,), or a grid's (pools, n): the sum of the rates. Absence has the probability exp(-rate)."""
+        if self.batch.open and self.zeros is not None:
+            # No target of an open row leaves a slot out, so the grid has its rate already.
+            return self._from_grid(self.zeros.rate)
         return self._saturated(self._rates.log_scale.exp() * self._unscaled)
 
     @cached_property

@@ -7,8 +7,12 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.distributions.compiled import kernels, serves
 from csefe_pyro.model.parts import PerItem
 from csefe_pyro.model.terms import Term
+
+# Below this many targets times themes, the compiled loops save less than loading them costs.
+_FEWEST_TO_COMPILE = 100_000
 
 
 class Themes(Term):
@@ -33,6 +37,13 @@ class Themes(Term):
         share = batch.context_size.clamp(min=1) ** -0.35
         if batch.is_grid:
             return torch.addcmul(self.threshold, sums, share).relu() @ self.effect.at(batch, batch.item[0]).T
+        tables = sums, self.evidence.table, self.effect.table, self.threshold
+        if not sparse and len(batch) * len(self.threshold) >= _FEWEST_TO_COMPILE and serves(*tables):
+            return kernels("model").themes(batch, share, *tables)
+        return self.plain(batch, share, sums)
+
+    def plain(self, batch: Batch, share: Tensor, sums: Tensor) -> Tensor:
+        """(targets,), in torch alone, from each target's ``share`` and the (pools, count) ``sums`` of evidence."""
         own = self.evidence.at(batch, batch.pool_items[batch.pool, batch.left_out.clamp(min=0)])
         sums = torch.addcmul(sums.index_select(0, batch.pool), own, (batch.left_out >= 0)[:, None], value=-1)
         return (torch.addcmul(self.threshold, sums, share[:, None]).relu() * self.effect.of_targets(batch)).sum(-1)
