@@ -39,7 +39,7 @@ print(json.dumps([az.__version__, {name: [abs(line.elpd_diff), line.dse] for nam
 
 
 class Ising:
-    """A joint law over rows. Items fall into four themes, within which they attract, and all pairs interact a little."""
+    """A joint law over rows. Items fall into four themes, within which they attract. All pairs interact a little."""
 
     def __init__(self, seed: int, items: int = 16) -> None:
         self.rng = np.random.default_rng(seed)

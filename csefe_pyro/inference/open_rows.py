@@ -23,9 +23,9 @@ from csefe_pyro.model.causes import Causes
 from csefe_pyro.model.open_rows import MOST_SHOWN
 from csefe_pyro.model.sites import PYRO_LOCK, replaced
 
-_STEPS, _CALIBRATION_STEPS = 240, 40
+_STEPS, _CALIBRATION_STEPS = 240, 100
 _LEARNING_RATE = 0.05
-_FEWEST_TO_CALIBRATE = 100
+_FEWEST_TO_CALIBRATE = 50
 
 
 def train_open_rows(

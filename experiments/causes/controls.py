@@ -48,7 +48,7 @@ def planted(rows: int, pairs: int = 30, others: int = 200, seed: int = 0) -> cs.
 
 @torch.no_grad()
 def true_caller_first(fit: cs.Fit, data: cs.Dataset) -> tuple[float, int]:
-    """Over the targets of ``planted`` rows that have their caller: the share that it explains best, and their number."""
+    """Over the targets of ``planted`` rows that have their caller: the share it explains best, and their number."""
     first = fit.explain(data, top=1).reset_index()
     first = first[first["target"].str.startswith("target")]
     wanted, cells = first["target"].str.replace("target", "caller"), data.to_frame()

@@ -97,7 +97,7 @@ def amount_gain(fits: list[cs.Fit], split: Split) -> dict[str, Any]:
 
 
 def sharpness(fit: cs.Fit, split: Split) -> dict[str, float]:
-    """For targets with long contexts: what taking out the first-ranked item costs in log-probability, and a random one."""
+    """For targets with long contexts: the log-probability lost without the first-ranked item, and a random one."""
     rows = split.test.take(split.test.lengths > _LONG_CONTEXT)
     lines, odd = fit.explain(rows), fit.oddities(rows, top=int(rows.lengths.max()))
     whole = odd[odd["present"]]["probability"].rename_axis(["basket", "target"])

@@ -152,7 +152,9 @@ def test_stock_svi_trains_it_and_predictive_draws_whole_targets(themed):
 def test_open_probabilities_are_those_of_carts_that_go_on():
     rng = np.random.default_rng(0)
     long = [["bag", *(f"gift {n}" for n in rng.choice(8, 4, replace=False))] for _ in range(600)]
-    fit = cs.fit(cs.Dataset.from_baskets(long + [["bag", "postage"]] * 100 + [["bag"]] * 50), dim=4, epochs=15, progress=False)
+    fit = cs.fit(
+        cs.Dataset.from_baskets(long + [["bag", "postage"]] * 100 + [["bag"]] * 50), dim=4, epochs=15, progress=False
+    )
     closed, open = (fit.complete(["bag"], None, open=each).probability for each in (False, True))
     # One shown item is the bag in a fifth of the long rows and in half of the short: 120 against 50.
     assert closed.index[0] == "postage" and closed["gift 0"] < 0.1
