@@ -3,6 +3,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import csefe_pyro as cs
@@ -69,3 +70,32 @@ def test_a_run_in_format_1_gives_the_answers_it_gave_when_saved(name):
     ]:
         for column, values in expected[key].items():
             assert np.allclose(answer[column][list(values)], list(values.values()), atol=tolerance)
+
+
+def answers_of_causes(fit):
+    facts = {"given": {"shop": "north", "day": "2020-06-01", "minutes": 3}, "history": [["i3"], ["i5"]]}
+    return {
+        "complete": fit.complete({"i1": 2, "i11": 1}, None, **facts),
+        "open": fit.complete(["i11"], None, open=True, **facts),
+        "next": fit.complete([], None, **facts),
+        "explain": fit.explain({"i1": 2, "i11": 3}, "i12", value=3, guide=True, **facts),
+        "similar": fit.similar("i11"),
+        "pairs": fit.pairs(),
+    }
+
+
+def answers_of_latents(fit):
+    return {"similar": fit.similar("0-0"), "explain": fit.explain({"0-0": 2, "0-1": 1, "2-3": 1}, "0-2", guide=True)}
+
+
+@pytest.mark.parametrize(("name", "ask"), [("causes", answers_of_causes), ("latents", answers_of_latents)])
+def test_a_run_in_format_2_gives_the_answers_it_gave_when_saved(name, ask):
+    """These folders must never be regenerated either. The first has every kind of feature, and a posterior."""
+    fit = cs.load(FIXTURES / f"format-2-{name}")
+    expected = json.loads((FIXTURES / f"format-2-{name}.json").read_text())
+    assert fit.options.items() >= expected["options"].items()
+    assert len(fit.history) == 8
+    for key, answer in ask(fit).items():
+        assert list(map(str, answer.index)) == expected[key]["index"]
+        saved = pd.DataFrame(expected[key]["columns"], answer.index)
+        pd.testing.assert_frame_equal(answer[saved.columns], saved, check_dtype=False, rtol=2e-3, atol=1e-4)
