@@ -137,7 +137,7 @@ def cost(model: str, rows: int = 2000) -> dict[str, Any]:
 def compare(pythons: list[str], rows: int = 2000, epochs: int = 4) -> dict[str, Any]:
     """Each fit's distance from the best, and its error, by ``cs.compare`` and by the ArviZ of each Python."""
     train, _, test = cs.trips().take(range(rows)).split(valid=0, test=0.15)
-    options = QUIET | {"preset": "paper", "dim": 8, "epochs": epochs}
+    options: dict[str, Any] = QUIET | {"preset": "paper", "dim": 8, "epochs": epochs}
     fits = {
         "EFE": cs.fit(train, prior="none", **options),
         "ELBO": cs.fit(train, **options),

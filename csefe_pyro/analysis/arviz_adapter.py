@@ -32,7 +32,8 @@ def from_groups(
 
     sets = {}
     for group, arrays in groups.items():
-        variables, labels = {}, {}
+        variables = {}
+        labels: dict[str, Any] = {}
         for name, array in arrays.items():
             own = dims.get(f"{group}/{name}", dims[name])
             variables[name] = axes, _ = ["chain", "draw"][: array.ndim - len(own)] + own, array

@@ -80,7 +80,7 @@ class Program:
 class _Values(TorchDistribution):
     """All the targets' values as one event, with the selection summed out and the zero weight undone."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.independent(constraints.nonnegative, 1)
 
     def __init__(self, conditional: Conditional, zero_weight: float) -> None:

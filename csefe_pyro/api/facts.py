@@ -68,7 +68,7 @@ def for_training(model: CSEFE, train: Dataset, notes: list[str]) -> Dataset:
         return train
     unseen = texts(train.items)[np.bincount(train.matrix.indices, minlength=len(train.items)) == 0]
     if len(unseen):
-        notes.append(f"No training row holds {counted(len(unseen), 'item')}, whose features alone will place them.")
+        notes.append(f"Features alone will place {counted(len(unseen), 'item')} that no training row holds.")
     return with_facts(train, replace(facts, unobserved_items=tuple(unseen)))
 
 

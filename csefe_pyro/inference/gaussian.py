@@ -96,17 +96,17 @@ class Gaussian:
 
 @dataclass(frozen=True)
 class GaussianDraws(Sequence[Mapping[str, Tensor]]):
-    """A posterior's first ``count`` draws, each made when it is asked for, beside draws of any global ``latents``."""
+    """A posterior's first ``size`` draws, each made when it is asked for, beside draws of any global ``latents``."""
 
     gaussian: Gaussian
     estimates: Mapping[str, Tensor]
     latents: Sequence[Mapping[str, Tensor]]
-    count: int
+    size: int
 
     def __len__(self) -> int:
-        return self.count
+        return self.size
 
     def __getitem__(self, number: Any) -> Any:
-        number = range(self.count)[number]
+        number = range(self.size)[number]
         latents = self.latents[number % len(self.latents)] if self.latents else {}
         return {**self.gaussian.draw(self.estimates, number), **latents}

@@ -21,19 +21,17 @@ def render(results: dict[str, Any], peers: dict[str, Any]) -> dict[str, str]:
     """Markdown tables by name."""
     sets = [name for name in TITLES if name in results and name in peers]
 
-    def line(title: str, cell: Callable[[dict[str, Any]], str], source: dict[str, Any] = results) -> list[str]:
-        return [title, *(cell(source[name]) for name in sets)]
+    def line(title: str, cell: Callable[[dict[str, Any]], str]) -> list[str]:
+        return [title, *(cell(results[name]) for name in sets)]
 
     def of(title: str, *lines: list[str]) -> str:
         return table([title, *(TITLES[name] for name in sets)], lines)
 
     ours = line("Causes, the default", lambda found: f"{found['recall'][0]:.3f}")
-    others = [
-        line(title, lambda found, key=key: f"{found[key]['recall_at_10']:.3f}", peers) for key, title in _PEERS.items()
-    ]  # type: ignore[misc]
-    times = [
-        line(title, lambda found, key=key: f"{found[key]['cpu_seconds']:.1f}", peers) for key, title in _PEERS.items()
-    ]  # type: ignore[misc]
+    others, times = (
+        [[title, *(format(peers[name][key][figure], form) for name in sets)] for key, title in _PEERS.items()]
+        for figure, form in [("recall_at_10", ".3f"), ("cpu_seconds", ".1f")]
+    )
     open_lines = []
     for shown in _SHOWN:
         for prefix, title in [("", "causes"), ("counting_", "counting"), ("ease_", "EASE")]:

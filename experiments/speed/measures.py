@@ -110,7 +110,8 @@ def _with_items(rows: sparse.csr_array) -> cs.Dataset:
 def _warmed_up(train: sparse.csr_array, options: Options) -> cs.Dataset:
     """The rows, once a tiny fit has paid what only a process's first fit does."""
     few = cs.Dataset.from_baskets([[0, 1, 2], [1, 2, 3], [0, 3]])
-    cs.fit(few, progress=False, **options | {"epochs": 1})
+    briefly: Options = options | {"epochs": 1}
+    cs.fit(few, progress=False, **briefly)
     return cs.Dataset.from_sparse(train)
 
 

@@ -12,8 +12,11 @@ from pyro.infer import SVI, Predictive, TraceGraph_ELBO
 from pyro.optim import Adam
 
 import csefe_pyro as cs
+from csefe_pyro.api.presets import build_model
 from csefe_pyro.data.grid_batching import GridBatcher
 from csefe_pyro.data.rows import Rows
+from csefe_pyro.distributions.compiled import plain_torch
+from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled
 
 DATA = random_rows([1, 2, 3, 5, 8, 4], items=11)
@@ -70,6 +73,26 @@ def test_a_grid_gives_the_value_and_the_gradient_of_its_listed_twin(open, contex
         torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("on_grid", [False, True])
+def test_the_compiled_themes_give_the_value_and_the_gradient_of_their_twin(on_grid, monkeypatch):
+    monkeypatch.setattr("csefe_pyro.model.themes._FEWEST_TO_COMPILE", 0)
+    themes = scrambled(cs.Causes(DATA.items, 2, themes=19).themes)
+    batch = next(GridBatcher(Rows(DATA.matrix), cells=100).epoch(0) if on_grid else DATA.batches(0))
+    fast, weights = themes(batch), torch.randn(len(batch))
+    with plain_torch():
+        twin = themes(batch)
+    assert "_Themes" in fast.grad_fn.name() and "_Themes" not in twin.grad_fn.name()
+    torch.testing.assert_close(
+        *([each, *torch.autograd.grad(each @ weights, list(themes.parameters()))] for each in (fast, twin))
+    )
+
+
+@pytest.mark.parametrize(("items", "themes"), [(20, 32), (130, 64), (1200, 128), (16_001, 32)])
+def test_the_number_of_themes_follows_the_catalogue(items, themes):
+    data = random_rows([3] * 4, items)
+    assert len(build_model("recommended", {"dim": 2}, data, data.matrix.data, 0)[0].themes.threshold) == themes
+
+
 def test_sampled_grids_and_values_stand_for_all():
     data = random_rows([2, 3, 4, 6] * 3, items=40)
     options = {"cells": 15, "zero_weight": 0.5, "max_zeros": 5, "valued_pairs": 20, "valued_every": 2}
@@ -115,6 +138,7 @@ def test_a_huge_count_has_a_finite_likelihood_and_gradient(likelihood):
     assert all(each.isfinite().all() for each in torch.autograd.grad(total, list(model.likelihood.mixing.parameters())))
 
 
+@brief_open_rows()
 def test_an_amount_follows_its_callers_and_then_says_which_called():
     rng, baskets = np.random.default_rng(0), []
     for _ in range(900):
@@ -149,14 +173,14 @@ def test_stock_svi_trains_it_and_predictive_draws_whole_targets(themed):
         fit.complete(["0-0"], open=True)
 
 
+@pytest.mark.filterwarnings("ignore:These probabilities")
 def test_open_probabilities_are_those_of_carts_that_go_on():
     rng = np.random.default_rng(0)
-    long = [["bag", *(f"gift {n}" for n in rng.choice(8, 4, replace=False))] for _ in range(600)]
-    fit = cs.fit(
-        cs.Dataset.from_baskets(long + [["bag", "postage"]] * 100 + [["bag"]] * 50), dim=4, epochs=15, progress=False
-    )
+    long = [["bag", *(f"gift {n}" for n in rng.choice(8, 4, replace=False))] for _ in range(2400)]
+    data = cs.Dataset.from_baskets(long + [["bag", "postage"]] * 400 + [["bag"]] * 200)
+    fit = cs.fit(data, valid=data, dim=4, epochs=20, progress=False)
     closed, open = (fit.complete(["bag"], None, open=each).probability for each in (False, True))
-    # One shown item is the bag in a fifth of the long rows and in half of the short: 120 against 50.
+    # One shown item is the bag in a fifth of the long rows and in half of the short: 480 against 200.
     assert closed.index[0] == "postage" and closed["gift 0"] < 0.1
     assert open["postage"] == pytest.approx(50 / 170, abs=0.08)
     assert open.drop("postage").mean() == pytest.approx(0.5 * 120 / 170, abs=0.05)
