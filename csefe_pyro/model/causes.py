@@ -10,6 +10,7 @@ import pyro
 import torch
 from pyro.distributions import Bernoulli, TorchDistribution
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.distributions.amounts import IfPresent
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
 _SPREAD = 0.05
+# Contexts of up to this many items each have a level of their own.
+_SHORT = 6
 # Profiles are found from so many rows and of the commonest items: on a grid, and where targets must be listed.
 _PROFILED, _PROFILED_IN_A_LIST, _LONGEST_PROFILED = 2000, 150, 300
 
@@ -99,6 +102,7 @@ class Causes(CSEFE):
             latent_vectors=latent_vectors,
         )
         self.feedback, self.leak = feedback, PerItem(scale=0.3)
+        self.size_levels = nn.Parameter(torch.zeros(_SHORT)) if size_effect else None
         if self.size_slope is not None:
             self.size_slope.scale = 0.14
         self.themes = Themes(themes) if themes else None
@@ -156,6 +160,8 @@ class Causes(CSEFE):
             own = own[torch.searchsorted(items, batch.item)] * values * (batch.left_out >= 0)
             pooled = (with_own * batch.pool_size[batch.pool] ** self.pooling - own) / size**self.pooling
         intercepts, log_background = self.intercepts(batch), self.leak.of_targets(batch) - 1
+        if self.size_levels is not None:
+            intercepts = intercepts + pad(self.size_levels, (1, 1))[batch.context_size.long().clamp(max=_SHORT + 1)]
         if self.themes is not None:
             intercepts = intercepts + self.themes(batch)
         opening = self.open_rows
@@ -171,6 +177,8 @@ class Causes(CSEFE):
     def _table_priors(self, batch: Batch) -> Iterator[Tensor]:
         yield from super()._table_priors(batch)
         yield self.prior.log_tie(batch)
+        if self.size_levels is not None:
+            yield self.size_levels.square().sum() * -0.5
         if self.vector_prior is None and not self.latent_vectors:
             yield ties.log_tie(batch, self.rho, self.alpha, self.penalty)
 

@@ -15,7 +15,7 @@ POOLING = 0.3
 # Tables that start at this multiple of the closed model's, and learn it for each dimension.
 _GAINS = {"alpha": 0.5, "prior.offers.table": 0.7}
 # These mean something else in an open row, and owe nothing to the closed model's.
-_ANEW = ("intercept", "size_slope.table", "size_slope.shared", "leak.table", "prior.salience.table")
+_ANEW = ("intercept", "size_slope.table", "size_slope.shared", "size_levels", "leak.table", "prior.salience.table")
 _PRECISIONS = {
     "rho": 15.0,
     "alpha": 15.0,

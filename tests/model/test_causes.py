@@ -41,6 +41,7 @@ def test_the_answers_are_the_documented_formulas():
     size, callers, themes = len(context), model.prior, model.themes
     log_scale = model.intercept[target] + model.rho[target] @ model.alpha[context].sum(0) / size**0.42
     log_scale += (model.size_slope.shared + model.size_slope.table[target]) * (math.log(size) - model.size_centre)
+    log_scale += model.size_levels[size - 1]
     log_scale += (
         themes.effect.table[target] @ (themes.evidence.table[context].sum(0) / size**0.35 + themes.threshold).relu()
     )
