@@ -40,7 +40,7 @@ _VALIDATION_ROWS = 10_000
 # A gain in the validation log-likelihood below this is not progress.
 _MIN_GAIN = 2e-4
 # Under causes it is this share of the log-likelihood, for an epoch of at least so many steps, and less for fewer.
-_MIN_SHARE, _FULL_EPOCH = 8e-4, 30
+_MIN_SHARE, _FULL_EPOCH = 2e-3, 30
 # The links take about this many steps to form, so no epoch before them counts as a stall.
 _FEWEST_STEPS = 120
 _MOST_HALVINGS = 6
@@ -194,7 +194,7 @@ class Trainer:
         best = np.maximum.accumulate(scores)[:-1]
         if not self.record.model.exact_presence:
             return [False, *(scores[1:] < best + _MIN_GAIN)]
-        wanted = _MIN_SHARE * min(1, self.steps / _FULL_EPOCH) * abs(best)
+        wanted = _MIN_SHARE * min(1, self.steps / _FULL_EPOCH) ** 1.5 * abs(best)
         return [False, *((scores[1:] < best + wanted) & (np.arange(2, len(scores) + 1) * self.steps > _FEWEST_STEPS))]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
