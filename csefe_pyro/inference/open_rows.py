@@ -24,7 +24,7 @@ from csefe_pyro.model.open_rows import MOST_SHOWN
 from csefe_pyro.model.sites import PYRO_LOCK, replaced
 
 _STEPS, _CALIBRATION_STEPS = 240, 100
-_LEARNING_RATE = 0.05
+_LEARNING_RATE, _CALIBRATION_RATE = 0.03, 0.06
 _FEWEST_TO_CALIBRATE = 50
 
 
@@ -38,25 +38,27 @@ def train_open_rows(
     opening.restart(torch.from_numpy(np.log((counts + 0.5) / (len(train) + 1))))
     learned = dict(opening.named_parameters("open_rows"))
     calibration = {"open_rows.calibration": learned.pop("open_rows.calibration")}
-    stages = [(learned, train, min(_STEPS, steps_so_far))]
+    stages = [(learned, train, min(_STEPS, steps_so_far), _LEARNING_RATE)]
     if valid is not None and (valid.lengths > 1).sum() >= _FEWEST_TO_CALIBRATE:
-        stages.append((calibration, valid, min(_CALIBRATION_STEPS, steps_so_far)))
-    for parameters, data, steps in stages:
+        stages.append((calibration, valid, min(_CALIBRATION_STEPS, steps_so_far), _CALIBRATION_RATE))
+    for parameters, data, steps, rate in stages:
         parts = part_batcher(model, data, settings).parts(steps, MOST_SHOWN, derive_seed(settings.seed, len(data)))
-        _train(model, parameters, parts, steps)
+        _train(model, parameters, parts, steps, rate)
     opening.trained.fill_(True)
 
 
-def _train(model: Causes, parameters: dict[str, nn.Parameter], batches: Iterable[Batch], steps: int) -> None:
+def _train(
+    model: Causes, parameters: dict[str, nn.Parameter], batches: Iterable[Batch], steps: int, rate: float
+) -> None:
     learning = {name: nn.Parameter(parameter.data) for name, parameter in parameters.items()}
     fixed: dict[str, Tensor] = {name: parameter.detach() for name, parameter in model.named_parameters()}
     program = replaced(model, fixed | learning)
     program.latent_vectors = False
-    optim, mean = Adam(_LEARNING_RATE), RunningMean(steps)
+    optim, mean = Adam(rate), RunningMean(steps)
     svi = SVI(program, lambda batch: None, optim, ELBO(particles=1, baseline="none"))
     mean.begin([parameter.data for parameter in learning.values()], 0)
     for step, batch in enumerate(batches):
-        optim.learning_rate = _LEARNING_RATE * min(1, (step + 1) / 5, 2 * (1 - step / steps))
+        optim.learning_rate = rate * min(1, (step + 1) / 5, 2 * (1 - step / steps))
         with PYRO_LOCK, pyro.get_param_store().scope(), unvalidated():
             if not np.isfinite(loss := svi.step(batch)):
                 raise TrainingError(f"The loss on open rows became {loss} in step {step + 1}.")
