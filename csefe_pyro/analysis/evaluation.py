@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,21 @@ import torch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.inference.batches import scoring_batcher
 from csefe_pyro.inference.ensemble import Ensemble
+
+_PAPER_ZERO_WEIGHT = 0.1
+
+
+def scoring_weight(given: float | None, trained: float, called: str) -> float:
+    """The weight of zeros in a held-out score. The default warns if the run was ``trained`` at another."""
+    if given is None and trained != _PAPER_ZERO_WEIGHT:
+        warnings.warn(
+            f"The log-likelihood gives zeros the paper's weight of {_PAPER_ZERO_WEIGHT}, but {called} was trained with "
+            f"{trained:g}. At another weight the figure rewards a model that expects {trained / _PAPER_ZERO_WEIGHT:g} "
+            f"times the odds of presence that this one does, so it counts against it. Use `zero_weight={trained:g}` "
+            "for the measure that it was trained on. Ranking does not depend on this.",
+            stacklevel=4,
+        )
+    return _PAPER_ZERO_WEIGHT if given is None else given
 
 
 def row_log_likelihoods(

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.analysis.arviz_adapter import held_out_draws
-from csefe_pyro.analysis.evaluation import row_log_likelihoods
+from csefe_pyro.analysis.evaluation import row_log_likelihoods, scoring_weight
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import share_seen
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.record import Record
 
-_PAPER_ZERO_WEIGHT = 0.1
 # Up to this share of rows may match training rows by chance, or have been held out by ``fit``.
 _SLACK = 0.2
 _SELECTIONS = 64
@@ -39,7 +38,7 @@ def plan(record: Record, data: Dataset, zero_weight: float | None) -> Plan:
         return Plan(
             f"The rows are {'taken to be ' * (seen is None)}held out, so every draw holds a row's predictive "
             "log-likelihood, averaged over any posterior.",
-            _PAPER_ZERO_WEIGHT if zero_weight is None else zero_weight,
+            scoring_weight(zero_weight, trained, "this run"),
         )
     if seen < 1 - _SLACK:
         return Plan(f"The fit was trained on about {seen:.0%} of these rows. Give held-out rows alone.")

@@ -111,6 +111,20 @@ def informative(model: CSEFE, data: Dataset) -> np.ndarray:
     return known
 
 
+def warn_of_no_history(model: CSEFE, data: Dataset) -> None:
+    """Warns if rows have owners, but nothing from before them to take a history from."""
+    if not terms_of(model, History) or data.facts.owner is None:
+        return
+    facts = model.rows(data).facts
+    if not data.facts.past:
+        warnings.warn(
+            "A run holds no one's rows, so these have no history but each other. Give the earlier ones as `earlier=`.",
+            stacklevel=4,
+        )
+    elif facts is not None and facts.histories is not None and not facts.histories.counts.any():
+        warnings.warn(f"No earlier row belongs to {listed(pd.unique(data.facts.owner))}.", stacklevel=4)
+
+
 def warn_of_gaps(model: CSEFE, data: Dataset, what: str, wanted: bool = True) -> None:
     """Warns of new categories, and if they are ``wanted``, of columns that the model reads and the rows lack."""
     facts = data.facts

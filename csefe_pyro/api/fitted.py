@@ -248,7 +248,9 @@ class Fit:
         """For each ``item``, by default of all, the ``probability`` that each ``other`` ends up in a row that holds it.
 
         ``lift`` is that over the other's share of the training rows. ``support`` is the number of training rows that
-        hold both, and must reach ``min_support``.
+        hold both, and must reach ``min_support``. ``counted`` is the support over the rows that hold the item. It
+        is usually above the probability, which takes the item to be a random one of its row, and so more often of
+        a short row.
         """
         cut = cut_of(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
         return relations.together(self.record, items, cut, min_support).deliver(out, overwrite)

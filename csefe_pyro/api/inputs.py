@@ -98,6 +98,7 @@ def question(
         data = facts.with_history(model, data, past.data)
     data = with_earlier(data, earlier)
     facts.warn_of_gaps(model, data, "the question", wanted=isinstance(baskets, Dataset))
+    facts.warn_of_no_history(model, data)
     return replace(query, data=data)
 
 

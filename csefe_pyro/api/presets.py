@@ -109,7 +109,8 @@ def build_model(
         if not isinstance(options.get(kind, 0), int | float | np.number):
             options[kind] = build(kind, copy.deepcopy(options[kind]))
     if "terms" in options:
-        options["terms"] = [build("term", copy.deepcopy(term)) for term in options["terms"]]
+        terms = options["terms"] if isinstance(options["terms"], list | tuple) else [options["terms"]]
+        options["terms"] = [build("term", copy.deepcopy(term)) for term in terms]
     items = catalogue(train)
     if preset == "recommended":
         options["themes"] = 32 if len(items) > _MOST_ITEMS_FOR_THEMES else 32 * min(4, max(1, len(items) // 64))

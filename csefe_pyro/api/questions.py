@@ -143,7 +143,8 @@ def check_open(record: Record, open: bool) -> None:
     if open and not record.model.answers_open_rows:
         raise InputError(
             "This run was trained on whole rows alone, so it cannot say what an open row ends up with. "
-            "Train with cs.fit and the recommended preset, with no links, scorer or pooling of your own."
+            "That takes cs.fit and the recommended preset. Any term of your own must set broadcasts = True, and "
+            "the links, scores, pooling and intercepts must be the library's."
         )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 from csefe_pyro.analysis import completion, neighbours
 from csefe_pyro.analysis.completion import Columns
@@ -44,13 +45,16 @@ def callers(record: Record, items: Items | None, cut: Cut, min_support: int | No
 def together(record: Record, items: Items | None, cut: Cut, min_support: int | None) -> Answer:
     """See ``Fit.together``."""
     check_open(record, True)
-    ensemble, shares, usable = record.ensemble(), record.counted("together").shares, _supported(record, min_support)
+    ensemble, support, usable = record.ensemble(), record.counted("together"), _supported(record, min_support)
+    shares = support.shares
 
     def work(group: np.ndarray) -> Columns:
         singles, everyone = neighbours.singles(record.model, group), np.arange(len(group))
         found = completion.complete(ensemble, singles, everyone, cut, shares, True, usable(group) if usable else None)
         ends = {"item": group[found.pop("row")], "other": found.pop("item")}
-        return _with_support(record, ends | found, "item", "other")
+        lines = _with_support(record, ends | found, "item", "other")
+        together = pd.array(lines["support"]).to_numpy(float, na_value=np.nan)
+        return lines | {"counted": together / support.items[ends["item"]].clip(1)}
 
     return _for_items(record, items, cut, work, ["item", "other"])
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from csefe_pyro.analysis.evaluation import ratio_over_rows, row_log_likelihoods
+from csefe_pyro.analysis.evaluation import ratio_over_rows, row_log_likelihoods, scoring_weight
 from csefe_pyro.analysis.ranking import model_ranks
 from csefe_pyro.api import measures
+from csefe_pyro.api.facts import warn_of_no_history
 from csefe_pyro.api.inputs import on_model_items
 from csefe_pyro.api.questions import check_open
 from csefe_pyro.data.dataset import Dataset
@@ -19,7 +19,6 @@ from csefe_pyro.data.phrases import listed
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 
-_PAPER_ZERO_WEIGHT = 0.1
 # Each measure that runs are compared by, and the columns of per-row sums whose ratio it is.
 _MEASURES = [("log_likelihood", "total", "weight"), ("recall_at_10", "hits", "hidden"), ("mrr", "reciprocal", "hidden")]
 
@@ -38,8 +37,9 @@ def evaluate(
     check_open(record, open)
     model, tops, ranking = record.model, measures.checked_tops(k), ranking or (k is not None and not open)
     aligned, unknown = on_model_items(model, data)
+    warn_of_no_history(model, data)
     _check(aligned, ranking or open, draws)
-    weight = _weight(zero_weight, record, "this run")
+    weight = scoring_weight(zero_weight, record.settings.zero_weight, "this run")
     sums = row_log_likelihoods(record.ensemble(), aligned, zero_weight=weight, draws=draws)
     figures: dict[str, Any] = {}
     figures["log_likelihood"], figures["standard_error"] = ratio_over_rows(sums["total"], sums["weight"])
@@ -72,7 +72,10 @@ def compare(
                 "cover different targets. Train them on the same items."
             )
         aligned = on_model_items(record.model, data)[0]
-        sums[name] = _row_sums(record, aligned, ranking, _weight(zero_weight, record, f"run {name}"), draws)
+        warn_of_no_history(record.model, data)
+        sums[name] = _row_sums(
+            record, aligned, ranking, scoring_weight(zero_weight, record.settings.zero_weight, f"run {name}"), draws
+        )
     records = {}
     for measure, total, weight in _MEASURES[: 3 if ranking else 1]:
         for name, rows in sums.items():
@@ -80,19 +83,6 @@ def compare(
             records[measure, name] = (*ratio_over_rows(rows[total], rows[weight]), *paired)
     index = pd.MultiIndex.from_tuples(list(records), names=["measure", "run"])
     return pd.DataFrame(list(records.values()), index, ["value", "standard_error", "difference", "difference_error"])
-
-
-def _weight(given: float | None, record: Record, called: str) -> float:
-    trained = record.settings.zero_weight
-    if given is None and trained != _PAPER_ZERO_WEIGHT:
-        warnings.warn(
-            f"The log-likelihood gives zeros the paper's weight of {_PAPER_ZERO_WEIGHT}, but {called} was trained with "
-            f"{trained:g}. At another weight the figure rewards a model that expects {trained / _PAPER_ZERO_WEIGHT:g} "
-            f"times the odds of presence that this one does, so it counts against it. Use `zero_weight={trained:g}` "
-            "for the measure that it was trained on. Ranking does not depend on this.",
-            stacklevel=4,
-        )
-    return _PAPER_ZERO_WEIGHT if given is None else given
 
 
 def _check(data: Dataset, ranking: bool, draws: int) -> None:

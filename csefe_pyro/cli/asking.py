@@ -86,6 +86,7 @@ def question(fit: Fit, words: Sequence[str], flags: Mapping[str, Any]) -> dict[s
     facts: dict[str, Any] = {"history": list(flags["history"] or ()) or None}
     if flags["given"]:
         facts["given"] = {column: values[-1] for column, values in flags["given"].items()}
+        fit.reading = fit.reading | ({"time_format": flags["time_format"]} if flags["time_format"] else {})
     has_rows = flags["rows"] is not None
     if (words and has_rows) or not (words or has_rows or any(facts.values())):
         raise click.UsageError("Give either the items of one basket, or a file of many with --rows.")

@@ -20,16 +20,40 @@ EARLIER = click.Option(
     ["--earlier"], metavar="FILE", multiple=True, help="Rows that count as history, beside the file's own. Repeatable."
 )
 FILE_GROUPS = {"Reading": [*READING, NAMES], "Features": DESCRIPTION, "Preparation": PREPARATION}
+_OPTIONAL = {"name": (), "time": ("owner",), "owner": (), "exposure": ()}
 _OF_ONE_LAYOUT = ("row", "item", "value", "name", "where", "drop_columns", "transpose", "sheet", "sep", "header")
 
 
 def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any] | None = None) -> Dataset:
-    """Reads a file as a run ``remembered`` its own being read, but for the flags given now."""
+    """Reads a file as a run ``remembered`` its own being read, but for the flags given now.
+
+    The file need not have the titles and the features that the run's own had.
+    """
+    from csefe_pyro.data.columns import NoSuchColumnError
+
     options = given(flags, READING, DESCRIPTION, PREPARATION)
     remembered = dict(remembered or {})
     if options.get("layout", remembered.get("layout")) != remembered.get("layout"):
         remembered = {name: value for name, value in remembered.items() if name not in _OF_ONE_LAYOUT}
-    return cs.read(path, **remembered | options)
+    while True:
+        try:
+            return cs.read(path, **remembered | options)
+        except NoSuchColumnError as error:
+            if (fewer := _without(remembered, error.key)) == remembered:
+                raise
+            remembered = fewer
+
+
+def _without(remembered: dict[str, Any], column: Any) -> dict[str, Any]:
+    """The options less a column that rows can do without, and less what depends on it."""
+    kept = dict(remembered)
+    for name in ("feature", "category"):
+        if column in kept.get(name, ()):
+            kept[name] = [each for each in kept[name] if each != column]
+    for name, dependent in _OPTIONAL.items():
+        if kept.get(name) == column:
+            kept = {key: value for key, value in kept.items() if key not in (name, *dependent)}
+    return kept
 
 
 def read_earlier(flags: Mapping[str, Any], remembered: Mapping[str, Any]) -> list[Dataset] | None:

@@ -180,6 +180,14 @@ def matches(header: Sequence[Hashable], key: Hashable) -> list[int]:
     return exact or [at for at, column in enumerate(header) if _folded(column) == _folded(key)]
 
 
+class NoSuchColumnError(InputError):
+    """``key`` is the column that was asked for."""
+
+    def __init__(self, message: str, key: Hashable = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
 def find(header: Sequence[Hashable], key: Hashable, name: str) -> int:
     """The position of the column called ``key``, or failing that, numbered ``key`` from 1."""
     found = matches(header, key)
@@ -190,10 +198,11 @@ def find(header: Sequence[Hashable], key: Hashable, name: str) -> int:
         return found[0]
     if str(key).isdecimal() and 1 <= int(str(key)) <= len(header):
         return int(str(key)) - 1
-    raise InputError(
+    raise NoSuchColumnError(
         f"No column of {name} is called {shown(key)}; it has {listed(header, most=60)}. Name the columns "
         "with `row=`, `item=` and `value=`, or pass `layout='wide'` if each column is an item, "
-        "or `layout='baskets'` if each line lists items."
+        "or `layout='baskets'` if each line lists items.",
+        key,
     )
 
 

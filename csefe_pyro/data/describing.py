@@ -14,7 +14,7 @@ from scipy import sparse
 
 from csefe_pyro.data.catalogue import text_of, texts
 from csefe_pyro.data.coding import cell_texts
-from csefe_pyro.data.columns import Columns, find, matches, several
+from csefe_pyro.data.columns import Columns, NoSuchColumnError, find, matches, several
 from csefe_pyro.data.entries import Entries
 from csefe_pyro.data.facts import ROLES, Cells, Facts
 from csefe_pyro.data.numerals import Numerals, is_number
@@ -107,7 +107,9 @@ class Description:
             elif table is not None and entries.line_rows is not None:
                 source, row = table.flat(), entries.line_rows
             else:
-                raise InputError(f"Nothing here has a column {shown(key)} for the rows. Give it in `row_table=`.")
+                raise NoSuchColumnError(
+                    f"Nothing here has a column {shown(key)} for the rows. Give it in `row_table=`.", key
+                )
             at = find(source.header, key, source.source.name)
             used = (row >= 0) & (row < len(rows))
             source = source.take(used, "")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 # Draws are kept in half precision up to this many numbers, and past it made again each time.
 _KEPT_NUMBERS = 200_000_000
+OPEN_INTERCEPT = "open_rows.changes.intercept"
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,17 @@ class Gaussian:
     count: int
     """The number of draws that answers use."""
     seed: int
+    open_shift: Tensor | None = None
+    """(items,): what the centre adds to the intercepts of open rows, if the model has those."""
     _kept: dict[int, list[Tensor]] = field(default_factory=dict, repr=False, compare=False)
 
     def centre(self, estimates: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The mean of the posterior."""
         values = {name: estimates[name].detach() for block in self.blocks for name, _, _ in block.columns}
-        return values | {"intercept": estimates["intercept"].detach() + self.shift.to(estimates["intercept"])}
+        for name, shift in [("intercept", self.shift), (OPEN_INTERCEPT, self.open_shift)]:
+            if shift is not None:
+                values[name] = estimates[name].detach() + shift.to(estimates[name])
+        return values
 
     def draw(self, estimates: Mapping[str, Tensor], number: int) -> dict[str, Tensor]:
         """The same values for the same ``number``, which may be any from 0 up."""
@@ -82,7 +88,13 @@ class Gaussian:
     def state(self) -> dict[str, Any]:
         """What a saved run holds."""
         blocks = [vars(block) for block in self.blocks]
-        return {"blocks": blocks, "shift": self.shift, "count": self.count, "seed": self.seed}
+        return {
+            "blocks": blocks,
+            "shift": self.shift,
+            "count": self.count,
+            "seed": self.seed,
+            "open_shift": self.open_shift,
+        }
 
     @classmethod
     def of_state(cls, state: Mapping[str, Any], device: torch.device) -> Gaussian:
@@ -91,7 +103,7 @@ class Gaussian:
             Block(block["columns"], **{name: value.to(device) for name, value in block.items() if name != "columns"})
             for block in state["blocks"]
         ]
-        return cls(blocks, state["shift"].to(device), state["count"], state["seed"])
+        return cls(blocks, state["shift"].to(device), state["count"], state["seed"], state["open_shift"])
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from csefe_pyro.inference.curvature import PriorCurvature, Probes, expected_pres
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.gaussian import Block, Gaussian, GaussianDraws, add_columns
 from csefe_pyro.inference.isolation import derive_seed, unvalidated
+from csefe_pyro.inference.open_posterior import with_open_rows
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.csefe import CSEFE
 
@@ -59,7 +60,7 @@ def laplace(trained: Ensemble, train: Dataset, settings: Settings) -> Gaussian:
         # One round leaves a part of the excess where a probability is large.
         for pairs in (gaussian.count // 8, gaussian.count // 2):
             gaussian = replace(gaussian, shift=gaussian.shift - step.inflation(gaussian, centre, pairs))
-    return gaussian
+    return with_open_rows(gaussian, trained, train, settings) if model.answers_open_rows else gaussian
 
 
 def _estimates(model: CSEFE) -> dict[str, Tensor]:

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyro
-import torch
 from pyro.infer import SVI
 from torch import Tensor, nn
 
@@ -34,8 +33,7 @@ def train_open_rows(
     """Trains ``model.open_rows`` in place, for no more steps than the model itself took. Its calibration is fitted
     to the validation rows, if there are enough."""
     opening = model.open_rows
-    counts = np.bincount(train.matrix.indices, minlength=len(model.items))
-    opening.restart(torch.from_numpy(np.log((counts + 0.5) / (len(train) + 1))))
+    opening.restart(train)
     learned = dict(opening.named_parameters("open_rows"))
     calibration = {"open_rows.calibration": learned.pop("open_rows.calibration")}
     stages = [(learned, train, min(_STEPS, steps_so_far), _LEARNING_RATE)]

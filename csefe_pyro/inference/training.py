@@ -92,6 +92,11 @@ class Trainer:
         self._svi = SVI(model, guide, self._optim if team.size == 1 else AveragedGradients(self._optim), loss)
         self._waiting_state: dict[str, Any] = {}
         self._trains_open_rows = isinstance(model, Causes) and model.takes_grids and model.intercept.requires_grad
+        if model.exact_presence and not model.takes_grids:
+            record.notes.append(
+                "A part of your own needs each target listed, so training is slower and leaves out open rows. "
+                "A term can avoid that by setting broadcasts = True."
+            )
         self._valid, self._validation = valid, None
         # The validation score is the model's alone, so it says nothing of a guide for a frozen model.
         if valid is not None and (record.sites.latents or any(each.requires_grad for each in model.parameters())):

@@ -99,6 +99,7 @@ def inspect_sites(model: CSEFE) -> Sites:
             f"{type(model.prior).__name__} has a forward of its own, but under causes the prior over selections "
             "follows from the rates. Override links instead."
         )
+    _check_terms(at_medians(model))
     small, large = (_trace(model, rows) for rows in (1, 2))
     for name in ("selection", "value"):
         if name not in small or not _in_plate(small[name]):
@@ -129,6 +130,18 @@ def stray_parameters(nodes: Mapping[str, Any], owned: Iterable[Tensor]) -> tuple
         return bool(known & set(map(id, [site["value"], unconstrained, own_parameter(site)])))
 
     return tuple(name for name, site in nodes.items() if site["type"] == "param" and not is_known(site))
+
+
+def _check_terms(model: CSEFE) -> None:
+    batch = probe(model, 3)
+    for term in model.terms:
+        with aside(), plain_torch(), torch.no_grad():
+            shape = tuple(torch.as_tensor(term(batch)).shape)
+        if shape not in ((), (1,), (len(batch),)):
+            raise InputError(
+                f"The term {type(term).__name__} must return one number for each target, but for {len(batch)} "
+                f"targets its forward gave the shape {shape}."
+            )
 
 
 def _refuse_late_sites(model: CSEFE, latents: tuple[str, ...]) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from csefe_pyro.data.batch import Batch
+from csefe_pyro.data.dataset import Dataset
 
 MOST_SHOWN = 32
 """Training shows up to this many items of a row. The effects of size stay level beyond it."""
@@ -27,6 +29,8 @@ _PRECISIONS = {
     "prior.salience.table": 3.0,
 }
 _OTHER_PRECISION = 2.5
+# The shape of the gamma distribution of a row's scale, with one item shown, unless rows are much alike in length.
+_SHAPE = 0.3
 
 
 class OpenRows(nn.Module):
@@ -49,18 +53,21 @@ class OpenRows(nn.Module):
         self.log_shares = nn.Buffer(torch.zeros_like(closed["intercept"]))
         self.expected_shares = nn.Buffer(torch.zeros_like(closed["intercept"]), persistent=False)
         """Of the rows that would hold each item that is known by its features alone, and 0 for the others."""
-        self.trained = nn.Buffer(torch.tensor(False))
+        self.shape, self.trained = nn.Buffer(torch.tensor(_SHAPE)), nn.Buffer(torch.tensor(False))
         self.requires_grad_(False)
 
     @torch.no_grad()
-    def restart(self, log_shares: Tensor) -> None:
-        """Forgets what was learned. ``log_shares`` (items,) are those of the training rows that hold each item."""
+    def restart(self, data: Dataset) -> None:
+        """Forgets what was learned, and starts from the training rows' counts."""
         for parameter in self.parameters():
             parameter.zero_()
         for key, gain in self.gains.items():
             gain.fill_(_GAINS[_name(key)])
         self.power.fill_(0.3)
-        self.log_shares.copy_(log_shares).clamp_(min=self.expected_shares.log())
+        shares = (np.bincount(data.matrix.indices, minlength=len(data.items)) + 0.5) / (len(data) + 1)
+        self.log_shares.copy_(torch.from_numpy(np.log(shares))).clamp_(min=self.expected_shares.log())
+        lengths = data.lengths[data.lengths > 0]
+        self.shape.fill_(_SHAPE * max(1, 0.25 / (lengths.var() / lengths.mean() ** 2 + 0.001)))
         self.trained.fill_(False)
 
     def parameters_from(self, closed: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -95,7 +102,7 @@ class OpenRows(nn.Module):
         scale keeps a strong call from being a certainty. ``calibration`` then bends the result to held-out rows.
         """
         shown = _shown(batch)
-        shape = 0.3 * shown.sqrt()
+        shape = self.shape * shown.sqrt()
         hazard = shape * (rate / shape).log1p()
         if not (self.calibration.requires_grad or self.calibration.any()):
             return hazard

@@ -55,18 +55,20 @@ def enumerated(model: CSEFE, data: Dataset, draws: Draws = ()) -> Answers:
     matrix = data.matrix.toarray()
     row, item = np.indices(matrix.shape).reshape(2, -1)
     cells = Targets(data, row, item, matrix[row, item], data.lengths[row] - (matrix[row, item] > 0))
-    absent, joint = torch.zeros(len(cells)).double(), torch.zeros(2, len(cells), 1 + len(data.items)).double()
+    log_absent = torch.full((len(cells),), -torch.inf).double()
+    joint = torch.zeros(2, len(cells), 1 + len(data.items)).double()
     for places, batch in cells.batches(model, 1):
         for draw in draws or [{}]:
             of_zero, selected = _masses(model, batch, draw)
-            absent[places] += of_zero / max(1, len(draws))
+            log_absent[places] = log_absent[places].logaddexp(of_zero - np.log(max(1, len(draws))))
             columns = torch.nn.functional.pad(1 + batch.context_items, (1, 0)).expand(2, -1, -1)
             joint[:, places] = joint[:, places].scatter_add(-1, columns, selected / max(1, len(draws)))
     is_zero = torch.from_numpy(cells.value == 0)
     posteriors = (joint[..., 1:] / joint[..., :1]).view(2, *matrix.shape, -1)
     asked = np.arange(len(data))[:, None], np.array([_explained(values) for values in matrix])
-    log_likelihood = torch.where(is_zero, absent, joint[1, :, 0]).log().mean()
-    return Answers(log_likelihood, ((1 - absent) * is_zero).view(matrix.shape), *(each[asked] for each in posteriors))
+    log_likelihood = torch.where(is_zero, log_absent, joint[1, :, 0].log()).mean()
+    probabilities = (-log_absent.expm1() * is_zero).view(matrix.shape)
+    return Answers(log_likelihood, probabilities, *(each[asked] for each in posteriors))
 
 
 def _explained(values: np.ndarray) -> tuple[int, int]:
@@ -74,26 +76,26 @@ def _explained(values: np.ndarray) -> tuple[int, int]:
 
 
 def _masses(model: CSEFE, batch: Batch, draw: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """The (targets,) probability of a zero. And (2, targets, 1 + width): the probability of presence and of the
-    value, first alone and then together with each slot's being selected."""
+    """The (targets,) log probability of a zero. And (2, targets, 1 + width): the probability of presence and of
+    the value, first alone and then together with each slot's being selected."""
     subsets = all_subsets(batch.width + model.exact_presence, batch.item.device)
     zero, valued = (
-        _site_probabilities(model, replace(batch, value=value), {**draw, "selection": subsets[:, None]})
+        _site_log_probs(model, replace(batch, value=value), {**draw, "selection": subsets[:, None]})
         for value in (torch.zeros_like(batch.value), torch.where(batch.value > 0, batch.value, 1.0))
     )
     if "present" in valued:
-        absent, present = zero["present"], valued["present"] * valued["selection"]
-        value = present * valued["value"]
+        log_absent, present = zero["present"], (valued["present"] + valued["selection"]).exp()
+        value = present * valued["value"].exp()
     else:
-        absent, present = (zero["selection"] * zero["value"]).sum(0), zero["selection"] * (1 - zero["value"])
-        value = valued["selection"] * valued["value"]
+        log_absent = (zero["selection"] + zero["value"]).logsumexp(0)
+        present, value = zero["selection"].exp() * -zero["value"].expm1(), (valued["selection"] + valued["value"]).exp()
     counted = torch.nn.functional.pad(subsets[:, -batch.width :].double(), (1, 0), value=1.0)
-    return absent, torch.stack([present, value]).mT @ counted
+    return log_absent, torch.stack([present, value]).mT @ counted
 
 
-def _site_probabilities(model: CSEFE, batch: Batch, given: dict[str, Tensor]) -> dict[str, Tensor]:
+def _site_log_probs(model: CSEFE, batch: Batch, given: dict[str, Tensor]) -> dict[str, Tensor]:
     given["selection"] = given["selection"].expand(-1, len(batch), -1)
     with aside():
         nodes: Any = poutine.trace(poutine.condition(model, given)).get_trace(batch).nodes
     sites = [nodes[name] for name in ("present", "selection", "value") if name in nodes]
-    return {site["name"]: site["fn"].log_prob(site["value"]).double().exp() for site in sites}
+    return {site["name"]: site["fn"].log_prob(site["value"]).double() for site in sites}

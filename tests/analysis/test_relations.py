@@ -78,7 +78,8 @@ def test_the_figures_of_a_substitute_follow_their_definitions():
 def test_together_is_the_open_answer_for_one_item_with_its_counts():
     fit = trained("recommended")
     answer, shares = fit.together(top=4), BOTH / np.diag(BOTH)
-    assert answer.index.names == ["item", "other"] and list(answer) == ["probability", "lift", "support"]
+    assert answer.index.names == ["item", "other"] and list(answer) == ["probability", "lift", "support", "counted"]
+    assert answer.counted.tolist() == pytest.approx([shares.loc[other, item] for item, other in answer.index])
     assert np.allclose(answer.probability["2-3"], fit.complete(["2-3"], 4, open=True).probability, rtol=1e-4)
     assert answer.support.tolist() == [BOTH.loc[pair] for pair in answer.index]
     assert np.abs(answer.probability - [shares.loc[other, item] for item, other in answer.index]).mean() < 0.05

@@ -114,6 +114,14 @@ def test_new_categories_and_missing_columns_are_counted(fit, data):
         fit.complete(["i1"], given={"colour": "red"})
 
 
+def test_an_owner_with_no_history_to_go_on_is_pointed_out(fit, data):
+    stranger = {"who": "customer-99", "day": "2021-01-01"}
+    with pytest.warns(UserWarning, match="no history but each other"):
+        fit.complete(["i1"], given=stranger)
+    with pytest.warns(UserWarning, match="No earlier row belongs to 'customer-99'"):
+        fit.complete(["i1"], given=stranger, earlier=data)
+
+
 def test_a_grid_gives_what_a_list_does(fit, data):
     if not fit.model.takes_grids:
         return
@@ -196,6 +204,17 @@ def test_the_command_line_remembers_the_columns(tmp_path):
     ]
     assert chances[0]["i4"] > chances[1]["i4"] and chances[0]["i5"] < chances[1]["i5"]
     assert run("explain", out, "i1", "--target", "i10", "--given", "shop=north")[0]["item"] == "shop=north"
+
+    pd.DataFrame({"row": [1, 1], "item": ["i1", "i11"]}).to_csv(tmp_path / "carts.csv", index=False)
+    (tmp_path / "carts.txt").write_text("i1,i11\n")
+    north = "--given", "shop=north"
+    expected = [line["probability"] for line in run("complete", out, "i1", "i11", *north)]
+    for rows in ([tmp_path / "carts.csv"], [tmp_path / "carts.txt", "--layout", "baskets"]):
+        assert [line["probability"] for line in run("complete", out, "--rows", *rows, *north)] == pytest.approx(
+            expected
+        )
+    day_first = run("complete", out, "i1", "--given", "day=01/02/2020", "--time-format", "%d/%m/%Y")
+    assert day_first == run("complete", out, "i1", "--given", "day=2020-02-01")
     assert (
         run("explain", out, "--rows", late, "--earlier", early, "--out", tmp_path / "why.csv")["rows"]
         == frame.loc[frame["row"] >= 570, "row"].nunique()

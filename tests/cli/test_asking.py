@@ -42,7 +42,7 @@ def _in_folder(folder, monkeypatch):
         ("oddities --rows next.csv", {}, "row rank item name probability present"),
         ("similar --min-support 5", {"min_support": 5}, "query rank item query_name name similarity support"),
         ("callers --min-support 5", {"min_support": 5}, "query rank item query_name name score support"),
-        ("together --top 2", {"top": 2}, "item rank other name other_name probability lift support"),
+        ("together --top 2", {"top": 2}, "item rank other name other_name probability lift support counted"),
     ],
 )
 def test_a_command_writes_what_python_gives(tmp_path, line, options, columns):

@@ -16,7 +16,7 @@ from csefe_pyro.api.presets import build_model
 from csefe_pyro.data.grid_batching import GridBatcher
 from csefe_pyro.data.rows import Rows
 from csefe_pyro.distributions.compiled import plain_torch
-from tests.shortcuts import brief_open_rows
+from tests.shortcuts import brief_open_rows, rough_posterior
 from tests.simulate import random_rows, scrambled
 
 DATA = random_rows([1, 2, 3, 5, 8, 4], items=11)
@@ -26,7 +26,7 @@ def made_up(data=DATA, **options):
     model = cs.Causes(data.items, 3, prior=cs.Callers(rank=2), themes=2, **options)
     for part in (model, model.likelihood):
         part.prepare(data)
-    model.open_rows.restart(torch.full((len(data.items),), -2.0))
+    model.open_rows.restart(data)
     model.open_rows.trained.fill_(True)
     return scrambled(model, 0.3)
 
@@ -185,3 +185,42 @@ def test_open_probabilities_are_those_of_carts_that_go_on():
     assert closed.index[0] == "postage" and closed["gift 0"] < 0.1
     assert open["postage"] == pytest.approx(50 / 170, abs=0.08)
     assert open.drop("postage").mean() == pytest.approx(0.5 * 120 / 170, abs=0.05)
+
+
+def test_open_rows_of_one_length_leave_little_unknown():
+    matrix = np.random.default_rng(0).random((60, 40)) < np.linspace(0.1, 1, 40)
+    fit = cs.fit(cs.Dataset.from_sparse(matrix), dim=2, epochs=10, progress=False)
+    assert fit.together(20, None).probability[39] > 0.9
+
+
+def test_an_open_interval_holds_the_error_of_a_rare_items_count():
+    rows = [["a", "b", "c"], ["a", "c"], ["b", "c", "d"], ["a", "d"]] * 50 + [["a", "rare"]]
+    with rough_posterior(), brief_open_rows():
+        fit = cs.fit(cs.Dataset.from_baskets(rows), dim=2, epochs=1, uncertainty=True, progress=False)
+    opened = [draw["open_rows.changes.intercept"] for draw in fit.record.ensemble(200).draws]
+    assert torch.stack(opened).std(0).tolist() == pytest.approx((fit.record.support.items + 1) ** -0.5, rel=0.25)
+    averaged = fit.together("b", None).probability
+    fit.record.gaussian = None
+    assert averaged.sum() == pytest.approx(fit.together("b", None).probability.sum(), rel=0.08)
+
+
+class Wide(cs.Term):
+    def forward(self, batch):
+        return batch.mask.float()
+
+
+class Listed(cs.Term):
+    def forward(self, batch):
+        return 0.1 * batch.mask.sum(-1)
+
+
+def test_a_term_of_the_wrong_shape_is_named_and_one_that_costs_open_rows_is_noted():
+    with pytest.raises(cs.InputError, match=r"Wide must return one number for each target.*\(6, 2\)"):
+        cs.fit(DATA, terms=[Wide()], progress=False)
+    fit = cs.fit(DATA, terms=Listed(), dim=2, epochs=1, progress=False)
+    assert "broadcasts = True" in fit.notes[-1] and not fit.model.answers_open_rows
+
+
+def test_the_default_model_of_presence_passes_its_own_check():
+    with brief_open_rows():
+        cs.testing.check_model(cs.Causes(DATA.items, 8, cs.Presence()))
