@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -32,7 +34,7 @@ def explanation(ax: Axes, answer: pd.DataFrame, target: str) -> Axes:
     """From one basket's ``Fit.explain``."""
     shown = answer.head(_MOST_LISTED)
     cut = f" (the top {len(shown)} of {len(answer):,} items)" if len(shown) < len(answer) else ""
-    frame(ax, f"What explains {plain(target)}", f"probability of being selected{cut}", "")
+    frame(ax, textwrap.fill(f"What explains {plain(target)}", 34), f"probability of being selected{cut}", "")
     places = np.arange(len(shown))
     errors = 2 * shown["error"] if shown["error"].any() else None
     # Bars from zero would all look alike where the prior selects nearly everything.
