@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import logsigmoid, softplus
 
 from csefe_pyro.analysis.completion import DRAWS
 from csefe_pyro.analysis.cuts import Cut
 from csefe_pyro.data.batch import Batch
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.rows import Rows
-from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.features import RowTerm
@@ -40,19 +39,25 @@ class FactLines:
 
     def figures(self, ensemble: Ensemble, batch: Batch, cut: Cut) -> dict[str, Tensor]:
         """(targets, facts) columns of ``Fit.explain``. No fact called a target that is said to be absent."""
-        present = (batch.value > 0)[:, None]
-        found = self._given_presence(ensemble, batch)
-        bounds = cut.interval(self._given_presence(each, batch)["probability"] * present for each in ensemble.members())
+        present, members = (batch.value > 0)[:, None], ensemble.members() if cut.level else [ensemble]
+        logits = torch.stack([self._logits(each, batch) for each in members]).double()
+        found = self._given_presence(logsigmoid(logits).logsumexp(0) - logsigmoid(-logits).logsumexp(0))
+        bounds = cut.interval(self._given_presence(each)["probability"] * present for each in logits)
         return found | bounds | {"probability": found["probability"] * present}
 
-    def _given_presence(self, ensemble: Ensemble, batch: Batch) -> dict[str, Tensor]:
+    def _logits(self, ensemble: Ensemble, batch: Batch) -> Tensor:
+        """(targets, 1 + facts): the log odds of presence with every fact, and then without each."""
         assert batch.facts is not None
         logits = []
         for facts in [batch.facts, *map(batch.facts.without, self._facts)]:
             # The same draws each time, so that their noise leaves the differences.
-            with OwnRandomNumbers(0):
+            with ensemble.answering(presence_only=True):
                 logits.append(ensemble.presence_logit(replace(batch, facts=facts), DRAWS))
-        rates = softplus(torch.stack(logits, 1).double()).clamp(min=1e-300)
+        return torch.stack(logits, 1)
+
+    @staticmethod
+    def _given_presence(logits: Tensor) -> dict[str, Tensor]:
+        rates = softplus(logits).clamp(min=1e-300)
         whole, without = rates[:, :1], rates[:, 1:]
         calls = -(without - whole).clamp(max=0).expm1() + 0
         return {

@@ -253,9 +253,17 @@ class Causes(CSEFE):
         self.prior.selected_share.copy_((selected / batch.context_size).mean())
 
     def _expect_unseen(self, data: Dataset, pools: Batch) -> None:
-        """Gives open rows a share to start from for each item that no row holds: its mean chance in some rows."""
+        """Gives open rows a share to start from for each item that no row holds. It is to the item's mean chance in
+        some rows as the shares of known items are to theirs."""
         expected = self.open_rows.expected_shares.zero_()
-        unseen = np.flatnonzero(np.bincount(data.matrix.indices, minlength=len(self.items)) == 0)
-        for items in torch.from_numpy(unseen).to(expected.device).split(_PROFILED) if len(unseen) else ():
+        counts = np.bincount(data.matrix.indices, minlength=len(self.items))
+
+        def mean_chance(items: Tensor) -> Tensor:
             rate = self.conditional(pools.crossed(items) if self.takes_grids else pools.crossed(items).listed()).rate
-            expected[items] = -(-rate.view(-1, len(items))).expm1().mean(0)
+            return -(-rate.view(-1, len(items))).expm1().mean(0)
+
+        known, unseen = np.flatnonzero(counts)[:_PROFILED], np.flatnonzero(counts == 0)
+        if len(unseen):
+            factor = counts[known].sum() / len(data) / mean_chance(torch.from_numpy(known).to(expected.device)).sum()
+            for items in torch.from_numpy(unseen).to(expected.device).split(_PROFILED):
+                expected[items] = (factor * mean_chance(items)).clamp(max=1)

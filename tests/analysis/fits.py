@@ -11,7 +11,7 @@ HELD_OUT = themed_baskets(40, themes=4, size=6, seed=2)
 
 @cache
 def trained(preset):
-    epochs = 12 if preset == "recommended" else 2
+    epochs = 16 if preset == "recommended" else 2
     return cs.fit(ROWS, preset=preset, dim=6, epochs=epochs, device="cpu", progress=False)
 
 
