@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn.functional import softplus
 from torch.nn.functional import cosine_similarity
 
 from csefe_pyro.analysis.completion import presence_logits
@@ -19,7 +20,7 @@ _PAIRS_AT_ONCE = 512
 
 
 def pair_effects(ensemble: Ensemble, items: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(n, n): the mean and the standard deviation over draws of how much two of (n,) items raise each other's log odds.
+    """(n, n): the mean and the standard deviation over draws of how much two of (n,) items raise each other's log rate.
 
     Each is alone in the other's context, and is set against the commonest items there, weighted by their ``shares``.
     If items are independent, it makes no difference which one is there, and every effect is zero.
@@ -32,8 +33,10 @@ def pair_effects(ensemble: Ensemble, items: np.ndarray, shares: np.ndarray) -> t
     with ensemble.answering(presence_only=True):
         singles = _singles(ensemble.model, sources)
         for member in ensemble.members():
-            logits = presence_logits(member, singles, targets, 1).double().cpu().numpy()
-            effects = logits[place] - np.average(logits, 0, weights)
+            # Log odds would not do: near certainty they grow as fast as the rate, and one draw would swamp the rest.
+            rates = softplus(presence_logits(member, singles, targets, 1).double())
+            log_rates = rates.clamp(min=1e-300).log().cpu().numpy()
+            effects = log_rates[place] - np.average(log_rates, 0, weights)
             both_ways = (effects + effects.T) / 2
             moments += both_ways, both_ways**2
     mean, square = moments / len(ensemble)

@@ -27,7 +27,7 @@ _RELATIONS = {"neighbour": ("similarity", Fit.similar), "link": ("score", Fit.ca
 def real_pairs(fit: Fit, among: Items | None = None, *, level: float = 0.95) -> pd.DataFrame:
     """Examines every pair ``among`` some items, by default the 300 commonest, and says which are ``real``.
 
-    A pair's ``effect`` is how much each item raises the log odds of the other, over what a typical item does. It is
+    A pair's ``effect`` is how much each item raises the log rate of the other, over what a typical item does. It is
     real if the interval from ``low`` to ``high`` at this ``level`` leaves out zero. The surest attraction comes
     first, and the surest repulsion last. The fit needs ``uncertainty=True``.
     """
