@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import softplus
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import cosine_similarity, softplus
 
 from csefe_pyro.analysis.completion import presence_logits
 from csefe_pyro.data.batch import Batch
