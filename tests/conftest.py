@@ -38,4 +38,4 @@ def themed():
 @pytest.fixture(scope="session")
 def themed_fit(themed):
     """The paper's model, trained on those. Tests must not change it."""
-    return cs.fit(themed[0], valid=themed[1], preset="paper", dim=8, epochs=6, device="cpu", progress=False)
+    return cs.fit(themed[0], valid=themed[1], preset="paper", dim=8, epochs=8, device="cpu", progress=False)

@@ -107,7 +107,7 @@ def visits(count=60, seed=0):
 def recalled(data):
     found = Rows.of(data, dtype=torch.float64).facts.recalled(torch.arange(len(data)), (3.0,))
     table = np.zeros(data.matrix.shape)
-    table.flat[found.cells] = found.counts[:, 0]
+    table.flat[found.cells.numpy()] = found.counts[:, 0].numpy()
     return table
 
 
