@@ -96,7 +96,7 @@ def test_a_fit_shows_its_settings_notes_and_trouble_in_a_cell(themed_fit):
     cell = fit._repr_html_()
     assert "<td>poisson</td>" in cell
     assert "<p>&lt;script&gt;$x$</p>" in cell
-    assert "Training was not finished after 6 epochs" in cell
+    assert "Training was not finished after 8 epochs" in cell
 
 
 @pytest.mark.parametrize(
