@@ -115,13 +115,12 @@ def warn_of_no_history(model: CSEFE, data: Dataset) -> None:
     """Warns if rows have owners, but nothing from before them to take a history from."""
     if not terms_of(model, History) or data.facts.owner is None:
         return
-    facts = model.rows(data).facts
     if not data.facts.past:
         warnings.warn(
             "A run holds no one's rows, so these have no history but each other. Give the earlier ones as `earlier=`.",
             stacklevel=4,
         )
-    elif facts is not None and facts.histories is not None and not facts.histories.counts.any():
+    elif (facts := model.rows(data).facts) and facts.histories and not facts.histories.counts.any():
         warnings.warn(f"No earlier row belongs to {listed(pd.unique(data.facts.owner))}.", stacklevel=4)
 
 

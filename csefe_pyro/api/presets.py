@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from csefe_pyro.api.facts import catalogue, terms_for
+from csefe_pyro.data.catalogue import is_collection
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.value_kinds import pick_amount_likelihood, pick_likelihood
 from csefe_pyro.errors import InputError
@@ -109,7 +110,7 @@ def build_model(
         if not isinstance(options.get(kind, 0), int | float | np.number):
             options[kind] = build(kind, copy.deepcopy(options[kind]))
     if "terms" in options:
-        terms = options["terms"] if isinstance(options["terms"], list | tuple) else [options["terms"]]
+        terms = options["terms"] if is_collection(options["terms"]) else [options["terms"]]
         options["terms"] = [build("term", copy.deepcopy(term)) for term in terms]
     items = catalogue(train)
     if preset == "recommended":
