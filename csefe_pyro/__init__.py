@@ -13,10 +13,8 @@ if TYPE_CHECKING:
     from csefe_pyro.api.posteriors import real_pairs as real_pairs
     from csefe_pyro.api.posteriors import stability as stability
     from csefe_pyro.api.tuning import tune as tune
-    from csefe_pyro.data.batch import Batch as Batch
-    from csefe_pyro.data.builtin import trips as trips
+    from csefe_pyro.batching.batch import Batch as Batch
     from csefe_pyro.data.dataset import Dataset as Dataset
-    from csefe_pyro.data.reading import read as read
     from csefe_pyro.distributions.base import OneDraw as OneDraw
     from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli as ConstrainedBernoulli
     from csefe_pyro.distributions.subsets import SubsetDistribution as SubsetDistribution
@@ -59,6 +57,8 @@ if TYPE_CHECKING:
     from csefe_pyro.model.terms import Pooling as Pooling
     from csefe_pyro.model.terms import Scorer as Scorer
     from csefe_pyro.model.terms import Term as Term
+    from csefe_pyro.reading.builtin import trips as trips
+    from csefe_pyro.reading.files import read as read
     from csefe_pyro.reporting.diagnosis import Diagnosis as Diagnosis
 
 __version__ = "0.2.0"
@@ -70,10 +70,10 @@ _PUBLIC = {
     "api.fitting": ["fit"],
     "api.posteriors": ["chains", "program", "real_pairs", "stability"],
     "api.tuning": ["tune"],
-    "data.batch": ["Batch"],
-    "data.builtin": ["trips"],
+    "batching.batch": ["Batch"],
+    "reading.builtin": ["trips"],
     "data.dataset": ["Dataset"],
-    "data.reading": ["read"],
+    "reading.files": ["read"],
     "distributions.base": ["OneDraw"],
     "distributions.constrained_bernoulli": ["ConstrainedBernoulli"],
     "distributions.subsets": ["SubsetDistribution"],

@@ -18,14 +18,14 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.evaluation import ratio_over_rows
-from csefe_pyro.analysis.peers import Ease
-from csefe_pyro.analysis.ranking import TOP, PoolScorer, hidden_ranks, model_scorer
-from csefe_pyro.data.batch import Batch
-from csefe_pyro.data.labels import read_names
-from csefe_pyro.data.rows import Rows
+from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows
+from csefe_pyro.analysis.scoring.peers import Ease
+from csefe_pyro.analysis.scoring.ranking import TOP, PoolScorer, hidden_ranks, model_scorer
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.support import Support
 from csefe_pyro.data.tokens import tokens_of
+from csefe_pyro.reading.labels import read_names
 from experiments import records
 from experiments.recipes import birds as neon
 from experiments.recipes.files import find

@@ -21,8 +21,8 @@ import pandas as pd
 import torch
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.completion import presence_logits
-from csefe_pyro.analysis.cuts import Cut
+from csefe_pyro.analysis.answers.completion import presence_logits
+from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.inference.ensemble import Ensemble
 from experiments import records
 

@@ -10,7 +10,7 @@ import torch
 from pyro import poutine
 
 import csefe_pyro as cs
-from csefe_pyro.data.batching import Batcher
+from csefe_pyro.batching.lists import Batcher
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.record import Record

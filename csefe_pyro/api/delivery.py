@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from csefe_pyro.analysis.completion import Columns
-from csefe_pyro.data.labels import texts
+from csefe_pyro.analysis.answers.completion import Columns
+from csefe_pyro.data.catalogue import texts
 from csefe_pyro.inference.record import Record
 from csefe_pyro.storage.files import as_path
 from csefe_pyro.storage.tables import check_table, write_table

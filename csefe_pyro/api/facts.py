@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.batching.histories import usual_gap
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.dataset import Dataset, with_facts
-from csefe_pyro.data.describing import given_facts
 from csefe_pyro.data.facts import Cells, Facts, Past
-from csefe_pyro.data.history import usual_gap
 from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.data.scales import scales_of
 from csefe_pyro.data.tokens import tokens_of
@@ -24,6 +23,7 @@ from csefe_pyro.model.features import Exposure, RowFeatures, RowTerm
 from csefe_pyro.model.history import History
 from csefe_pyro.model.item_features import ItemFeatures
 from csefe_pyro.model.terms import Term, terms_of
+from csefe_pyro.reading.describing import given_facts
 
 
 def catalogue(train: Dataset) -> pd.Index:

@@ -12,19 +12,19 @@ import pandas as pd
 import pyro
 import torch
 
-from csefe_pyro.analysis.posterior import DRAWS
+from csefe_pyro.analysis.checks.posterior import DRAWS
 from csefe_pyro.api import inputs, questions, relations, scoring
 from csefe_pyro.api.delivery import Out
 from csefe_pyro.api.questions import Items, cut_of
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.labels import checked_names
-from csefe_pyro.data.queries import Baskets, Label
 from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.foreign import PyroGuide
 from csefe_pyro.inference.isolation import choose_device
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.reading.labels import checked_names
+from csefe_pyro.reading.queries import Baskets, Label
 from csefe_pyro.storage import export, records, runs
 from csefe_pyro.storage.files import as_path
 
@@ -368,7 +368,7 @@ class Fit:
         zeros at ``zero_weight`` as in ``evaluate``, so ``az.compare`` agrees with ``cs.compare``. Where no such group
         would be right, it is left out with a warning.
         """
-        from csefe_pyro.analysis.draws import to_arviz
+        from csefe_pyro.analysis.checks.draws import to_arviz
 
         return to_arviz(self.record, self._aligned(data), targets, draws, seed, zero_weight)
 

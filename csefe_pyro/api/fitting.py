@@ -28,8 +28,8 @@ from csefe_pyro.guide.foreign import autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.isolation import choose_device, repeatable
-from csefe_pyro.inference.laplace import laplace
 from csefe_pyro.inference.objectives import MarginalLoss
+from csefe_pyro.inference.posterior.laplace import laplace
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import Trainer

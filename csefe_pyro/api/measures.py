@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from csefe_pyro.analysis import open_rows, peers
-from csefe_pyro.analysis.evaluation import ratio_over_rows
-from csefe_pyro.analysis.ranking import TOP, PoolScorer, Ranks, hidden_ranks, model_scorer
+from csefe_pyro.analysis.scoring import open_recall, peers
+from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows
+from csefe_pyro.analysis.scoring.ranking import TOP, PoolScorer, Ranks, hidden_ranks, model_scorer
+from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.rows import Rows
 from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
@@ -64,7 +64,7 @@ def of_open_rows(record: Record, data: Dataset, tops: list[int], with_peers: boo
         counting, ease = peers.counting(support), peers.Ease(support)
     figures: Figures = {}
     with ensemble.answering(presence_only=True):
-        for shown in open_rows.SHOWN:
+        for shown in open_recall.SHOWN:
             suffix, longer = f"given_{shown}", int((rows.lengths > shown).sum())
             figures[f"open_rows_{suffix}"] = longer
             if not longer:
@@ -74,10 +74,10 @@ def of_open_rows(record: Record, data: Dataset, tops: list[int], with_peers: boo
                 tuned, figures[f"ease_open_penalty_{suffix}"] = ease.tuned(partial(_open_recall, rows, shown))
                 scorers |= {"counting_": counting, "ease_": tuned}
             for peer, scorer in scorers.items():
-                by_top = dict(zip(tops, open_rows.recalls(scorer, rows, shown, tops), strict=True))
+                by_top = dict(zip(tops, open_recall.recalls(scorer, rows, shown, tops), strict=True))
                 figures |= {f"{peer}open_recall_at_{top}_{suffix}": float(each.mean()) for top, each in by_top.items()}
                 figures[f"{peer}open_standard_error_{suffix}"] = ratio_over_rows(by_top[TOP], np.ones(longer))[1]
-        tenths = open_rows.calibration(model_scorer(ensemble), rows)
+        tenths = open_recall.calibration(model_scorer(ensemble), rows)
     misses = (tenths["predicted"] - tenths["observed"])[tenths["cases"] >= _ENOUGH_CASES].abs()
     figures["open_calibration_error"] = float(misses.max())
     return figures | {"open_calibration": tenths[tenths["cases"] > 0].reset_index().to_dict("records")}
@@ -108,7 +108,7 @@ def _bands(support: Support) -> np.ndarray:
 
 
 def _open_recall(rows: Rows, shown: int, scorer: PoolScorer) -> float:
-    return float(open_rows.recalls(scorer, rows, shown, [TOP]).mean())
+    return float(open_recall.recalls(scorer, rows, shown, [TOP]).mean())
 
 
 def _sample(data: Dataset) -> Rows:

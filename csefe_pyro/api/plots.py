@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis import posterior, predictive
+from csefe_pyro.analysis.checks import posterior, predictive
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import on_model_items
 from csefe_pyro.api.questions import Items, known_positions
-from csefe_pyro.data.labels import positions
 from csefe_pyro.errors import InputError
+from csefe_pyro.reading.labels import positions
 from csefe_pyro.reporting import charts, figures
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from csefe_pyro.data.dataset import Dataset
-    from csefe_pyro.data.queries import Baskets, Label
+    from csefe_pyro.reading.queries import Baskets, Label
 
 __all__ = [
     "calibration",

@@ -10,14 +10,14 @@ import pandas as pd
 import torch
 from scipy import stats
 
-from csefe_pyro.analysis import arviz_adapter, invariants
-from csefe_pyro.analysis.program import Program
+from csefe_pyro.analysis.checks import arviz_adapter, invariants
+from csefe_pyro.analysis.checks.program import Program
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import on_model_items
 from csefe_pyro.api.questions import Items
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.labels import positions, texts
 from csefe_pyro.errors import InputError
+from csefe_pyro.reading.labels import positions, texts
 
 _EXAMINED, _MOST_EXAMINED, _FOLLOWED = 300, 2000, 50
 # For each relation: its figure, and the method of ``Fit`` that ranks by it.

@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 import torch
 
-from csefe_pyro.analysis import completion, explanation
-from csefe_pyro.analysis.completion import Columns
-from csefe_pyro.analysis.cuts import Cut
-from csefe_pyro.analysis.fact_lines import FactLines
+from csefe_pyro.analysis.answers import completion, explanation
+from csefe_pyro.analysis.answers.completion import Columns
+from csefe_pyro.analysis.answers.cuts import Cut
+from csefe_pyro.analysis.answers.fact_lines import FactLines
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.inputs import has_context
-from csefe_pyro.data.baskets import unwrapped
 from csefe_pyro.data.catalogue import Catalogue
-from csefe_pyro.data.labels import is_collection, positions, texts
 from csefe_pyro.data.phrases import counted, listed
-from csefe_pyro.data.queries import Label, Query
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.start import value_support
+from csefe_pyro.reading.baskets import unwrapped
+from csefe_pyro.reading.labels import is_collection, positions, texts
+from csefe_pyro.reading.queries import Label, Query
 
 Items = Label | Iterable[Label]
 # A note says to ask the open question of a basket up to this long, if the training rows are far longer.

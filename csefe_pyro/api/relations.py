@@ -7,15 +7,15 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis import completion, neighbours
-from csefe_pyro.analysis.completion import Columns
-from csefe_pyro.analysis.cuts import Cut
-from csefe_pyro.analysis.substitutes import Company
+from csefe_pyro.analysis.answers import completion, neighbours
+from csefe_pyro.analysis.answers.completion import Columns
+from csefe_pyro.analysis.answers.cuts import Cut
+from csefe_pyro.analysis.answers.substitutes import Company
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.questions import Items, check_open
-from csefe_pyro.data.labels import is_collection, positions
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
+from csefe_pyro.reading.labels import is_collection, positions
 
 # A pair's absence shows nothing unless chance would have put it in this many rows.
 _FEWEST_BY_CHANCE = 5

@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from csefe_pyro.analysis.evaluation import ratio_over_rows, row_log_likelihoods, scoring_weight
-from csefe_pyro.analysis.ranking import model_ranks
+from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows, row_log_likelihoods, scoring_weight
+from csefe_pyro.analysis.scoring.ranking import model_ranks
 from csefe_pyro.api import measures
 from csefe_pyro.api.facts import warn_of_no_history
 from csefe_pyro.api.inputs import on_model_items
 from csefe_pyro.api.questions import check_open
+from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.labels import texts
 from csefe_pyro.data.phrases import listed
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis.evaluation import ratio_over_rows
-from csefe_pyro.analysis.ranking import model_ranks
+from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows
+from csefe_pyro.analysis.scoring.ranking import model_ranks
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.fitting import fit
 from csefe_pyro.data.dataset import Dataset

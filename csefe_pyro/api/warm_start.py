@@ -10,8 +10,8 @@ from torch import nn
 
 from csefe_pyro.api.facts import catalogue
 from csefe_pyro.api.presets import PRESETS
+from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.labels import texts
 from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record

@@ -71,7 +71,7 @@ def about_rows(*ranking: click.Option, taken: Sequence[str] = ()) -> dict[str, S
 
 def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The running command's ranking and writing flags, as keywords of a method of ``Fit``."""
-    from csefe_pyro.data.formats.text import open_text
+    from csefe_pyro.reading.formats.text import open_text
 
     groups: Any = getattr(click.get_current_context().command, "groups", {})
     found = given(flags, groups["Ranking"], groups.get("Writing", ()))
@@ -115,7 +115,7 @@ def records(answer: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _parsed(fit: Fit, words: Iterable[str]) -> dict[str, float]:
     """A basket from words. One that is a known label or title is taken whole, even if it holds an equals sign."""
-    from csefe_pyro.data.labels import texts
+    from csefe_pyro.data.catalogue import texts
 
     basket: dict[str, float] = {}
     for word in words:

@@ -29,7 +29,7 @@ def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any]
 
     The file need not have the titles and the features that the run's own had.
     """
-    from csefe_pyro.data.columns import NoSuchColumnError
+    from csefe_pyro.reading.columns import NoSuchColumnError
 
     options = given(flags, READING, DESCRIPTION, PREPARATION)
     remembered = dict(remembered or {})
@@ -70,6 +70,6 @@ def announced(data: Dataset) -> Dataset:
 
 def read_names(flags: Mapping[str, Any]) -> dict[str, str]:
     """The titles that ``--names`` gives, if any."""
-    from csefe_pyro.data import labels
+    from csefe_pyro.reading import labels
 
     return labels.read_names(flags["names"], flags.get("encoding") or "utf-8") if flags.get("names") else {}

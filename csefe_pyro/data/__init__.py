@@ -1,1 +1,1 @@
-"""Files and frames become a Dataset, and a Dataset becomes batches of targets and contexts."""
+"""The Dataset, its facts, its preparation and its splits."""

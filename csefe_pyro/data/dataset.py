@@ -13,26 +13,27 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from csefe_pyro.data import coding, limits
-from csefe_pyro.data.baskets import basket_entries
+from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import Catalogue, as_index, item_index, near_twins, texts
-from csefe_pyro.data.columns import Columns
-from csefe_pyro.data.describing import Description
 from csefe_pyro.data.entries import Entries, Rules, check_choice
 from csefe_pyro.data.facts import Facts, Past
-from csefe_pyro.data.layouts import entries_of
-from csefe_pyro.data.numerals import Numerals
 from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.data.source import Source
 from csefe_pyro.data.splitting import Groups, split_by_time, split_rows
-from csefe_pyro.data.table import Table, is_frame
 from csefe_pyro.errors import InputError
+from csefe_pyro.reading import coding
+from csefe_pyro.reading.baskets import basket_entries
+from csefe_pyro.reading.columns import Columns
+from csefe_pyro.reading.describing import Description
+from csefe_pyro.reading.layouts import entries_of
+from csefe_pyro.reading.numerals import Numerals
+from csefe_pyro.reading.table import Table, is_frame
 
 if TYPE_CHECKING:
     import torch
 
-    from csefe_pyro.data.batch import Batch
+    from csefe_pyro.batching.batch import Batch
 
 _ONE_ROW, _NO_FACTS = pd.RangeIndex(1), Facts()
 
@@ -273,8 +274,8 @@ class Dataset:
         Pass another ``seed`` each epoch: it fixes the order, and which zeros are sampled.
         """
         # Imported here so that reading and inspecting a file need not wait for torch.
-        from csefe_pyro.data.batching import DEFAULT_PAIRS, Batcher
-        from csefe_pyro.data.rows import Rows
+        from csefe_pyro.batching.lists import DEFAULT_PAIRS, Batcher
+        from csefe_pyro.batching.rows import Rows
 
         pairs = DEFAULT_PAIRS if batch_pairs is None else batch_pairs
         rows = Rows.of(self, labels=self.items, device=device)

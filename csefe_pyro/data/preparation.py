@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from csefe_pyro.data.catalogue import Catalogue, positions, text_of
-from csefe_pyro.data.columns import several
 from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.errors import InputError
+from csefe_pyro.reading.columns import several
 
 _VALUE_STEPS = ["min_value", "shift", "cap", "presence"]
 

@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 
 # Draws read one permutation from this many evenly spaced starts, which evens out how often each
 # item is selected, and saves sorting.

@@ -11,7 +11,7 @@ import torch
 from pyro.infer.autoguide import AutoGuide
 from torch import Tensor, nn
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.subsets import EitherSubsets, SubsetDistribution
 from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT, Subsets
 from csefe_pyro.errors import InputError

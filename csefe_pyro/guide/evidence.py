@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.base import masked
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
 from csefe_pyro.distributions.subsets import SubsetDistribution

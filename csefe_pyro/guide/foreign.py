@@ -8,7 +8,7 @@ from typing import Any
 from pyro import poutine
 from pyro.infer.autoguide import AutoCallable, AutoGuide, AutoGuideList
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import BoundGuide, Guide

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from csefe_pyro.data.batching import Batcher
+from csefe_pyro.batching.grids import GridBatcher
+from csefe_pyro.batching.lists import Batcher
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.grid_batching import GridBatcher
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.csefe import CSEFE

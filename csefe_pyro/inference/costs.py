@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.model.memory import check_room
 

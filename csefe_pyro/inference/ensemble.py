@@ -13,7 +13,7 @@ from pyro import poutine
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.isolation import repeatable
 from csefe_pyro.model.conditional import Conditional

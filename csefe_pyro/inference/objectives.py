@@ -17,7 +17,7 @@ from pyro.poutine.runtime import Message
 from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.subsets import WholeContext
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import network, squashed

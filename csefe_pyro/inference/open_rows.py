@@ -9,7 +9,7 @@ import pyro
 from pyro.infer import SVI
 from torch import Tensor, nn
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import TrainingError
 from csefe_pyro.inference.averaging import RunningMean

@@ -12,14 +12,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.support import Support
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide import foreign
 from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.inference.ensemble import Draws, Ensemble, draw_latents
-from csefe_pyro.inference.gaussian import Gaussian, GaussianDraws
+from csefe_pyro.inference.posterior.gaussian import Gaussian, GaussianDraws
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.csefe import CSEFE

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, constraints
 from torch.nn.functional import softplus
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.amounts import LogLogisticMixture, Ones
 from csefe_pyro.distributions.base import masked, untrack
 from csefe_pyro.model.likelihoods import Likelihood, checked_trials, item_means

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, pad
 
-from csefe_pyro.data.batch import Batch
-from csefe_pyro.data.grid_batching import MOST_LINKS
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.grids import MOST_LINKS
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.errors import InputError

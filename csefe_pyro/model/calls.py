@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.nn.functional import logsigmoid, pad, softplus
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.amounts import IfPresent
 from csefe_pyro.distributions.base import masked
 from csefe_pyro.distributions.subsets import SubsetDistribution

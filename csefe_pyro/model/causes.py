@@ -12,7 +12,7 @@ from pyro.distributions import Bernoulli, TorchDistribution
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.amounts import IfPresent
 from csefe_pyro.errors import InputError
 from csefe_pyro.model import open_rows, sites, ties

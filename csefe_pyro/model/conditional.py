@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.shared import SharedSelections
 from csefe_pyro.distributions.subsets import (
     EnumeratedSubsets,

@@ -16,9 +16,9 @@ import torch
 from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor, nn
 
-from csefe_pyro.data.batch import Batch
-from csefe_pyro.data.labels import texts
-from csefe_pyro.data.rows import Rows
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.rows import Rows
+from csefe_pyro.data.catalogue import texts
 from csefe_pyro.distributions.base import OneDraw
 from csefe_pyro.errors import InputError
 from csefe_pyro.model import penalties, sites

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from csefe_pyro.data.batch import Batch
-from csefe_pyro.data.row_facts import RowFacts
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.data.scales import Scale
 from csefe_pyro.model.parts import PerItem
 from csefe_pyro.model.terms import Term

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, softplus
 
-from csefe_pyro.data.batch import Batch
-from csefe_pyro.data.row_facts import Recalled, RowFacts
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.row_facts import Recalled, RowFacts
 from csefe_pyro.model.features import RowTerm
 from csefe_pyro.model.parts import PerItem
 

@@ -16,7 +16,7 @@ from pyro.poutine.util import site_is_subsample
 from scipy import sparse
 from torch import Tensor
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.compiled import plain_torch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.simd import array, kernel
 
 # Each pool's sum of evidence, then the evidence, the effects and the thresholds.

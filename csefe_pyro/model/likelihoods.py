@@ -12,7 +12,7 @@ from torch.distributions import Distribution, LogNormal, constraints
 from torch.distributions.constraints import Constraint
 from torch.nn.functional import softplus
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions import values
 from csefe_pyro.distributions.supports import in_words
 from csefe_pyro.errors import InputError

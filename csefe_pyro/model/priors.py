@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli, size_log_prob
 from csefe_pyro.distributions.subsets import SubsetDistribution, WholeContext
 from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT, Subsets

@@ -9,7 +9,7 @@ from pyro.ops.provenance import track_provenance
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.base import masked, untrack
 from csefe_pyro.distributions.shared import SharedSelections
 from csefe_pyro.model.terms import Pooling

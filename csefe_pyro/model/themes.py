@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.compiled import kernels, serves
 from csefe_pyro.model.parts import PerItem
 from csefe_pyro.model.terms import Term

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 
 
 def log_tie(batch: Batch, first: Tensor, second: Tensor, precision: float) -> Tensor:

@@ -10,7 +10,7 @@ from pyro.poutine.runtime import Message
 from torch import Tensor
 from torch.distributions import Distribution
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.csefe import CSEFE, overrides
 from csefe_pyro.model.sites import Given

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from csefe_pyro.analysis.targets import Targets
+from csefe_pyro.analysis.answers.targets import Targets
 from csefe_pyro.data.phrases import counted
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.guide.reference import PriorGuide

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis import arviz_adapter, posterior, predictive
-from csefe_pyro.analysis.targets import check_count
+from csefe_pyro.analysis.answers.targets import check_count
+from csefe_pyro.analysis.checks import arviz_adapter, posterior, predictive
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.inference.record import Record

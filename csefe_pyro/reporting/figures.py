@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from matplotlib.axes import Axes
 
-from csefe_pyro.analysis import explanation, neighbours
-from csefe_pyro.analysis.cuts import Cut
-from csefe_pyro.analysis.fact_lines import FactLines
+from csefe_pyro.analysis.answers import explanation, neighbours
+from csefe_pyro.analysis.answers.cuts import Cut
+from csefe_pyro.analysis.answers.fact_lines import FactLines
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.inference.record import Record
 from csefe_pyro.reporting import charts, maps

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis import neighbours
+from csefe_pyro.analysis.answers import neighbours
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.storage.codec import encode

@@ -14,7 +14,7 @@ from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.foreign import name_of
 from csefe_pyro.inference.distributed import Team
-from csefe_pyro.inference.gaussian import Gaussian
+from csefe_pyro.inference.posterior.gaussian import Gaussian
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.storage import runs

@@ -11,9 +11,9 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from csefe_pyro.analysis.targets import Targets
+from csefe_pyro.analysis.answers.targets import Targets
 from csefe_pyro.api.fitted import Fit
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.subsets import all_subsets
 from csefe_pyro.inference.ensemble import Draws

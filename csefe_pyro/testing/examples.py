@@ -16,7 +16,7 @@ import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.inference.isolation import seeded

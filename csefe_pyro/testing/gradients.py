@@ -8,7 +8,7 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.guide.base import BoundGuide
 from csefe_pyro.guide.evidence import Evidence

@@ -10,7 +10,7 @@ import torch
 from pyro import poutine
 
 from csefe_pyro.api.fitted import Fit
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.inference.objectives import ELBO
 from csefe_pyro.model.callers import Callers

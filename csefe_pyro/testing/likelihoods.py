@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from csefe_pyro.api.fitted import Fit
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.guide.tilted import TiltedGuide
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.inspection import at_medians, inspect_sites

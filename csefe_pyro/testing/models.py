@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from csefe_pyro.api.fitted import Fit
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.inspection import inspect_sites
 from csefe_pyro.model.parts import Part

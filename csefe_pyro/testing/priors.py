@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from csefe_pyro.api.fitted import Fit
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT, Subsets
 from csefe_pyro.guide.reference import ExactGuide
 from csefe_pyro.model.callers import Callers

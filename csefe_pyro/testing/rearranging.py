@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.model.parts import Part
 from csefe_pyro.testing.examples import ITEMS
 from csefe_pyro.testing.failures import agree, checking, require

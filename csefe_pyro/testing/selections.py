@@ -8,7 +8,7 @@ import torch
 from scipy.stats import binom
 from torch import Tensor
 
-from csefe_pyro.data.batch import Batch
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.subsets import SubsetDistribution, all_subsets
 from csefe_pyro.inference.isolation import seeded
 from csefe_pyro.model.parts import Part

@@ -12,8 +12,8 @@ import pandas as pd
 import torch
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.evaluation import ratio_over_rows, row_log_likelihoods
-from csefe_pyro.analysis.ranking import model_ranks
+from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows, row_log_likelihoods
+from csefe_pyro.analysis.scoring.ranking import model_ranks
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.model.parts import allocate
 from csefe_pyro.model.sites import replaced

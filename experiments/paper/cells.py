@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.evaluation import ratio_over_rows, row_log_likelihoods
-from csefe_pyro.analysis.ranking import model_ranks, row_ranks
+from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows, row_log_likelihoods
+from csefe_pyro.analysis.scoring.ranking import model_ranks, row_ranks
 from csefe_pyro.api.presets import PRESET_TRAINING, PRESETS
 from csefe_pyro.storage.files import write_whole
 from csefe_pyro.storage.runs import holds_run

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.ranking import Scorer
+from csefe_pyro.analysis.scoring.ranking import Scorer
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis.evaluation import ratio_over_rows
+from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows
 from experiments.paper.cells import Cell
 from experiments.paper.studies import Study
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.ranking import row_ranks
+from csefe_pyro.analysis.scoring.ranking import row_ranks
 from experiments import records
 from experiments.paper.peers import Candidate
 from experiments.peers.methods import METHODS

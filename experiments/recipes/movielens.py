@@ -10,8 +10,8 @@ import pandas as pd
 
 from csefe_pyro.data.catalogue import positions
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.reading import read
 from csefe_pyro.errors import InputError
+from csefe_pyro.reading.files import read
 from experiments.recipes.files import PathLike, find, provenance
 
 SOURCE = (

@@ -22,7 +22,7 @@ import torch
 from scipy import sparse
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.peers import Ease
+from csefe_pyro.analysis.scoring.peers import Ease
 
 _TOP = 10
 _ROWS_AT_ONCE = 500

@@ -15,7 +15,7 @@ from torch import Tensor
 
 import csefe_pyro as cs
 from csefe_pyro.api.presets import build_model
-from csefe_pyro.data.batching import Batcher
+from csefe_pyro.batching.lists import Batcher
 from csefe_pyro.distributions.validation import unvalidated
 
 

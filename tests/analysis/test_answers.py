@@ -5,8 +5,8 @@ import torch
 from scipy import stats
 
 import csefe_pyro as cs
-from csefe_pyro.analysis import neighbours
-from csefe_pyro.analysis.ranking import row_ranks
+from csefe_pyro.analysis.answers import neighbours
+from csefe_pyro.analysis.scoring.ranking import row_ranks
 from csefe_pyro.model import conditional
 from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled, themed_baskets

@@ -8,7 +8,7 @@ import arviz as az
 import numpy as np
 import pytest
 
-from csefe_pyro.analysis.arviz_adapter import from_groups, held_out_draws, pareto_k, rhat
+from csefe_pyro.analysis.checks.arviz_adapter import from_groups, held_out_draws, pareto_k, rhat
 
 TARGETS = np.array(["1: thé", "1: <b>$", "2: 茶"], object)
 PAIRS = np.array(["1: thé <- a", "1: thé <- b", "1: <b>$ <- a", "2: 茶 <- c"], object)
@@ -111,6 +111,6 @@ def test_rhat_tells_chains_that_disagree():
 
 
 def test_importing_the_adapter_loads_neither_torch_nor_arviz():
-    code = "import sys, csefe_pyro.analysis.arviz_adapter; print({'torch', 'arviz'} & set(sys.modules))"
+    code = "import sys, csefe_pyro.analysis.checks.arviz_adapter; print({'torch', 'arviz'} & set(sys.modules))"
     run = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.stdout == "set()\n", run.stderr

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import csefe_pyro as cs
-from csefe_pyro.analysis import completion, explanation, neighbours
-from csefe_pyro.analysis.cuts import top_of
+from csefe_pyro.analysis.answers import completion, explanation, neighbours
+from csefe_pyro.analysis.answers.cuts import top_of
 from csefe_pyro.api import delivery
 from tests.analysis.fits import HELD_OUT, ROWS, as_baskets, trained
 

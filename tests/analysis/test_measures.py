@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import csefe_pyro as cs
-from csefe_pyro.analysis import open_rows, peers
-from csefe_pyro.data.rows import Rows
+from csefe_pyro.analysis.scoring import open_recall as open_rows
+from csefe_pyro.analysis.scoring import peers
+from csefe_pyro.batching.rows import Rows
 from tests.analysis.fits import HELD_OUT, ROWS, as_baskets, trained
 from tests.simulate import themed_baskets
 

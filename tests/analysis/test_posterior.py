@@ -6,8 +6,8 @@ import torch
 from scipy.stats import poisson
 
 import csefe_pyro as cs
-from csefe_pyro.analysis import posterior
-from csefe_pyro.analysis.targets import balanced
+from csefe_pyro.analysis.answers.targets import balanced
+from csefe_pyro.analysis.checks import posterior
 from tests.simulate import random_rows, scrambled
 
 

@@ -6,7 +6,7 @@ import torch
 from scipy.stats import poisson
 
 import csefe_pyro as cs
-from csefe_pyro.analysis import predictive
+from csefe_pyro.analysis.checks import predictive
 from csefe_pyro.inference.ensemble import Ensemble
 from tests.analysis.fits import trained
 from tests.simulate import random_rows, scrambled, themed_baskets

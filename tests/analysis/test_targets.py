@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.targets import balanced, blind
+from csefe_pyro.analysis.answers.targets import balanced, blind
 from tests.simulate import random_rows
 
 

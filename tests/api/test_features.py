@@ -8,8 +8,8 @@ import torch
 from click.testing import CliRunner
 
 import csefe_pyro as cs
+from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.cli import main
-from csefe_pyro.data.grid_batching import GridBatcher
 from experiments.features import simulated
 from tests.shortcuts import brief_open_rows, rough_posterior
 

@@ -12,8 +12,8 @@ from pyro.infer import MCMC, NUTS, Predictive
 from pyro.infer.autoguide import init_to_value
 
 import csefe_pyro as cs
-from csefe_pyro.inference import gaussian
-from csefe_pyro.inference.laplace import laplace
+from csefe_pyro.inference.posterior import gaussian
+from csefe_pyro.inference.posterior.laplace import laplace
 from csefe_pyro.inference.settings import Settings
 from tests.shortcuts import brief_open_rows, rough_posterior
 from tests.simulate import random_rows, scrambled, themed_baskets

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from csefe_pyro.data.batching import Batcher
+from csefe_pyro.batching.lists import Batcher
 from tests.simulate import random_rows
 
 

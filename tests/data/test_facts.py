@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import csefe_pyro as cs
-from csefe_pyro.data.batching import Batcher
-from csefe_pyro.data.grid_batching import GridBatcher
-from csefe_pyro.data.rows import Rows
+from csefe_pyro.batching.grids import GridBatcher
+from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.scales import scales_of
 from csefe_pyro.data.tokens import tokens_of
 

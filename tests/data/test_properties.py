@@ -10,8 +10,8 @@ from hypothesis.extra.numpy import arrays
 from scipy import io, sparse
 
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.queries import as_rows
-from csefe_pyro.data.reading import read
+from csefe_pyro.reading.files import read
+from csefe_pyro.reading.queries import as_rows
 from tests.data.helpers import cells
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)

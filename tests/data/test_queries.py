@@ -7,8 +7,8 @@ import torch
 from scipy import sparse
 
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.labels import positions
-from csefe_pyro.data.queries import as_rows
+from csefe_pyro.reading.labels import positions
+from csefe_pyro.reading.queries import as_rows
 from tests.data.helpers import cells, refusal
 
 LETTERS, NUMBERS, FROM_ZERO = pd.Index(["a", "b", "c"]), pd.Index([12, 11, 10, 1]), pd.Index(range(20))

@@ -14,9 +14,9 @@ import pytest
 from scipy import io, sparse
 
 from csefe_pyro.cli.reading import DESCRIPTION, PREPARATION, READING
-from csefe_pyro.data.builtin import trips
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.reading import read
+from csefe_pyro.reading.builtin import trips
+from csefe_pyro.reading.files import read
 from tests.data.helpers import cells, refusal, write
 
 HEAD = "row,item,value\n"
@@ -292,7 +292,7 @@ def test_the_flags_are_the_options_of_read_and_default_to_not_given():
 
 
 def test_reading_does_not_wait_for_torch():
-    script = "import sys, csefe_pyro.data.reading; print('torch' in sys.modules)"
+    script = "import sys, csefe_pyro.reading.files; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 

@@ -51,7 +51,7 @@ def test_every_notebook_is_run_and_stored_with_its_plots():
 def test_a_notebook_runs_and_draws_its_plots(name, tmp_path, monkeypatch):
     trips = short_trips()
     monkeypatch.setattr(cs, "trips", lambda: trips)
-    monkeypatch.setattr("csefe_pyro.analysis.posterior.DRAWS", 50)
+    monkeypatch.setattr("csefe_pyro.analysis.checks.posterior.DRAWS", 50)
     monkeypatch.setenv("CSEFE_SMALL", "1")
     monkeypatch.chdir(tmp_path)
     plt.close("all")

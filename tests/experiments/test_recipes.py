@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from csefe_pyro.data.reading import read
+from csefe_pyro.reading.files import read
 from experiments.recipes import birds, ebird, journey, movielens
 from experiments.recipes.__main__ import main
 from tests.data.helpers import cells, refusal, write

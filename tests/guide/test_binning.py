@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import csefe_pyro as cs
-from csefe_pyro.data.batching import Batcher
+from csefe_pyro.batching.lists import Batcher
 from csefe_pyro.guide.evidence import Evidence
 from experiments.speed.dense import DenseBinningGuide
 from tests.simulate import random_rows, scrambled

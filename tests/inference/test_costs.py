@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 import csefe_pyro as cs
 from csefe_pyro.api import fitting
-from csefe_pyro.data import grid_batching
+from csefe_pyro.batching import grids as grid_batching
 from csefe_pyro.inference import batches
 from csefe_pyro.inference.training import Trainer
 

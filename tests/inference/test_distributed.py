@@ -13,7 +13,7 @@ from pyro.infer import SVI
 from pyro.optim import SGD
 
 import csefe_pyro as cs
-from csefe_pyro.data.batching import Batcher
+from csefe_pyro.batching.lists import Batcher
 from csefe_pyro.inference.distributed import AveragedGradients, Team
 from csefe_pyro.storage import records, runs
 from tests.forks import exit_codes

@@ -9,8 +9,8 @@ from pyro.infer import SVI, TraceGraph_ELBO
 from pyro.optim import PyroOptim
 
 import csefe_pyro as cs
-from csefe_pyro.data.batching import Batcher
-from csefe_pyro.data.grid_batching import GridBatcher
+from csefe_pyro.batching.grids import GridBatcher
+from csefe_pyro.batching.lists import Batcher
 from csefe_pyro.distributions.subsets import all_subsets
 from csefe_pyro.guide.evidence import Evidence
 from csefe_pyro.model.start import start

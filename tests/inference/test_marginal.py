@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import csefe_pyro as cs
-from csefe_pyro.data.batching import Batcher
+from csefe_pyro.batching.lists import Batcher
 from csefe_pyro.inference.ensemble import Ensemble
 from tests.simulate import random_rows, scrambled
 

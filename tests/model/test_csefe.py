@@ -11,7 +11,7 @@ from pyro.optim import Adam
 from scipy import stats
 
 import csefe_pyro as cs
-from csefe_pyro.data.batching import Batcher
+from csefe_pyro.batching.lists import Batcher
 from csefe_pyro.guide.evidence import Evidence
 from tests.simulate import random_rows, scrambled
 

@@ -1,0 +1,69 @@
+"""The lines of an explanation for a row's features and history."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, softplus
+
+from csefe_pyro.analysis.answers.completion import DRAWS
+from csefe_pyro.analysis.answers.cuts import Cut
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.rows import Rows
+from csefe_pyro.data.catalogue import texts
+from csefe_pyro.inference.ensemble import Ensemble
+from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.features import RowTerm
+from csefe_pyro.model.terms import terms_of
+
+
+class FactLines:
+    """A fact calls the target at the rate that it adds: the target's whole rate, less its rate with that fact missing.
+
+    A rate is minus the log probability of absence, so every model has one.
+    """
+
+    def __init__(self, model: CSEFE, rows: Rows) -> None:
+        terms = [] if rows.facts is None else [term.labels(rows.facts) for term in terms_of(model, RowTerm)]
+        by_fact = {fact: labels for term in terms for fact, labels in term.items()}
+        self._facts = list(by_fact)
+        table = np.array(list(by_fact.values()), object).reshape(len(by_fact), len(rows)).T
+        codes, labels = pd.factorize(np.where(table == "", None, table).ravel()) if by_fact else (table, [])  # type: ignore[call-overload]
+        self.places = codes.reshape(table.shape)
+        """(rows, facts): positions in ``labels``, or -1 where a row lacks the fact."""
+        self.labels = [f"({label})" if label in texts(model.items) else str(label) for label in labels]
+
+    def figures(self, ensemble: Ensemble, batch: Batch, cut: Cut) -> dict[str, Tensor]:
+        """(targets, facts) columns of ``Fit.explain``. No fact called a target that is said to be absent."""
+        present, members = (batch.value > 0)[:, None], ensemble.members() if cut.level else [ensemble]
+        logits = torch.stack([self._logits(each, batch) for each in members]).double()
+        found = self._given_presence(logsigmoid(logits).logsumexp(0) - logsigmoid(-logits).logsumexp(0))
+        bounds = cut.interval(self._given_presence(each)["probability"] * present for each in logits)
+        return found | bounds | {"probability": found["probability"] * present}
+
+    def _logits(self, ensemble: Ensemble, batch: Batch) -> Tensor:
+        """(targets, 1 + facts): the log odds of presence with every fact, and then without each."""
+        assert batch.facts is not None
+        logits = []
+        for facts in [batch.facts, *map(batch.facts.without, self._facts)]:
+            # The same draws each time, so that their noise leaves the differences.
+            with ensemble.answering(presence_only=True):
+                logits.append(ensemble.presence_logit(replace(batch, facts=facts), DRAWS))
+        return torch.stack(logits, 1)
+
+    @staticmethod
+    def _given_presence(logits: Tensor) -> dict[str, Tensor]:
+        rates = softplus(logits).clamp(min=1e-300)
+        whole, without = rates[:, :1], rates[:, 1:]
+        calls = -(without - whole).clamp(max=0).expm1() + 0
+        return {
+            "probability": calls / -(-whole).expm1(),
+            "error": torch.zeros_like(calls),
+            "prior": calls,
+            "score": (whole / without).log(),
+            "without": -(-without).expm1(),
+        }

@@ -1,0 +1,59 @@
+"""Figures for pairs of items that no rotation of the vectors changes, so that draws and fits can be compared."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn.functional import cosine_similarity, softplus
+
+from csefe_pyro.analysis.answers.completion import presence_logits
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.rows import Rows
+from csefe_pyro.inference.ensemble import Ensemble
+from csefe_pyro.model.csefe import CSEFE
+
+_TYPICAL = 300
+_PAIRS_AT_ONCE = 512
+
+
+def pair_effects(ensemble: Ensemble, items: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(n, n): the mean and the standard deviation over draws of how much two of (n,) items raise each other's log rate.
+
+    Each is alone in the other's context, and is set against the commonest items there, weighted by their ``shares``.
+    If items are independent, it makes no difference which one is there, and every effect is zero.
+    """
+    typical = np.argsort(-shares, kind="stable")[:_TYPICAL]
+    sources = np.union1d(items, typical)
+    weights = (np.isin(sources, typical) * shares[sources])[:, None] * (sources[:, None] != items)
+    targets, place = torch.from_numpy(items).to(ensemble.model.rho.device), np.searchsorted(sources, items)
+    moments = np.zeros((2, len(items), len(items)))
+    with ensemble.answering(presence_only=True):
+        singles = _singles(ensemble.model, sources)
+        for member in ensemble.members():
+            # Log odds would not do: near certainty they grow as fast as the rate, and one draw would swamp the rest.
+            rates = softplus(presence_logits(member, singles, targets, 1).double())
+            log_rates = rates.clamp(min=1e-300).log().cpu().numpy()
+            effects = log_rates[place] - np.average(log_rates, 0, weights)
+            both_ways = (effects + effects.T) / 2
+            moments += both_ways, both_ways**2
+    mean, square = moments / len(ensemble)
+    return mean, np.sqrt((square - mean**2).clip(min=0))
+
+
+def of_pairs(model: CSEFE, item: Tensor, other: Tensor) -> np.ndarray:
+    """(2, n): the similarity of each of (n,) items to its ``other``, and the score with which that calls it."""
+    vectors = model.item_vectors(getattr(model, "vector_names", ("rho",))[0])
+    scores = []
+    for targets, sources in zip(item.split(_PAIRS_AT_ONCE), other.split(_PAIRS_AT_ONCE), strict=True):
+        distinct, column = targets.unique(return_inverse=True)
+        grid = model.pair_scores(_singles(model, sources.cpu().numpy()).crossed(distinct))
+        scores.append(grid.gather(1, column[:, None])[:, 0])
+    return torch.stack([cosine_similarity(vectors[item], vectors[other], eps=1e-30), torch.cat(scores)]).cpu().numpy()
+
+
+def _singles(model: CSEFE, items: np.ndarray) -> Batch:
+    """A pool for each item, which holds it alone."""
+    alone = sparse.csr_array((np.ones(len(items)), items, np.arange(len(items) + 1)), (len(items), len(model.items)))
+    return Rows(alone, device=model.rho.device, dtype=model.rho.dtype).pools(np.arange(len(items)))

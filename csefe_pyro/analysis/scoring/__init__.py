@@ -1,0 +1,1 @@
+"""How well a fit and its peers predict held-out rows."""

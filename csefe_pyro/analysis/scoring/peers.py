@@ -1,0 +1,56 @@
+"""Simpler ways to complete a row, made from a run's counts of its training rows, to set beside the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from csefe_pyro.analysis.scoring.ranking import PoolScorer
+from csefe_pyro.data.support import Support
+
+MOST_ITEMS = 5_000
+"""Counting and EASE each hold a table of items by items, and EASE inverts one."""
+_PENALTIES = (1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000)
+
+
+def popularity(support: Support) -> PoolScorer:
+    """The same order for every row: by the number of training rows that hold an item."""
+    counts = torch.from_numpy(support.items).double()
+    return lambda pools: counts.expand(len(pools.pool_items), -1)
+
+
+def counting(support: Support) -> PoolScorer:
+    """The sum, over the items shown, of the share of each one's training rows that hold the target."""
+    return _summing(torch.from_numpy(support.pairs().toarray() / support.items.clip(1)[:, None]).float())
+
+
+class Ease:
+    """Ridge regression of each item's presence on the others', in closed form (Steck 2019)."""
+
+    def __init__(self, support: Support) -> None:
+        self._gram = torch.from_numpy(support.matrix().astype(float).toarray())
+        self.weights = lru_cache(3)(self._weights)
+
+    def tuned(self, measure: Callable[[PoolScorer], float]) -> tuple[PoolScorer, int]:
+        """The scorer and its penalty, which moves from the middle of a ladder for as long as ``measure`` rises."""
+        at_step = cache(lambda step: measure(_summing(self.weights(_PENALTIES[step]))))
+        best = len(_PENALTIES) // 2
+        for move in (1, -1):
+            while 0 <= best + move < len(_PENALTIES) and at_step(best) < at_step(best + move):
+                best += move
+        return _summing(self.weights(_PENALTIES[best])), _PENALTIES[best]
+
+    def _weights(self, penalty: float) -> Tensor:
+        """(items, items): what each item adds to each target's score."""
+        ridged = self._gram.clone()
+        ridged.diagonal().add_(penalty)
+        precision = torch.cholesky_inverse(torch.linalg.cholesky(ridged))
+        return (precision / -precision.diagonal()).fill_diagonal_(0).float().contiguous()
+
+
+def _summing(weights: Tensor) -> PoolScorer:
+    return lambda pools: embedding_bag(pools.pool_items.cpu(), weights, mode="sum")

@@ -1,0 +1,1 @@
+"""A Dataset becomes batches of contexts and targets."""

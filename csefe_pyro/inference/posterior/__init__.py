@@ -1,0 +1,1 @@
+"""The posterior over the point estimates of a trained model."""

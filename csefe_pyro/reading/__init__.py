@@ -1,0 +1,1 @@
+"""Files, frames and questions become a Dataset."""

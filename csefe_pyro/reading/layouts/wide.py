@@ -1,0 +1,140 @@
+"""The wide layout: one line for each row and one column for each item, or the other way round."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from csefe_pyro.data.catalogue import as_index, item_index
+from csefe_pyro.data.entries import Entries
+from csefe_pyro.data.phrases import counted, listed, shown
+from csefe_pyro.errors import InputError
+from csefe_pyro.reading.coding import cell_texts, row_codes, with_values
+from csefe_pyro.reading.columns import NO_COLUMN, Columns, names_items, names_rows
+from csefe_pyro.reading.numerals import Numerals, is_value, rising
+from csefe_pyro.reading.table import Table
+
+_ZEROS = ["0", "0.0", "0,0", "", "False", "FALSE", "false"]
+_TOTALS = frozenset(["total", "totals", "sum", "grand total", "all"])
+_FEW_LINES, _CELLS_AT_ONCE = 5, 2_000_000
+
+
+def entries(table: Table, columns: Columns, numerals: Numerals, transpose: bool = False) -> Entries:
+    """An entry for each cell that is not zero. An empty text is zero, and NaN is a missing value."""
+    header, source = table.header, table.source
+    keys, others = columns.in_wide(table, transpose)
+    if not (keys or columns.row):
+        keys = _label_column(table, others, transpose)
+    others = [at for at in others if at not in keys and _is_named(table, at)]
+    if not others:
+        raise InputError(f"No column of {source.name} is left to be an item. Check `sep=`, `row=` and `layout=`.")
+    heads = table.frame.columns[others]
+    columns.check_items(heads, source.name)
+    if not heads.is_unique:
+        raise InputError(
+            f"The header of {source.name} has a name twice: {listed(heads[heads.duplicated()].unique())}. "
+            "Merge or rename those columns, or pass `header=False` if the line holds values."
+        )
+
+    if keys:
+        line, labels = row_codes([table.column(at).rename(header[at] or None) for at in keys], source)
+        origin = listed(header[at] for at in keys) if any(header[at] for at in keys) else "the first column"
+    else:
+        line, labels = np.arange(len(table.frame)), as_index(table.frame.index, "row")
+        origin = "the lines' numbers" if source.unit == "line" else "the index"
+    kinds = f"Items from {origin}; each other column is a row." if transpose else None
+    notes = [*table.notes, kinds or f"Rows from {origin}; each other column is an item."]
+    record, across, cells, blanks = _cells(table.frame, others)
+    notes += [f"Took {counted(blanks, 'empty cell')} as zero."] if blanks else []
+    found = Entries(line[record], across, np.ones(len(cells)), labels, heads, source.take(record), notes, True)
+    found = found.transposed() if transpose else replace(found, line_rows=line)
+    found = with_values(found, pd.Series(cells), replace(numerals, semicolons=table.semicolons))
+    found = _without_totals(found)
+    return replace(found, items=item_index(found.items.tolist()))
+
+
+def _cells(frame: pd.DataFrame, chosen: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """The line, the column and the content of each cell that is not zero, and the number of empty cells."""
+    numeric = all(dtype.kind in "buif" for dtype in frame.dtypes.iloc[chosen])
+    parts, blanks, step = [], 0, max(1, _CELLS_AT_ONCE // len(chosen))
+    for start in range(0, len(frame) + 1, step):
+        part = frame.iloc[start : start + step, chosen]
+        block = part.to_numpy(float, na_value=np.nan) if numeric else part.to_numpy(object)
+        flat = pd.Series(block.ravel(), dtype=block.dtype)
+        blanks += 0 if numeric else int(flat.isin([""]).sum())
+        zero = flat.eq(0) if numeric else flat.isin([0, *_ZEROS])
+        line, column = np.nonzero(~zero.to_numpy().reshape(block.shape))
+        parts.append((line + start, column, block[line, column]))
+    lines, columns, cells = map(np.concatenate, zip(*parts, strict=True))
+    return lines, columns, cells, blanks
+
+
+def _is_named(table: Table, at: int) -> bool:
+    """Whether a column has a name. One without must be empty, unless it is the first, which numbers the lines."""
+    if table.header[at] != "":
+        return True
+    for line in np.flatnonzero(cell_texts(table.column(at)) != "")[:1] if at else ():
+        raise InputError(
+            f"Column {at + 1} has a value at {table.source.place(line)}, but no name. "
+            f"Name its item, or leave it out with `drop_columns=[{at + 1}]`."
+        )
+    return False
+
+
+def _label_column(table: Table, candidates: list[int], transpose: bool) -> list[int]:
+    """The column that labels the lines, if one does. Numbers in the first could as well be an item's."""
+    frame = table.frame
+    own_labels = frame.index.names != [None] or frame.index.dtype.kind not in "iu"
+    if own_labels or not candidates or frame.columns.dtype.kind in "iu":
+        return []
+    first, name = candidates[0], str(table.header[candidates[0]])
+    if names_items(name) and not transpose:
+        raise InputError(
+            f"The first column of {table.source.name} is called {shown(name)}, so its lines may be items. "
+            f"Pass `transpose=True` if they are, or `row={name!r}` if they are rows."
+        )
+    if names_rows(name) or names_items(name) or frame.empty:
+        return [first]
+    top, dtypes = frame.iloc[:20], frame.dtypes.tolist()
+    for at in (at for at in candidates if dtypes[at].kind not in "buif"):
+        filled = [str(cell) for cell in top.iloc[:, at].dropna().tolist() if cell != ""]
+        if 2 * sum(map(is_value, filled)) < len(filled) and 2 * len(filled) > len(top):
+            return [at]
+    cells = cell_texts(table.column(first))
+    zeros = cells.isin(_ZEROS)
+    one_hot = (zeros | cells.isin(["1", "True", "TRUE", "true"])).all()
+    if one_hot or zeros.sum() > 1 or (len(cells) < _FEW_LINES and zeros.iloc[1:].any()):
+        return []
+    if len(cells) >= _FEW_LINES and rising(cells.tolist()):
+        return [first]
+    raise InputError(
+        f"The first column, {shown(name)}, holds numbers from {table.source.place(0)} on. Pass "
+        f"`row={name!r}` if they label the lines, or `row={NO_COLUMN!r}` if they are values."
+    )
+
+
+def _last(labels: pd.Index) -> str:
+    label = labels[-1] if len(labels) else ""
+    return str(label[0] if isinstance(label, tuple) else label).casefold()
+
+
+def _without_totals(found: Entries) -> Entries:
+    """Leaves out a last item or row that is called a total and sums the others, and a cross table's margins."""
+    name = _last(found.items)
+    sums = {kind: _sums_the_others(found, kind) for kind in ("item", "row")}
+    summing = all(sums.values()) and min(len(found.items), len(found.rows)) > 2 and not is_value(name)
+    margins = name == _last(found.rows) and (name in _TOTALS or summing)
+    for kind, labels in [("item", found.items), ("row", found.rows)]:
+        if len(labels) > 1 and (margins or (sums[kind] and _last(labels) in _TOTALS)):
+            rest = found.take((found.item if kind == "item" else found.row) != len(labels) - 1)
+            found = replace(rest, items=labels[:-1]) if kind == "item" else replace(rest, rows=labels[:-1])
+            found = found.noting(f"Left out the {kind} {shown(labels[-1])}, which sums up the others.")
+    return found
+
+
+def _sums_the_others(found: Entries, kind: str) -> bool:
+    own, across = (found.item, found.row) if kind == "item" else (found.row, found.item)
+    last, values = own == len(found.items if kind == "item" else found.rows) - 1, np.nan_to_num(found.value)
+    return np.allclose(np.bincount(across + 1, values * last), np.bincount(across + 1, values * ~last), rtol=1e-3)
