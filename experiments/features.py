@@ -25,7 +25,7 @@ from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.support import Support
 from csefe_pyro.data.tokens import tokens_of
-from csefe_pyro.reading.labels import read_names
+from csefe_pyro.reading.titles import read_names
 from experiments import records
 from experiments.recipes import birds as neon
 from experiments.recipes.files import find

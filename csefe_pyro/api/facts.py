@@ -14,7 +14,6 @@ from csefe_pyro.batching.histories import usual_gap
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.dataset import Dataset, with_facts
 from csefe_pyro.data.facts import Cells, Facts, Past
-from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.data.scales import scales_of
 from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
@@ -23,6 +22,7 @@ from csefe_pyro.model.features import Exposure, RowFeatures, RowTerm
 from csefe_pyro.model.history import History
 from csefe_pyro.model.item_features import ItemFeatures
 from csefe_pyro.model.terms import Term, terms_of
+from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.describing import given_facts
 
 

@@ -23,8 +23,8 @@ from csefe_pyro.inference.isolation import choose_device
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.reading.labels import checked_names
 from csefe_pyro.reading.queries import Baskets, Label
+from csefe_pyro.reading.titles import checked_names
 from csefe_pyro.storage import export, records, runs
 from csefe_pyro.storage.files import as_path
 

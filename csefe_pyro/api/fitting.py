@@ -20,7 +20,6 @@ from csefe_pyro.api.guides import attach_guides
 from csefe_pyro.api.presets import MODEL_OPTIONS, PRESET_TRAINING, build_model, choose_preset
 from csefe_pyro.api.warm_start import carry_over, widened
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.phrases import counted
 from csefe_pyro.data.sketch import sketch
 from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError, TrainingError
@@ -37,6 +36,7 @@ from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.inspection import inspect_sites
 from csefe_pyro.model.start import start
 from csefe_pyro.notes import tell
+from csefe_pyro.phrases import counted
 from csefe_pyro.storage.checkpoints import Checkpoints, holds_pooled_checkpoint
 from csefe_pyro.storage.files import as_path
 

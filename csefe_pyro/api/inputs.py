@@ -12,7 +12,6 @@ import pandas as pd
 
 from csefe_pyro.api import facts
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.data.splitting import split_by_time
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
@@ -20,6 +19,7 @@ from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import EPOCHS_WITHOUT_VALIDATION
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.start import check_values
+from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.queries import Baskets, Query, as_rows
 
 

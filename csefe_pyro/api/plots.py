@@ -12,8 +12,8 @@ from csefe_pyro.analysis.checks import posterior, predictive
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import on_model_items
 from csefe_pyro.api.questions import Items, known_positions
+from csefe_pyro.data.catalogue import positions
 from csefe_pyro.errors import InputError
-from csefe_pyro.reading.labels import positions
 from csefe_pyro.reporting import charts, figures
 
 if TYPE_CHECKING:

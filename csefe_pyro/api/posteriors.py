@@ -15,9 +15,9 @@ from csefe_pyro.analysis.checks.program import Program
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import on_model_items
 from csefe_pyro.api.questions import Items
+from csefe_pyro.data.catalogue import positions, texts
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
-from csefe_pyro.reading.labels import positions, texts
 
 _EXAMINED, _MOST_EXAMINED, _FOLLOWED = 300, 2000, 50
 # For each relation: its figure, and the method of ``Fit`` that ranks by it.

@@ -15,13 +15,12 @@ from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.fact_lines import FactLines
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.inputs import has_context
-from csefe_pyro.data.catalogue import Catalogue
-from csefe_pyro.data.phrases import counted, listed
+from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.start import value_support
+from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.baskets import unwrapped
-from csefe_pyro.reading.labels import is_collection, positions, texts
 from csefe_pyro.reading.queries import Label, Query
 
 Items = Label | Iterable[Label]

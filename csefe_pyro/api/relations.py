@@ -13,9 +13,9 @@ from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.substitutes import Company
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.questions import Items, check_open
+from csefe_pyro.data.catalogue import is_collection, positions
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
-from csefe_pyro.reading.labels import is_collection, positions
 
 # A pair's absence shows nothing unless chance would have put it in this many rows.
 _FEWEST_BY_CHANCE = 5

@@ -15,9 +15,9 @@ from csefe_pyro.api.inputs import on_model_items
 from csefe_pyro.api.questions import check_open
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.phrases import listed
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
+from csefe_pyro.phrases import listed
 
 # Each measure that runs are compared by, and the columns of per-row sums whose ratio it is.
 _MEASURES = [("log_likelihood", "total", "weight"), ("recall_at_10", "hits", "hidden"), ("mrr", "reciprocal", "hidden")]

@@ -70,6 +70,6 @@ def announced(data: Dataset) -> Dataset:
 
 def read_names(flags: Mapping[str, Any]) -> dict[str, str]:
     """The titles that ``--names`` gives, if any."""
-    from csefe_pyro.reading import labels
+    from csefe_pyro.reading import titles
 
-    return labels.read_names(flags["names"], flags.get("encoding") or "utf-8") if flags.get("names") else {}
+    return titles.read_names(flags["names"], flags.get("encoding") or "utf-8") if flags.get("names") else {}

@@ -21,8 +21,8 @@ _TUNING = [option for option in TRAINING if option.name not in ("resume", "warm_
 @click.argument("file")
 def inspect(file: str, **flags: Any) -> Report:
     """Say how FILE is read, and what it holds."""
-    from csefe_pyro.data.phrases import listed
     from csefe_pyro.data.value_kinds import pick_amount_likelihood, pick_likelihood
+    from csefe_pyro.phrases import listed
 
     steps = given(flags, PREPARATION)
     as_read = read_file(file, {name: value for name, value in flags.items() if name not in steps})

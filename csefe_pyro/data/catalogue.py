@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from csefe_pyro.data.phrases import listed, shown
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import listed, shown
 
 _MOST_SUGGESTIONS = 5
 _MOST_COMPARED = 20_000
-_MOST_TWINNED = 200_000
 _texts: dict[int, pd.Index] = {}
 
 
@@ -59,6 +59,28 @@ def texts(items: pd.Index) -> pd.Index:
     return _texts[key]
 
 
+def row_texts(rows: pd.Index) -> np.ndarray:
+    """(rows,): the text of each label. The parts of a compound label stand on lines of their own."""
+    return np.array(["\n".join(map(text_of, several(label))) for label in rows.tolist()], dtype=object)
+
+
+def union(parts: Iterable[pd.Index]) -> pd.Index:
+    """The items of several indexes in order of first use, each under the label that it had there."""
+    found: dict[str, Any] = {}
+    for items in parts:
+        for text, label in zip(texts(items), items.tolist(), strict=True):
+            found.setdefault(text, label)
+    return pd.Index(list(found.values()))
+
+
+def moved(matrix: sparse.csr_array, own: pd.Index, items: pd.Index) -> sparse.csr_array:
+    """A matrix whose columns are the items ``own``, with a column for each of ``items`` instead."""
+    cells = matrix.tocoo()
+    place = texts(items).get_indexer(texts(own))[cells.col]
+    kept = place >= 0
+    return sparse.csr_array((cells.data[kept], (cells.row[kept], place[kept])), (cells.shape[0], len(items)))
+
+
 @dataclass(frozen=True, eq=False)
 class Catalogue:
     """A model's items, found by their text or else by their title."""
@@ -97,6 +119,11 @@ def is_collection(value: object) -> bool:
     return not isinstance(value, str | int | bytes) and isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
 
 
+def several(labels: Any) -> tuple[Any, ...]:
+    """One label, several or None, as a tuple."""
+    return tuple(labels) if is_collection(labels) else () if labels is None else (labels,)
+
+
 def text_of(label: object) -> str:
     """The text by which a label is matched. That of 12.0 is '12'."""
     return label if type(label) is str else str(_plain(label))
@@ -114,27 +141,6 @@ def positions(items: pd.Index, labels: Any, names: Mapping[str, str] | None = No
             sentences.append(f"Also unknown: {listed(unknown[_MOST_SUGGESTIONS:], most=50)}.")
         raise InputError(" ".join(sentences))
     return np.array([known.get_loc(text) for text in wanted], dtype=np.int64)
-
-
-def near_twins(labels: pd.Index, what: str) -> list[str]:
-    """The notes on 'Items' or 'Rows' that are kept apart though they may well be one."""
-    if labels.inferred_type != "string":
-        return []
-    some, notes = labels[:_MOST_TWINNED].tolist(), []
-    whole = {label.rstrip("0")[:-1]: label for label in some if label.rstrip("0").endswith(".") and label[-1] == "0"}
-    for label in [label for label in some if label in whole][:1]:
-        notes.append(
-            f"{what} that are one number written in two ways stay apart, such as {listed([label, whole[label]])}."
-        )
-    seen: dict[str, str] = {}
-    for label in some if what == "Items" else ():
-        twin = seen.setdefault(" ".join(label.casefold().split()), label)
-        if twin != label:
-            return [
-                *notes,
-                f"Items that differ only in letter case or spacing stay apart, such as {listed([twin, label])}.",
-            ]
-    return notes
 
 
 def _plain(label: object) -> str | int:

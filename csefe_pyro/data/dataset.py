@@ -7,6 +7,7 @@ import hashlib
 import json
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,28 +15,21 @@ import pandas as pd
 from scipy import sparse
 
 from csefe_pyro.data import limits
-from csefe_pyro.data.catalogue import Catalogue, as_index, item_index, near_twins, texts
-from csefe_pyro.data.entries import Entries, Rules, check_choice
+from csefe_pyro.data.catalogue import Catalogue, as_index, item_index, texts
 from csefe_pyro.data.facts import Facts, Past
-from csefe_pyro.data.phrases import counted, shown
+from csefe_pyro.data.joining import joined
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.data.source import Source
 from csefe_pyro.data.splitting import Groups, split_by_time, split_rows
 from csefe_pyro.errors import InputError
-from csefe_pyro.reading import coding
-from csefe_pyro.reading.baskets import basket_entries
-from csefe_pyro.reading.columns import Columns
-from csefe_pyro.reading.describing import Description
-from csefe_pyro.reading.layouts import entries_of
-from csefe_pyro.reading.numerals import Numerals
-from csefe_pyro.reading.table import Table, is_frame
+from csefe_pyro.phrases import counted, shown
 
 if TYPE_CHECKING:
     import torch
 
     from csefe_pyro.batching.batch import Batch
 
-_ONE_ROW, _NO_FACTS = pd.RangeIndex(1), Facts()
+_ONE_ROW, _NO_FACTS, _NO_SOURCE = pd.RangeIndex(1), Facts(), Source()
 
 
 class Dataset:
@@ -55,9 +49,10 @@ class Dataset:
     """The options of ``read`` that treat a sibling file, such as a test file, in the same way."""
     facts: Facts
     """The features, times, owners and exposures of the rows, and the features of the items, if any were read."""
+    _source: Source
 
     def __init__(self, matrix: sparse.csr_array, rows: Iterable[Any], items: Iterable[Any]) -> None:
-        self._hold(Rules().settle(coding.matrix_entries(matrix, rows, items, Source("the matrix"))))
+        vars(self).update(vars(_reader().of_matrix(matrix, rows, items)))
         self._check_limits()
 
     @classmethod
@@ -69,38 +64,19 @@ class Dataset:
         row: Hashable | Sequence[Hashable] = None,
         item: Hashable = None,
         value: Hashable = None,
-        name: Hashable = None,
-        where: Mapping[Any, Any] | None = None,
-        drop_columns: Hashable | Sequence[Hashable] = None,
-        transpose: bool = False,
         duplicates: str = "sum",
         negative: str = "error",
         missing: str = "error",
         uncounted: float | None = None,
-        feature: Hashable | Sequence[Hashable] = None,
-        category: Hashable | Sequence[Hashable] = None,
-        time: Hashable = None,
-        time_format: str | None = None,
-        owner: Hashable = None,
-        exposure: Hashable = None,
-        row_table: Any = None,
-        item_table: Any = None,
-        unobserved: Any = None,
+        **options: Any,
     ) -> Dataset:
         """From a frame of pandas, polars or Arrow, in the long, wide or baskets layout.
 
-        The options are those of ``read``. Outside the long layout, the index labels the rows if no column does.
+        The options are those of ``read``, less those of files and of preparation. Outside the long layout, the index
+        labels the rows if no column does.
         """
-        check_choice("layout", layout, ["long", "wide", "baskets"])
-        if not is_frame(frame):
-            raise InputError(f"from_frame takes a frame of pandas, polars or Arrow, not a {type(frame).__name__}.")
-        table, columns = (
-            Table.of_frame(frame, Source("the frame")),
-            Columns.of(row, item, value, name, drop_columns, where),
-        )
-        about = Description(feature, category, time, time_format, owner, exposure, row_table, item_table, unobserved)
-        entries = entries_of(table, layout, columns, Numerals(None, uncounted), transpose, about.opened())
-        return from_entries(entries, Rules(duplicates, negative, missing))
+        options |= {"row": row, "item": item, "value": value, "uncounted": uncounted}
+        return _reader().from_frame(frame, layout, duplicates=duplicates, negative=negative, missing=missing, **options)
 
     @classmethod
     def from_sparse(
@@ -114,8 +90,7 @@ class Dataset:
         missing: str = "error",
     ) -> Dataset:
         """From a rows-by-items matrix in any SciPy format, or an array. Labels default to 0, 1, 2..."""
-        entries = coding.matrix_entries(matrix, rows, items, Source("the matrix"))
-        return from_entries(entries, Rules(duplicates, negative, missing))
+        return _reader().from_sparse(matrix, rows, items, duplicates, negative, missing)
 
     @classmethod
     def from_baskets(
@@ -131,7 +106,25 @@ class Dataset:
 
         Rows are labelled by ``rows``, by the keys of a dict or Series of baskets, or else 0, 1, 2...
         """
-        return from_entries(basket_entries(baskets, rows), Rules(duplicates, negative, missing))
+        return _reader().from_baskets(baskets, rows, duplicates, negative, missing)
+
+    @classmethod
+    def concat(cls, parts: Iterable[Dataset] | Mapping[Hashable, Dataset]) -> Dataset:
+        """The rows of several data sets in turn, with their facts, on all of their items.
+
+        A row that is given twice counts once, and rows that have only numbers for labels are numbered again if those
+        clash. Other rows that share a label are refused. Pass a dict to keep them apart: its keys become the first part
+        of each row's label.
+        """
+        keys = list(parts) if isinstance(parts, Mapping) else None
+        each = list(parts.values() if isinstance(parts, Mapping) else parts if isinstance(parts, Iterable) else ())
+        if not each or not all(isinstance(part, Dataset) for part in each):
+            raise InputError("Dataset.concat takes a list or a dict of data sets, such as [old, new].")
+        matrix, rows, items, facts, notes = joined(each, keys)
+        names = {label: title for part in each for label, title in part.names.items()}
+        data = assembled(matrix, rows, items, facts, Source("the joined data"), notes, names)
+        data.reading = dict(next((part.reading for part in reversed(each) if part.reading), {}))
+        return data
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -163,13 +156,13 @@ class Dataset:
 
         The options are those of ``read``.
         """
-        entries = Description(**options).opened().applied(self._entries(np.arange(len(self))))
-        return of_settled(Rules().settle(entries), self.reading)
+        return _reader().described(self, self._source, options)
 
     def after(self, *earlier: Dataset) -> Dataset:
         """The same rows, for which the rows of other data sets count as history where they are strictly earlier."""
-        past = [part for data in earlier for part in (Past.of(data), *data.facts.past) if part is not None]
-        return with_facts(self, replace(self.facts, past=(*self.facts.past, *past))) if past else self
+        more = [part for data in earlier for part in (Past.of(data), *data.facts.past) if part is not None]
+        past = Past.agreeing(Past.of(self), [*self.facts.past, *more]) if more else ()
+        return with_facts(self, replace(self.facts, past=past)) if past else self
 
     def take(self, positions: Sequence[int] | np.ndarray) -> Dataset:
         """The rows at ``positions``, or where a mask is true, with all the items."""
@@ -281,14 +274,6 @@ class Dataset:
         rows = Rows.of(self, labels=self.items, device=device)
         return Batcher(rows, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros).epoch(seed)
 
-    def _hold(self, settled: Entries, reading: Mapping[str, Any] | None = None) -> Dataset:
-        """Makes this the data set of entries that are positive, sorted and without repeats."""
-        self.matrix, self._source = settled.matrix(), settled.source
-        self.rows, self.items = as_index(settled.rows, "row"), item_index(settled.items)
-        self.notes, self.reading = list(settled.notes), dict(reading or {})
-        self.names, self.facts = dict(settled.names), settled.facts
-        return self
-
     def _select(
         self,
         rows: np.ndarray,
@@ -300,32 +285,26 @@ class Dataset:
 
         ``values`` stands in for the stored values, and drops a cell where it is zero.
         """
-        entries = self._entries(rows, values)
-        if place is not None:
-            entries = replace(entries, item=place[entries.item], items=self.items if items is None else items)
-            entries = Rules().settle(entries.take((entries.item >= 0) & (entries.value > 0)))
-        return of_settled(entries, self.reading)
-
-    def _entries(self, rows: np.ndarray, values: np.ndarray | None = None) -> Entries:
         lengths = self.lengths[rows]
         row = np.repeat(np.arange(len(rows)), lengths)
         cells = np.arange(len(row)) + (self.matrix.indptr[rows] - lengths.cumsum() + lengths)[row]
-        return Entries(
-            row,
-            self.matrix.indices[cells],
-            (self.matrix.data if values is None else values)[cells],
-            self.rows[rows],
-            self.items,
-            self._source.take(cells),
-            self.notes,
-            names=self.names,
-            facts=self.facts.take(rows),
-        )
+        item, items = self.matrix.indices[cells], self.items if items is None else items
+        values = self.matrix.data if values is None else values
+        if place is not None:
+            item = place[item]
+            kept = np.flatnonzero((item >= 0) & (values[cells] > 0))
+            kept = kept[np.argsort(row[kept] * len(items) + item[kept], kind="stable")]
+            row, item, cells = row[kept], item[kept], cells[kept]
+        matrix, labels = sorted_matrix(row, item, values[cells], (len(rows), len(items))), self.rows[rows]
+        facts, source = self.facts.take(rows), self._source.take(cells)
+        data = assembled(matrix, as_index(labels, "row"), items, facts, source, self.notes, self.names)
+        data.reading = dict(self.reading)
+        return data
 
     def _prepared(self, steps: Preparation) -> Dataset:
         if not steps.given:
             return self
-        reading = steps.added_to(self.reading) if self._source.is_file else {}
+        reading = steps.added_to(self.reading) if self._source.is_file or self.reading else {}
         values, changes = steps.change(self.matrix.data)
         changed = sparse.csr_array((values, self.matrix.indices, self.matrix.indptr), shape=self.matrix.shape)
         rows, items, filters = steps.survivors(changed, Catalogue(self.items, self.names))
@@ -337,6 +316,7 @@ class Dataset:
                 "Loosen those options."
             )
         prepared.facts = prepared.facts.without_items(texts(self.items)[~items])
+        prepared.names = {label: title for label, title in self.names.items() if label in texts(prepared.items)}
         prepared.notes, prepared.reading = self.notes + changes + filters, reading
         return prepared
 
@@ -378,35 +358,36 @@ def with_facts(data: Dataset, facts: Facts) -> Dataset:
     return other
 
 
-def of_settled(entries: Entries, reading: Mapping[str, Any] | None = None) -> Dataset:
-    """The data set of entries that ``Rules.settle`` has passed."""
-    return object.__new__(Dataset)._hold(entries, reading)
+def assembled(
+    matrix: sparse.csr_array,
+    rows: pd.Index,
+    items: pd.Index,
+    facts: Facts = _NO_FACTS,
+    source: Source = _NO_SOURCE,
+    notes: Iterable[str] = (),
+    names: Mapping[str, str] | None = None,
+) -> Dataset:
+    """The data set of parts that are already as ``Dataset`` holds them. Nothing is checked."""
+    data = object.__new__(Dataset)
+    data.matrix, data.rows, data.items, data.facts, data._source = matrix, rows, items, facts, source
+    data.notes, data.names, data.reading = list(notes), dict(names or {}), {}
+    return data
+
+
+def sorted_matrix(row: np.ndarray, item: np.ndarray, value: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """The matrix of cells that are sorted by row and then by item. It stores them in their order."""
+    return sparse.csr_array((value, item, np.append(0, np.bincount(row, minlength=shape[0]).cumsum())), shape)
 
 
 def one_row(cells: Mapping[int, float], items: pd.Index) -> Dataset:
     """A row of positive values by their position in ``items``, built cheaply enough for a single question."""
     order = sorted(cells)
     parts = np.array([cells[at] for at in order], float), np.array(order, np.int32), np.array([0, len(order)], np.int32)
-    data = object.__new__(Dataset)
-    data.matrix, data.rows, data.items = sparse.csr_array(parts, shape=(1, len(items))), _ONE_ROW, items
-    data.names, data.notes, data.reading, data._source = {}, [], {}, Source("the basket")
-    data.facts = _NO_FACTS
-    return data
+    return assembled(sparse.csr_array(parts, shape=(1, len(items))), _ONE_ROW, items, source=Source("the basket"))
 
 
-def from_entries(
-    entries: Entries,
-    rules: Rules,
-    steps: Preparation | None = None,
-    reading: Mapping[str, Any] | None = None,
-) -> Dataset:
-    """The data set of unchecked entries. Limits apply after preparation, which may bring it within them."""
-    twins = near_twins(entries.items, "Items") + near_twins(entries.rows, "Rows")
-    entries = replace(entries, notes=entries.notes + twins)
-    data = of_settled(rules.settle(entries), reading)
-    if not data.matrix.nnz:
-        raise InputError(" ".join([f"There is no value above zero in {entries.source.name}.", *data.notes]))
-    data = data._prepared(steps or Preparation())
-    data._check_limits()
-    data.names = {label: title for label, title in data.names.items() if label in texts(data.items)}
-    return data
+def _reader() -> ModuleType:
+    """What turns objects into data sets. It is built on this file, so it is imported when it is first used."""
+    from csefe_pyro.reading import objects
+
+    return objects

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from csefe_pyro.data.catalogue import texts
+from csefe_pyro.data.catalogue import moved, row_texts, texts
 
 ROLES = ("time", "owner", "exposure")
+ONE_VISIT = 1 / 24
+"""In days. A till may stamp the lines of one sale with different minutes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +27,7 @@ class Cells:
 
     def on(self, items: pd.Index) -> sparse.csr_array:
         """(rows, items): ones at the cells of these items."""
-        cells = self.matrix.tocoo()
-        place = texts(items).get_indexer(texts(self.items))[cells.col]
-        kept = place >= 0
-        return sparse.csr_array((np.ones(kept.sum()), (cells.row[kept], place[kept])), (cells.shape[0], len(items)))
+        return moved(self.matrix, self.items, items).astype(bool).astype(float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +44,20 @@ class Past:
         """A data set's own rows, if they have owners and times."""
         owner, time = data.facts.owner, data.facts.time
         return None if owner is None or time is None else cls(Cells(data.matrix, data.items), owner, time, data.rows)
+
+    @staticmethod
+    def agreeing(own: Past | None, parts: Sequence[Past]) -> tuple[Past, ...]:
+        """The parts, in which each copy of a row has the time of its first copy, so that none precedes another.
+
+        Copies have one label and one owner. Their times are within an hour, or one is the date of the other.
+        """
+        every = [*([] if own is None else [own]), *parts]
+        time = np.concatenate([part.time for part in every])
+        keys = np.concatenate([row_texts(part.rows) + "\n" + part.owner for part in every])
+        first = pd.Series(time).groupby(keys, sort=False).transform("first").to_numpy()
+        copies = (abs(time - first) <= ONE_VISIT) | (np.floor(time) == first) | (np.floor(first) == time)
+        times = np.split(np.where(copies, first, time), np.cumsum([len(part.time) for part in every])[:-1])
+        return tuple(replace(part, time=time) for part, time in zip(parts, times[-len(parts) :], strict=True))
 
 
 class Described(Protocol):

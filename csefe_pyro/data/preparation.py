@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from csefe_pyro.data.catalogue import Catalogue, positions, text_of
-from csefe_pyro.data.phrases import counted, listed
+from csefe_pyro.data.catalogue import Catalogue, positions, several, text_of
 from csefe_pyro.errors import InputError
-from csefe_pyro.reading.columns import several
+from csefe_pyro.phrases import counted, listed
 
 _VALUE_STEPS = ["min_value", "shift", "cap", "presence"]
 

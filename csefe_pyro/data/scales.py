@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.facts import Facts
-from csefe_pyro.data.phrases import counted, listed, shown
-from csefe_pyro.data.times import dates_of
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed, shown
 
 _KNOTS, _MONTHS, _YEAR = 12, 12, 365.2425
 
@@ -81,6 +80,11 @@ class Scale(NamedTuple):
         for text in values[np.isnan(numbers) & (values != "")][:1]:
             raise InputError(f"{shown(self.column)} was a number in training, but here it is {shown(text)}.")
         return numbers
+
+
+def dates_of(days: np.ndarray) -> pd.DatetimeIndex:
+    """Days since 1970 as dates, to the second."""
+    return pd.to_datetime(np.round(days * 86_400), unit="s")
 
 
 def numbers_of(values: np.ndarray) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed, shown
 
 Groups = str | Iterable[Any] | Mapping[Any, Any]
 

@@ -14,8 +14,8 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor, distributed
 
-from csefe_pyro.data.phrases import counted
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted
 
 _SPARSE, _DENSE = 1, 2
 

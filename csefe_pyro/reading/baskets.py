@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.catalogue import as_index, is_collection, text_of
-from csefe_pyro.data.entries import Entries
-from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.coding import item_codes, with_values
+from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.numerals import Numerals
 from csefe_pyro.reading.table import is_frame
 

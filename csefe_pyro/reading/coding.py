@@ -13,10 +13,10 @@ from scipy import sparse
 
 from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import as_index, is_collection, item_index, text_of
-from csefe_pyro.data.entries import Entries
-from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, shown
+from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.numerals import Numerals
 from csefe_pyro.reading.table import is_frame
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from csefe_pyro.data.catalogue import is_collection, text_of
-from csefe_pyro.data.phrases import counted, listed, shown
+from csefe_pyro.data.catalogue import several, text_of
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.coding import cell_texts
 from csefe_pyro.reading.table import Table
 
@@ -157,11 +157,6 @@ class Columns:
                 "or pass `layout='wide'` or `layout='baskets'`."
             )
         return replace(self, row=row, item=item, value="3" if spare == ["3"] else NO_COLUMN)
-
-
-def several(names: Any) -> tuple[Any, ...]:
-    """One name, several or None, as a tuple."""
-    return tuple(names) if is_collection(names) else () if names is None else (names,)
 
 
 def names_items(head: str) -> bool:

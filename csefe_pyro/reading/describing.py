@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from csefe_pyro.data.catalogue import text_of, texts
-from csefe_pyro.data.entries import Entries
+from csefe_pyro.data.catalogue import several, text_of, texts
 from csefe_pyro.data.facts import ROLES, Cells, Facts
-from csefe_pyro.data.phrases import counted, listed, shown
-from csefe_pyro.data.times import days_of
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.coding import cell_texts
-from csefe_pyro.reading.columns import Columns, NoSuchColumnError, find, matches, several
+from csefe_pyro.reading.columns import Columns, NoSuchColumnError, find, matches
+from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.numerals import Numerals, is_number
 from csefe_pyro.reading.opening import open_table
 from csefe_pyro.reading.table import Table
+from csefe_pyro.reading.times import days_of
 
 _GAPS = ["NA", "N/A", "#N/A", "NaN", "nan", "NaT", "NULL", "null"]
 # A till may stamp the lines of one sale with different minutes.

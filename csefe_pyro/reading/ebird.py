@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
-from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, shown
 from csefe_pyro.reading.columns import find
 from csefe_pyro.reading.formats.text import open_binary, refusing
 from csefe_pyro.reading.table import Table

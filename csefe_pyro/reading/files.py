@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from csefe_pyro.data.dataset import Dataset, from_entries
-from csefe_pyro.data.entries import Entries, Rules, check_choice
-from csefe_pyro.data.phrases import counted
+from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted
 from csefe_pyro.reading.columns import Columns
 from csefe_pyro.reading.describing import Description
 from csefe_pyro.reading.ebird import read_ebird
+from csefe_pyro.reading.entries import Entries, Rules, check_choice, from_entries
 from csefe_pyro.reading.formats.matrices import read_matrix_market, read_npz
 from csefe_pyro.reading.layouts import entries_of
 from csefe_pyro.reading.numerals import Numerals

@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from csefe_pyro.data.entries import check_choice
-from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, shown
+from csefe_pyro.reading.entries import check_choice
 
 _WORDS = {
     **dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none"], math.nan),

@@ -13,9 +13,9 @@ import pandas as pd
 from python_calamine import CalamineError
 
 from csefe_pyro.data.catalogue import is_collection
-from csefe_pyro.data.phrases import listed, shown
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import listed, shown
 from csefe_pyro.reading.columns import Columns
 from csefe_pyro.reading.formats import headers, separators
 from csefe_pyro.reading.formats.text import COMPRESSIONS, Text, open_text, refusing

@@ -12,15 +12,15 @@ from scipy import sparse
 
 from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
-from csefe_pyro.data.dataset import Dataset, of_settled, one_row
-from csefe_pyro.data.entries import Entries, Rules
-from csefe_pyro.data.phrases import counted, listed
+from csefe_pyro.data.dataset import Dataset, one_row
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading import coding
 from csefe_pyro.reading.baskets import NUMBERS, basket_entries, contents, is_pair, unwrapped
 from csefe_pyro.reading.columns import NO_COLUMN, Columns, matches, names_rows
 from csefe_pyro.reading.describing import Description
+from csefe_pyro.reading.entries import Entries, Rules
 from csefe_pyro.reading.layouts import entries_of
 from csefe_pyro.reading.numerals import Numerals
 from csefe_pyro.reading.table import Table, is_frame
@@ -97,7 +97,7 @@ def _many(entries: Entries, known: Catalogue) -> Query:
     if (entries.item < 0).any() or (entries.row < 0).any():
         place = entries.locate(int(np.minimum(entries.item, entries.row).argmin()))
         raise InputError(f"A label is missing at {place}. Fill it in, or leave that entry out.")
-    return _aligned(of_settled(Rules().settle(_by_label(entries, known))), known)
+    return _aligned(Rules().settle(_by_label(entries, known)).dataset(), known)
 
 
 def _aligned(data: Dataset, known: Catalogue) -> Query:

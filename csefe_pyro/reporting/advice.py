@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 
 from csefe_pyro.analysis.answers.targets import Targets
-from csefe_pyro.data.phrases import counted
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.guide.reference import PriorGuide
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.phrases import counted
 
 KL_WORTH_REMOVING = 0.01
 """Nats a target. Nearer to the posterior than this, the prior is as good a guide as any."""

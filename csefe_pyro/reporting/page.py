@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 
 from csefe_pyro import __version__
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.phrases import counted
 from csefe_pyro.inference.record import Record
+from csefe_pyro.phrases import counted
 from csefe_pyro.reporting import charts, figures, markup
 from csefe_pyro.reporting.diagnosis import HEALTHY, Diagnosis, diagnose
 from csefe_pyro.storage.files import check_free, write_whole

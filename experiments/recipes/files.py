@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.phrases import listed
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import listed
 
 PathLike = str | os.PathLike[str]
 

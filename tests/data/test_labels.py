@@ -1,8 +1,9 @@
 import pandas as pd
 import pytest
 
+from csefe_pyro.data.catalogue import positions
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.reading.labels import positions, read_names
+from csefe_pyro.reading.titles import read_names
 from tests.data.helpers import refusal, write
 
 

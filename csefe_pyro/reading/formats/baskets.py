@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.columns import NO_COLUMN, Columns, find, names_rows
 from csefe_pyro.reading.formats.text import Record, title_notes
 from csefe_pyro.reading.table import Table

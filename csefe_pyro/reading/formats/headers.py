@@ -9,9 +9,9 @@ from itertools import chain, islice
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.phrases import counted, listed
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.columns import NO_COLUMN, Columns, matches, names_items, names_rows
 from csefe_pyro.reading.formats.baskets import basket_table
 from csefe_pyro.reading.formats.separators import commonest

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import io, sparse
 
 from csefe_pyro.data import limits
-from csefe_pyro.data.entries import Entries
 from csefe_pyro.data.source import Source
 from csefe_pyro.reading import coding
+from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.formats.text import open_binary, refusing
 
 

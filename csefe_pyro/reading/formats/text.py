@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from csefe_pyro.data.limits import MAX_LINE_CHARACTERS
-from csefe_pyro.data.phrases import counted, shown
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, shown
 
 DAMAGED = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from csefe_pyro.data.entries import Entries
 from csefe_pyro.errors import InputError
 from csefe_pyro.reading.columns import Columns
 from csefe_pyro.reading.describing import Description
+from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.layouts import baskets, long, wide
 from csefe_pyro.reading.numerals import Numerals
 from csefe_pyro.reading.table import Table

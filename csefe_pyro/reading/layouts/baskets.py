@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.catalogue import as_index, is_collection, text_of
-from csefe_pyro.data.entries import Entries
-from csefe_pyro.data.phrases import listed, shown
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import listed, shown
 from csefe_pyro.reading.baskets import basket_entries
 from csefe_pyro.reading.coding import row_codes
 from csefe_pyro.reading.columns import NO_COLUMN, Columns, names_rows
+from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.table import Table
 
 _ENOUGH_LINES = 20

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.catalogue import text_of
-from csefe_pyro.data.entries import Entries
-from csefe_pyro.data.phrases import counted, listed, shown
+from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.coding import cell_texts, item_codes, row_codes, with_values
 from csefe_pyro.reading.columns import Columns, matches
+from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.numerals import Numerals
 from csefe_pyro.reading.table import Table
 

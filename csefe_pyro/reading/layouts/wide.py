@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.catalogue import as_index, item_index
-from csefe_pyro.data.entries import Entries
-from csefe_pyro.data.phrases import counted, listed, shown
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.coding import cell_texts, row_codes, with_values
 from csefe_pyro.reading.columns import NO_COLUMN, Columns, names_items, names_rows
+from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.numerals import Numerals, is_value, rising
 from csefe_pyro.reading.table import Table
 

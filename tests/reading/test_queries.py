@@ -6,8 +6,8 @@ import pytest
 import torch
 from scipy import sparse
 
+from csefe_pyro.data.catalogue import positions
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.reading.labels import positions
 from csefe_pyro.reading.queries import as_rows
 from tests.data.helpers import cells, refusal
 

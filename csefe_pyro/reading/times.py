@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.data.phrases import shown
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import shown
 
 _UNITS = {"seconds": 1 / 86_400, "days": 1.0}
 _START = pd.Timestamp(0, tz="UTC")
@@ -33,11 +33,6 @@ def days_of(cells: pd.Series, time_format: str | None, place: Callable[[int], st
         text = str(cells.iloc[at])
         raise InputError(f"The time {shown(text)} at {place(at)} {_complaint(text, time_format)}")
     return days
-
-
-def dates_of(days: np.ndarray) -> pd.DatetimeIndex:
-    """The inverse of ``days_of``, to the second."""
-    return pd.to_datetime(np.round(days / _UNITS["seconds"]), unit="s")
 
 
 def _complaint(text: str, time_format: str | None) -> str:

@@ -1,4 +1,4 @@
-"""What the rest of the library needs of items' labels: finding them, and reading their titles from a table."""
+"""Reads items' titles from a table."""
 
 from __future__ import annotations
 
@@ -8,14 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from csefe_pyro.data.catalogue import is_collection, positions, text_of, texts
-from csefe_pyro.data.phrases import listed, shown
+from csefe_pyro.data.catalogue import text_of, texts
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import listed, shown
 from csefe_pyro.reading.coding import cell_texts
 from csefe_pyro.reading.opening import open_table
 from csefe_pyro.reading.table import is_frame
-
-__all__ = ["checked_names", "is_collection", "positions", "read_names", "texts"]
 
 _TITLE_HEADS = ("title", "name", "label", "description")
 

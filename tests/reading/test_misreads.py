@@ -11,7 +11,7 @@ from scipy import io, sparse
 
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.reading.files import read
-from csefe_pyro.reading.labels import checked_names, read_names
+from csefe_pyro.reading.titles import checked_names, read_names
 from tests.data.helpers import cells, refusal, write
 
 WIDE, BASKETS = {"layout": "wide"}, {"layout": "baskets"}

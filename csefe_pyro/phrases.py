@@ -1,4 +1,4 @@
-"""Small pieces of the data layer's messages."""
+"""Small pieces of messages."""
 
 from collections.abc import Iterable
 from itertools import islice

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from csefe_pyro.data import limits
+from csefe_pyro.data.catalogue import as_index, item_index, texts
+from csefe_pyro.data.dataset import Dataset, assembled, sorted_matrix
 from csefe_pyro.data.facts import Facts
-from csefe_pyro.data.phrases import counted, listed, shown
+from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed, shown
+
+_MOST_TWINNED = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +63,11 @@ class Entries:
         """The same entries with one more note."""
         return replace(self, notes=[*self.notes, note])
 
-    def matrix(self) -> sparse.csr_array:
-        """The matrix of settled entries; its stored cells are in their order."""
-        starts = np.concatenate([[0], np.bincount(self.row, minlength=len(self.rows)).cumsum()])
-        return sparse.csr_array((self.value, self.item, starts), shape=(len(self.rows), len(self.items)))
+    def dataset(self) -> Dataset:
+        """The data set of entries that ``Rules.settle`` has passed."""
+        matrix = sorted_matrix(self.row, self.item, self.value, (len(self.rows), len(self.items)))
+        rows, items = as_index(self.rows, "row"), item_index(self.items)
+        return assembled(matrix, rows, items, self.facts, self.source, self.notes, self.names)
 
 
 @dataclass(frozen=True)
@@ -148,11 +154,45 @@ class Rules:
         return entries.take(order[starts + sizes - 1]).noting(f"Merged {pairs}, keeping the {kept} value.")
 
 
+def from_entries(
+    entries: Entries, rules: Rules, steps: Preparation | None = None, reading: Mapping[str, Any] | None = None
+) -> Dataset:
+    """The data set of unchecked entries. Limits apply after preparation, which may bring it within them."""
+    twins = _near_twins(entries.items, "Items") + _near_twins(entries.rows, "Rows")
+    data = rules.settle(replace(entries, notes=entries.notes + twins)).dataset()
+    if not data.matrix.nnz:
+        raise InputError(" ".join([f"There is no value above zero in {entries.source.name}.", *data.notes]))
+    data.reading = dict(reading or {})
+    data.names = {label: title for label, title in data.names.items() if label in texts(data.items)}
+    return data.prepare(**vars(steps or Preparation()))
+
+
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """Refuses an option that is not one of its choices."""
     if value not in choices:
         named = listed(choice for choice in choices if choice is not None)
         raise InputError(f"`{name}=` must be one of {named}, not {value!r}.")
+
+
+def _near_twins(labels: pd.Index, what: str) -> list[str]:
+    """The notes on 'Items' or 'Rows' that are kept apart though they may well be one."""
+    if labels.inferred_type != "string":
+        return []
+    some, notes = labels[:_MOST_TWINNED].tolist(), []
+    whole = {label.rstrip("0")[:-1]: label for label in some if label.rstrip("0").endswith(".") and label[-1] == "0"}
+    for label in [label for label in some if label in whole][:1]:
+        notes.append(
+            f"{what} that are one number written in two ways stay apart, such as {listed([label, whole[label]])}."
+        )
+    seen: dict[str, str] = {}
+    for label in some if what == "Items" else ():
+        twin = seen.setdefault(" ".join(label.casefold().split()), label)
+        if twin != label:
+            return [
+                *notes,
+                f"Items that differ only in letter case or spacing stay apart, such as {listed([twin, label])}.",
+            ]
+    return notes
 
 
 def _in_all(count: int, kind: str) -> str:
