@@ -144,7 +144,8 @@ def fit(
         if old is not None:
             carry_over(old.point_model(), model)
         attach_guides(record, guide, latents, train, old)
-    record.support = Support.count(train.matrix)
+    record.support = Support.of(train)
+    record.past = inputs.past_to_keep(train, valid, old)
     record.sketch = sketch(train, old.sketch if old else None)
     result = Fit.of(record)
     result.names = titles

@@ -12,6 +12,7 @@ import pandas as pd
 
 from csefe_pyro.api import facts
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.facts import Past
 from csefe_pyro.data.splitting import split_by_time
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
@@ -54,6 +55,14 @@ def for_training(
             f"Left out {counted(alone, 'target')} with no context: the items of one-item rows. Their zeros stay."
         )
     return train, valid, settings
+
+
+def past_to_keep(train: Dataset, valid: Dataset | None, old: Record | None) -> tuple[Past, ...] | None:
+    """The rows that a fit keeps as history. It has None if it went on from a run whose own rows are unknown."""
+    if old is not None and old.past is None:
+        return None
+    rows = train.after(train, *([] if valid is None else [valid])).facts.past
+    return tuple({id(part.cells.matrix): part for part in [*(old.past or () if old else ()), *rows]}.values())
 
 
 def on_model_items(model: CSEFE, data: Dataset, what: str = "the data") -> tuple[Dataset, pd.Series]:

@@ -39,7 +39,7 @@ def real_pairs(fit: Fit, among: Items | None = None, *, level: float = 0.95) -> 
     if not 2 <= len(items) <= _MOST_EXAMINED:
         raise InputError(f"`among=` must name from 2 to {_MOST_EXAMINED:,} items, not {len(items):,}.")
     ensemble, (first, second) = record.ensemble(), np.triu_indices(len(items), 1)
-    mean, spread = (each[first, second] for each in invariants.pair_effects(ensemble, items, support.shares))
+    mean, spread = (each[first, second] for each in invariants.pair_effects(ensemble, items, support.items + 0.5))
     # Opposite draws tell the same of the spread.
     reach = spread * stats.t.ppf((1 + level) / 2, len(ensemble) // 2)
     table = pd.DataFrame(

@@ -54,7 +54,9 @@ def together(record: Record, items: Items | None, cut: Cut, min_support: int | N
         ends = {"item": group[found.pop("row")], "other": found.pop("item")}
         lines = _with_support(record, ends | found, "item", "other")
         together = pd.array(lines["support"]).to_numpy(float, na_value=np.nan)
-        return lines | {"counted": together / support.items[ends["item"]].clip(1)}
+        looked = support.holding(ends["item"], ends["other"])
+        unknown = (looked == 0) & (support.items[ends["item"]] > 0)
+        return lines | {"counted": np.where(unknown, np.nan, together / looked.clip(1))}
 
     return _for_items(record, items, cut, work, ["item", "other"])
 
@@ -109,7 +111,7 @@ def _supported(record: Record, min_support: int | None, apart: bool = False) -> 
         counts = pairs[items].toarray()
         kept = counts >= (min_support or 0)
         if apart:
-            chance = support.items[items, None] * (support.items / support.rows)
+            chance = support.by_chance(items[:, None], np.arange(len(support.items)))
             kept &= (chance >= _FEWEST_BY_CHANCE) & (np.maximum(counts, support.floor - 1) < chance)
         return kept
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+from csefe_pyro.data.catalogue import texts
+from csefe_pyro.data.facts import Described
 
 MOST_PAIRS = 5_000_000
 _PRODUCTS_AT_ONCE = 20_000_000
@@ -24,6 +28,22 @@ class Support:
     counts: np.ndarray
     """(pairs,)."""
     floor: int = 1
+    missed: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.int64))
+    """(2, n): the codes of ordered pairs, and the rows that hold the first item and did not look for the second."""
+    neither: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.int64))
+    """(2, n): the same for the rows that looked for neither item, which may be one item twice."""
+
+    @classmethod
+    def of(cls, data: Described) -> Support:
+        """The counts of a data set's rows, and of the cells that they did not look for."""
+        counts, facts = cls.count(data.matrix), data.facts
+        if facts.unobserved is None and not facts.unobserved_items:
+            return counts
+        never = texts(data.items).isin(facts.unobserved_items)
+        cells = facts.unobserved.on(data.items) if facts.unobserved else sparse.csr_array(data.matrix.shape)
+        cells = (sparse.csr_array(cells * ~never) > 0).astype(np.int64)
+        neither = cells.T @ cells + sparse.diags_array(never * counts.rows, dtype=np.int64)
+        return replace(counts, missed=_coded((data.matrix > 0).T @ cells), neither=_coded(neither))
 
     @classmethod
     def count(cls, matrix: sparse.csr_array) -> Support:
@@ -39,27 +59,65 @@ class Support:
             kept = (block[found.row] < found.col) & (found.data >= floor)
             codes = np.append(codes, block[found.row[kept]] * width + found.col[kept])
             counts = np.append(counts, found.data[kept])
-            if len(counts) > MOST_PAIRS:
-                floor = int(np.partition(counts, -MOST_PAIRS - 1)[-MOST_PAIRS - 1]) + 1
-                codes, counts = codes[counts >= floor], counts[counts >= floor]
+            codes, counts, floor = _commonest(codes, counts, floor)
         order = codes.argsort()
-        narrow = np.int32 if width**2 < 2**31 else np.int64
-        return cls(matrix.shape[0], items, codes[order].astype(narrow), counts[order], floor)
+        return cls(matrix.shape[0], items, _narrow(codes[order], width), counts[order], floor)
+
+    def plus(self, later: Support) -> Support:
+        """The counts of both sets of rows. ``later`` has these items first, and any more are absent from these rows.
+
+        Where either has a ``floor``, a pair's count lacks what fell below it.
+        """
+        old, width = len(self.items), len(later.items)
+
+        def added(mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+            first, second = np.divmod(np.append(mine[0] // old * width + mine[0] % old, theirs[0]), width)
+            return _coded(sparse.coo_array((np.append(mine[1], theirs[1]), (first, second)), (width, width)))
+
+        pairs = added(*(np.array([each.codes, each.counts], np.int64) for each in (self, later)))
+        codes, counts, floor = _commonest(pairs[0], pairs[1], self.floor + later.floor - 1)
+        return Support(
+            self.rows + later.rows,
+            np.pad(self.items, (0, width - old)) + later.items,
+            _narrow(codes, width),
+            counts.astype(np.int32),
+            floor,
+            added(self.missed, later.missed),
+            added(self.neither, later.neither),
+        )
+
+    @property
+    def looked(self) -> np.ndarray:
+        """(items,): the rows that looked for each item."""
+        everyone = np.arange(len(self.items))
+        return self.rows - self._at(self.neither, everyone, everyone)
 
     @property
     def shares(self) -> np.ndarray:
-        """(items,): the share of rows that hold each item, with half a row added so that none is zero."""
-        return (self.items + 0.5) / (self.rows + 1)
+        """(items,): the share that hold each item of the rows that looked, with half a row so that none is zero."""
+        return (self.items + 0.5) / (self.looked + 1)
 
     def of_pairs(self, first: np.ndarray, second: np.ndarray) -> pd.api.extensions.ExtensionArray:
         """The rows that hold both of each pair of positions. It is missing if only known to be below ``floor``."""
-        wanted = np.minimum(first, second).astype(np.int64) * len(self.items) + np.maximum(first, second)
-        place = np.searchsorted(self.codes, wanted.astype(self.codes.dtype))
-        found = place < len(self.codes)
-        found[found] = self.codes[place[found]] == wanted[found]
-        counts = np.zeros(len(wanted), np.int64)
-        counts[found] = self.counts[place[found]]
-        return pd.arrays.IntegerArray(counts, ~found & (self.floor > 1))
+        counts = self._at((self.codes, self.counts), np.minimum(first, second), np.maximum(first, second))
+        return pd.arrays.IntegerArray(counts, (counts == 0) & (self.floor > 1))
+
+    def holding(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The rows that hold the ``first`` item and looked for the ``second``. The positions broadcast."""
+        return np.minimum(self.items[first] - self._at(self.missed, first, second), self.looked[second])
+
+    def by_chance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """How many of the rows that looked for both items would hold both, if the two were independent."""
+        looked = self.looked
+        both = looked[first] + looked[second] - self.rows + self._at(self.neither, first, second)
+        return self.holding(first, second) * self.holding(second, first) / both.clip(1)
+
+    def coverage(self, first: np.ndarray, second: np.ndarray) -> np.ndarray | float:
+        """``by_chance`` as a share of what it would be if every row had looked for both."""
+        if not self.neither.size:
+            return 1.0
+        shares = self.items / self.looked.clip(1)
+        return self.by_chance(first, second) / (shares[first] * shares[second] * self.rows).clip(1e-300)
 
     def pairs(self) -> sparse.csr_array:
         """(items, items): the pairs that are kept, both ways round."""
@@ -71,3 +129,32 @@ class Support:
     def matrix(self) -> sparse.csr_array:
         """``pairs``, with each item's own count on the diagonal: the Gram matrix of presence."""
         return sparse.csr_array(self.pairs() + sparse.diags_array(self.items, dtype=np.int64))
+
+    def _at(self, table: Any, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """The counts that a table of rising codes has for some pairs, or zero."""
+        codes, counts = table
+        if not len(codes):
+            return np.zeros(np.broadcast(first, second).shape, np.int64)
+        wanted = (first.astype(np.int64) * len(self.items) + second).astype(codes.dtype)
+        place = np.searchsorted(codes, wanted).clip(max=len(codes) - 1)
+        return np.where(codes[place] == wanted, counts[place], 0).astype(np.int64)
+
+
+def _coded(table: Any) -> np.ndarray:
+    """(2, n): the rising codes of a sparse (items, items) table's non-zeros, and their counts."""
+    cells = sparse.coo_array(table)
+    cells.sum_duplicates()
+    cells.eliminate_zeros()
+    codes = cells.row.astype(np.int64) * cells.shape[1] + cells.col
+    return np.array([codes, cells.data], np.int64).take(codes.argsort(), 1)
+
+
+def _commonest(codes: np.ndarray, counts: np.ndarray, floor: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """The pairs from ``floor`` up, and the floor, which rises until at most ``MOST_PAIRS`` are left."""
+    if len(counts) > MOST_PAIRS:
+        floor = max(floor, int(np.partition(counts, -MOST_PAIRS - 1)[-MOST_PAIRS - 1]) + 1)
+    return codes[counts >= floor], counts[counts >= floor], floor
+
+
+def _narrow(codes: np.ndarray, width: int) -> np.ndarray:
+    return codes.astype(np.int32 if width**2 < 2**31 else np.int64)

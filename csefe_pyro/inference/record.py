@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.data.facts import Past
 from csefe_pyro.data.support import Support
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.errors import InputError
@@ -46,6 +47,8 @@ class Record:
     support: Support | None = None
     sketch: np.ndarray | None = None
     """Of the training rows, to know them again."""
+    past: tuple[Past, ...] | None = None
+    """The training and validation rows, as history for later ones. They are never saved, so a loaded run has None."""
     gaussian: Gaussian | None = None
     """The posterior over the point estimates, if ``uncertainty`` was asked for."""
     epochs: list[dict[str, float]] = field(default_factory=list)

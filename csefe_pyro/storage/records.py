@@ -20,7 +20,7 @@ from csefe_pyro.inference.settings import Settings
 from csefe_pyro.storage import runs
 
 _SINCE_FORMAT_1: dict[str, Any] = {"draws": None, "support": None, "sketch": None, "gaussian": None}
-_COUNTS = ("items", "codes", "counts")
+_COUNTS = ("items", "codes", "counts", "missed", "neither")
 
 
 def contents(record: Record) -> dict[str, Any]:
@@ -80,7 +80,8 @@ def load(folder: Path, device: torch.device, custom: Mapping[str, Any]) -> Recor
     if run["draws"] is not None:
         record.draws = [{name: value.to(device) for name, value in draw.items()} for draw in run["draws"]]
     if run["support"] is not None:
-        record.support = Support(**run["support"] | {name: run["support"][name].numpy() for name in _COUNTS})
+        arrays = {name: run["support"][name].numpy() for name in _COUNTS if name in run["support"]}
+        record.support = Support(**run["support"] | arrays)
     if run["sketch"] is not None:
         record.sketch = run["sketch"].numpy()
     if run["gaussian"] is not None:

@@ -16,7 +16,7 @@ BOTH = PRESENT.T @ PRESENT
 
 def with_counts(data):
     fit = cs.Fit(scrambled(cs.Causes(data.items, 3)))
-    fit.record.support = Support.count(data.matrix)
+    fit.record.support = Support.of(data)
     return fit
 
 
@@ -120,3 +120,42 @@ def test_counts_are_exact_or_missing_below_a_floor(monkeypatch, most):
     assert np.array_equal(counts.matrix().toarray(), both * (both >= counts.floor))
     expected = np.where(both >= counts.floor, both, -1)[first, second]
     assert np.array_equal(counts.of_pairs(first, second).fillna(-1), expected)
+
+
+def partly_looked(held, looked, items):
+    row, item = np.nonzero(~looked)
+    unobserved = pd.DataFrame({"row": row, "item": np.array(items)[item]})
+    return cs.Dataset.from_sparse((held & looked).astype(float), items=items).describe(unobserved=unobserved)
+
+
+def test_lift_and_counted_are_over_the_rows_that_looked_and_are_saved(tmp_path):
+    held = PRESENT.to_numpy() > 0
+    looked = np.ones_like(held)
+    looked[:, 0] = np.arange(len(held)) % 5 == 0
+    trained("recommended").save(tmp_path / "run")
+    fit, first, second = cs.load(tmp_path / "run"), *ROWS.items[:2]
+    fit.record.support = Support.of(partly_looked(held, looked, list(ROWS.items)))
+    fit.save(tmp_path / "again")
+    line, some = cs.load(tmp_path / "again").together(second, None).loc[first], held[::5]
+    assert line.lift == pytest.approx(line.probability / ((some[:, 0].sum() + 0.5) / (len(some) + 1)))
+    assert line.counted == pytest.approx(some[some[:, 1], 0].mean())
+
+
+def test_companions_that_were_looked_for_in_alternate_rows_neither_replace_nor_repel_each_other():
+    data = branded_rows(needs=8)
+    held, items = data.matrix.toarray() > 0, list(data.items)
+    looked = np.ones_like(held)
+    looked[::2, items.index("0-a")] = looked[1::2, items.index("1-a")] = False
+    fit = with_counts(partly_looked(held, looked, items))
+    assert set(fit.substitutes("0-a").index) == {"0-b", "0-c"}
+    assert not {("0-a", "1-a"), ("1-a", "0-a")} & set(fit.pairs(None, repel=True).index)
+
+
+def test_adding_counts_gives_those_of_all_the_rows():
+    rng, items = np.random.default_rng(0), list("abcdefg")
+    held, looked = rng.random((60, 7)) < 0.4, rng.random((60, 7)) < 0.8
+    held[:40, 5:], looked[:40, 5:] = False, True
+    old = Support.of(partly_looked(held[:40, :5], looked[:40, :5], items[:5]))
+    added = old.plus(Support.of(partly_looked(held[40:], looked[40:], items)))
+    for name, whole in vars(Support.of(partly_looked(held, looked, items))).items():
+        assert np.array_equal(getattr(added, name), whole), name

@@ -28,7 +28,11 @@ class Company:
     """Each item's companions in the training rows."""
 
     def __init__(self, support: Support) -> None:
-        self._pairs, self._unseen = support.pairs().astype(float), support.floor - 1
+        self._support, self._seen, self._unseen = support, support.pairs(), support.floor - 1
+        # Company is judged by the counts that there would be if every row had looked for every item.
+        pairs = self._seen.tocoo()
+        pairs.data = pairs.data / np.maximum(support.coverage(pairs.row, pairs.col), 1e-9)
+        self._pairs = pairs.tocsr()
         self._totals = self._pairs.sum(1).clip(1e-9)
         self._onward = sparse.csr_array(self._pairs / self._totals)
         self._squares = (self._onward * self._pairs).sum(1)
@@ -40,7 +44,10 @@ class Company:
         counts = self._pairs[asked].toarray()
         expected = (self._onward @ counts.T).T
         chance = np.outer(self._totals[asked], self._totals / self._totals.sum())
-        similarity, at_most = self._similarity(asked, counts, expected, chance), np.maximum(counts, self._unseen)
+        similarity = self._similarity(asked, counts, expected, chance)
+        coverage = self._support.coverage(asked[:, None], np.arange(len(self._totals)))
+        expected, chance = expected * coverage, chance * coverage
+        at_most = np.maximum(self._seen[asked].toarray(), self._unseen)
         others = np.arange(len(self._totals)) != asked[:, None]
         alike, kept = others & (similarity >= _ALIKE), np.zeros_like(others)
         not_unlike = others & (similarity >= -2 / len(self._totals) ** 0.5) & (expected >= _NEAR_CHANCE * chance)

@@ -140,12 +140,14 @@ def _choose(counts: np.ndarray, wanted: int, rng: np.random.Generator) -> tuple[
 def _first(
     data: Dataset, rows: np.ndarray, items: np.ndarray, longest: int, count: int | None, share: float = 1
 ) -> Targets:
-    """The first of these cells that have a context that the guide takes, put in the data's order.
+    """The first of these cells that were looked for and have a context that the guide takes, in the data's order.
 
     With no ``count``, they are a ``share`` of the usual number.
     """
     values = data.matrix[rows, items] if len(rows) else np.zeros(0)
     sizes = data.lengths[rows] - (values > 0)
+    if len(rows) and (unobserved := Rows.of(data).unobserved(rows, items)) is not None:
+        sizes[unobserved] = 0
     kept = np.flatnonzero((sizes > 0) & (sizes <= longest))[: _wanted(count)]
     if not len(kept):
         limit = f" of at most {longest} items, which is all that this guide takes" if longest < len(data.items) else ""

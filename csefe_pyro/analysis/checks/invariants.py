@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, softplus
 
 from csefe_pyro.analysis.answers.completion import presence_logits
-from csefe_pyro.batching.batch import Batch
-from csefe_pyro.batching.rows import Rows
+from csefe_pyro.analysis.answers.neighbours import scores_of, singles
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.model.csefe import CSEFE
 
@@ -18,22 +16,22 @@ _TYPICAL = 300
 _PAIRS_AT_ONCE = 512
 
 
-def pair_effects(ensemble: Ensemble, items: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def pair_effects(ensemble: Ensemble, items: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(n, n): the mean and the standard deviation over draws of how much two of (n,) items raise each other's log rate.
 
-    Each is alone in the other's context, and is set against the commonest items there, weighted by their ``shares``.
+    Each is alone in the other's context, and is set against the commonest items there, weighted by their ``counts``.
     If items are independent, it makes no difference which one is there, and every effect is zero.
     """
-    typical = np.argsort(-shares, kind="stable")[:_TYPICAL]
+    typical = np.argsort(-counts, kind="stable")[:_TYPICAL]
     sources = np.union1d(items, typical)
-    weights = (np.isin(sources, typical) * shares[sources])[:, None] * (sources[:, None] != items)
+    weights = (np.isin(sources, typical) * counts[sources])[:, None] * (sources[:, None] != items)
     targets, place = torch.from_numpy(items).to(ensemble.model.rho.device), np.searchsorted(sources, items)
     moments = np.zeros((2, len(items), len(items)))
     with ensemble.answering(presence_only=True):
-        singles = _singles(ensemble.model, sources)
+        alone = singles(ensemble.model, sources).pools(np.arange(len(sources)))
         for member in ensemble.members():
             # Log odds would not do: near certainty they grow as fast as the rate, and one draw would swamp the rest.
-            rates = softplus(presence_logits(member, singles, targets, 1).double())
+            rates = softplus(presence_logits(member, alone, targets, 1).double())
             log_rates = rates.clamp(min=1e-300).log().cpu().numpy()
             effects = log_rates[place] - np.average(log_rates, 0, weights)
             both_ways = (effects + effects.T) / 2
@@ -48,12 +46,5 @@ def of_pairs(model: CSEFE, item: Tensor, other: Tensor) -> np.ndarray:
     scores = []
     for targets, sources in zip(item.split(_PAIRS_AT_ONCE), other.split(_PAIRS_AT_ONCE), strict=True):
         distinct, column = targets.unique(return_inverse=True)
-        grid = model.pair_scores(_singles(model, sources.cpu().numpy()).crossed(distinct))
-        scores.append(grid.gather(1, column[:, None])[:, 0])
+        scores.append(scores_of(model, sources, distinct).gather(1, column[:, None])[:, 0])
     return torch.stack([cosine_similarity(vectors[item], vectors[other], eps=1e-30), torch.cat(scores)]).cpu().numpy()
-
-
-def _singles(model: CSEFE, items: np.ndarray) -> Batch:
-    """A pool for each item, which holds it alone."""
-    alone = sparse.csr_array((np.ones(len(items)), items, np.arange(len(items) + 1)), (len(items), len(model.items)))
-    return Rows(alone, device=model.rho.device, dtype=model.rho.dtype).pools(np.arange(len(items)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache, lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
@@ -18,14 +19,17 @@ _PENALTIES = (1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000, 100_000)
 
 
 def popularity(support: Support) -> PoolScorer:
-    """The same order for every row: by the number of training rows that hold an item."""
-    counts = torch.from_numpy(support.items).double()
-    return lambda pools: counts.expand(len(pools.pool_items), -1)
+    """The same order for every row: by the share of training rows that hold an item."""
+    shares = torch.from_numpy(support.shares)
+    return lambda pools: shares.expand(len(pools.pool_items), -1)
 
 
 def counting(support: Support) -> PoolScorer:
     """The sum, over the items shown, of the share of each one's training rows that hold the target."""
-    return _summing(torch.from_numpy(support.pairs().toarray() / support.items.clip(1)[:, None]).float())
+    items = np.arange(len(support.items))
+    return _summing(
+        torch.from_numpy(support.pairs().toarray() / support.holding(items[:, None], items).clip(1)).float()
+    )
 
 
 class Ease:
