@@ -146,7 +146,7 @@ def compare(pythons: list[str], rows: int = 2000, epochs: int = 4) -> dict[str, 
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, fit in fits.items():
-            tree = fit.to_arviz(test, targets=10, draws=100)
+            tree = fit.to_arviz(test, targets=10, draws=100, zero_weight=0.1)
             tree.to_netcdf(f"{folder}/{name}.nc")
         runs = [
             subprocess.run([python, "-c", _COMPARE, folder, *fits], stdout=subprocess.PIPE, check=True)

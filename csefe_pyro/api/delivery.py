@@ -43,6 +43,8 @@ class Answer:
     """The warning to give if there is no line."""
     further: list[str] = field(default_factory=list)
     """The labels of the positions past the model's items."""
+    one_ranking: bool = False
+    """Whether all the lines are ranked against each other."""
 
     def deliver(self, out: Out = None, overwrite: bool = False) -> pd.DataFrame:
         """The answer as a frame. With ``out`` it goes to that file, and the frame is one line that counts it."""
@@ -100,7 +102,8 @@ class Answer:
         if "row" in labels and labels["row"].inferred_type == "mixed":
             labels["row"] = labels["row"].map(lambda row: " / ".join(map(str, row)) if isinstance(row, tuple) else row)
         groups = [columns[name] for name in (*outer, "present") if name in columns]
-        rank = pd.Series(columns[last]).groupby(groups).cumcount().to_numpy() + 1
+        lines = pd.Series(columns[last])
+        rank = (lines.index if self.one_ranking else lines.groupby(groups).cumcount()).to_numpy() + 1
         ends = {level: labels[level] for level in outer} | {"rank": rank, last: labels[last]}
         return pd.DataFrame(ends | self._figures(columns, [level for level in self.levels if level in _TITLES]))
 

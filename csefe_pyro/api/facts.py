@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.api import keys
 from csefe_pyro.batching.histories import usual_gap
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.dataset import Dataset, with_facts
-from csefe_pyro.data.facts import Cells, Facts, Past
+from csefe_pyro.data.facts import ROLES, Cells, Past
 from csefe_pyro.data.scales import scales_of
 from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
@@ -23,6 +24,7 @@ from csefe_pyro.model.history import History
 from csefe_pyro.model.item_features import ItemFeatures
 from csefe_pyro.model.terms import Term, terms_of
 from csefe_pyro.phrases import counted, listed, shown
+from csefe_pyro.reading.columns import matches
 from csefe_pyro.reading.describing import given_facts
 
 
@@ -80,25 +82,47 @@ def roles(model: CSEFE) -> dict[str, str]:
     return found
 
 
-def with_given(model: CSEFE, data: Dataset, given: Mapping[Any, Any], time_format: str | None) -> Dataset:
-    """The rows, each with the ``given`` values of some columns."""
-    if not isinstance(given, Mapping):
-        raise InputError(f"`given=` takes a dict from a column to its value, not {given!r}.")
-    facts = given_facts(given, roles(model), len(data), time_format)
-    if facts.owner is not None and facts.time is None and data.facts.time is None:
+def with_given(model: CSEFE, data: Dataset, given: Any, time_format: str | None) -> Dataset:
+    """The rows with the ``given`` values of some columns. A row that is given no value keeps its own."""
+    known, own = roles(model), data.facts
+    new = given_facts(_by_column(given, known, data.rows), known, len(data), time_format)
+    if new.owner is not None and new.time is None and own.time is None:
         raise InputError("An owner's history depends on the row's time. Add the time to `given=`.")
-    return with_facts(data, data.facts.updated(facts))
+
+    def filled(mine: np.ndarray | None, theirs: np.ndarray | None) -> Any:
+        return mine if mine is None or theirs is None else np.where(pd.isna(mine) | (mine == ""), theirs, mine)
+
+    features = {name: filled(column, own.features.get(name)) for name, column in new.features.items()}
+    new = replace(new, features=features, **{role: filled(getattr(new, role), getattr(own, role)) for role in ROLES})
+    return with_facts(data, own.updated(new))
 
 
-def with_history(model: CSEFE, data: Dataset, earlier: Dataset) -> Dataset:
-    """The rows, each of which follows the ``earlier`` ones. Those are in order, and the usual time apart."""
+def _by_column(given: Any, known: Mapping[str, str], rows: pd.Index) -> dict[Any, Any]:
+    """For each column, one value or a list of one for each row. ``given`` may be keyed by row first."""
+    if not isinstance(given, Mapping | pd.DataFrame):
+        raise InputError(f"`given=` takes a dict from a column to its value, not {given!r}.")
+    columns = dict(given.items())
+    if columns and all(isinstance(value, Mapping) for value in columns.values()):
+        inner = dict.fromkeys(name for value in columns.values() for name in value)
+        if all(matches(list(known), name) or name in ROLES for name in inner):
+            columns = {name: {row: own[name] for row, own in columns.items() if name in own} for name in inner}
+    return {name: keys.for_each("given", value, rows) or value for name, value in columns.items()}
+
+
+def with_history(model: CSEFE, data: Dataset, earlier: Dataset, of_row: np.ndarray | None) -> Dataset:
+    """The rows, after the ``earlier`` ones, which are in order and the usual time apart.
+
+    ``of_row`` (earlier,) rises, and has the row that each of those comes before. With None, they come before all.
+    """
     if not (terms := terms_of(model, History)):
         raise InputError("This run knows no history. Train on rows that were read with `owner=` and `time=`.")
     if data.facts.owner is not None:
         raise InputError("These rows have owners, whose earlier rows are their history. Use `earlier=`.")
-    before = -terms[0].gap * np.arange(len(earlier), 0, -1)
-    past = Past(Cells(earlier.matrix, earlier.items), np.full(len(earlier), "owner", object), before, earlier.rows)
-    return with_facts(data, data.facts.updated(Facts(shared_past=past)))
+    owners = np.arange(len(data)) * (of_row is not None)
+    of_row = np.zeros(len(earlier), int) if of_row is None else of_row
+    days = terms[0].gap * (np.arange(len(earlier)) - np.searchsorted(of_row, of_row, side="right"))
+    past = Past(Cells(earlier.matrix, earlier.items), of_row.astype(str).astype(object), days, earlier.rows)
+    return with_facts(data, replace(data.facts, owner=owners.astype(str).astype(object), past=(past,)))
 
 
 def informative(model: CSEFE, data: Dataset) -> np.ndarray:
@@ -111,19 +135,6 @@ def informative(model: CSEFE, data: Dataset) -> np.ndarray:
     return known
 
 
-def warn_of_no_history(model: CSEFE, data: Dataset) -> None:
-    """Warns if rows have owners, but nothing from before them to take a history from."""
-    if not terms_of(model, History) or data.facts.owner is None:
-        return
-    if not data.facts.past:
-        warnings.warn(
-            "A run holds no one's rows, so these have no history but each other. Give the earlier ones as `earlier=`.",
-            stacklevel=4,
-        )
-    elif (facts := model.rows(data).facts) and facts.histories and not facts.histories.counts.any():
-        warnings.warn(f"No earlier row belongs to {listed(pd.unique(data.facts.owner))}.", stacklevel=4)
-
-
 def warn_of_gaps(model: CSEFE, data: Dataset, what: str, wanted: bool = True) -> None:
     """Warns of new categories, and if they are ``wanted``, of columns that the model reads and the rows lack."""
     facts = data.facts
@@ -131,7 +142,7 @@ def warn_of_gaps(model: CSEFE, data: Dataset, what: str, wanted: bool = True) ->
         name
         for name, role in roles(model).items()
         if (name not in facts.features if role == "feature" else role not in facts.columns)
-        and not (role == "owner" and facts.shared_past)
+        and not (role == "owner" and facts.owner is not None)
     ]
     if lacking and wanted:
         warnings.warn(f"The model was trained with {listed(lacking)}, which {what} came without.", stacklevel=5)

@@ -15,7 +15,8 @@ import torch
 from csefe_pyro.analysis.checks.posterior import DRAWS
 from csefe_pyro.api import inputs, questions, relations, scoring
 from csefe_pyro.api.delivery import Out
-from csefe_pyro.api.questions import Items, cut_of
+from csefe_pyro.api.inputs import Earlier
+from csefe_pyro.api.questions import Items, Ranking
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.foreign import PyroGuide
@@ -46,8 +47,14 @@ class Fit:
 
     Every ranking takes ``among`` and ``exclude``, lists of items that apply before the ``top`` is cut; ``top=None``
     gives all. With ``out``, a .csv or .parquet file, an answer of any size is written in pieces, and the frame that
-    comes back is one line that counts it. A run trained with ``uncertainty=True`` adds the columns ``low`` and
+    comes back is one line that counts it. A run with ``uncertainty=True`` or latent vectors adds ``low`` and
     ``high``, an interval that holds ``level`` of the posterior, and can rank with ``order="low"``.
+
+    In a question about many rows or items, ``among`` and ``exclude`` may be dicts with a list for each, and so may
+    ``history``, ``given``, ``target`` and ``value`` with a value for each. They are matched by key.
+
+    Where rows have owners, their history is their own earlier rows, the rows of ``earlier``, and the rows that the
+    fit was trained on. A loaded run lacks those, so it needs ``earlier``. With ``earlier=[]`` no rows are added.
 
     :param guide: a ``Guide``, or any Pyro guide. Global latents are drawn from it.
     :param zero_weight: the weight that zeros had in training, which probabilities must undo.
@@ -83,10 +90,6 @@ class Fit:
     def history(self) -> pd.DataFrame:
         """By epoch: the training objective and the validation log-likelihood for a unit of weight, and the time."""
         return self.record.history
-
-    @history.setter
-    def history(self, history: pd.DataFrame) -> None:
-        self.record.epochs = history.rename_axis("epoch").reset_index().to_dict("records")
 
     @property
     def names(self) -> dict[str, str]:
@@ -124,22 +127,19 @@ class Fit:
         k: int | Iterable[int] | None = None,
         open: bool = False,
         peers: bool = True,
-        earlier: Dataset | Sequence[Dataset] | None = None,
+        earlier: Earlier = None,
     ) -> pd.Series:
         """The pooled ``log_likelihood`` of held-out rows, with its ``standard_error`` over rows.
 
-        Zeros weigh ``zero_weight``: by default the paper's 0.1, with a warning if training used another. The
-        selection is summed out with ``draws`` from the prior. Items that the model never saw are left out, counted,
-        and warned of.
+        Zeros weigh what they did in training, or else ``zero_weight``: 0.1 is the paper's measure. The selection is
+        summed out with ``draws`` from the prior. Items that the model never saw are counted and warned of. They are
+        left out of the log-likelihood, and are misses in every ranking.
 
         ``ranking`` hides each non-zero in turn, for ``mrr`` and for recall, NDCG, coverage and recall by popularity in
         the top ten and in each top ``k``. ``open`` shows 1, 3 or 8 items of each row and looks for the rest. With
         ``peers``, EASE and popularity or counting are scored on the same rows, on which EASE's penalty is chosen.
-        The rows of ``earlier`` count as history, beside the data's own earlier rows.
         """
-        return scoring.evaluate(
-            self.record, inputs.with_earlier(data, earlier), ranking, zero_weight, draws, k, open, peers
-        )
+        return scoring.evaluate(self.record, data, ranking, zero_weight, draws, k, open, peers, earlier)
 
     def complete(
         self,
@@ -147,9 +147,9 @@ class Fit:
         top: int | None = 10,
         *,
         open: bool = False,
-        given: Mapping[Any, Any] | None = None,
+        given: Mapping[Any, Any] | pd.DataFrame | None = None,
         history: Baskets | None = None,
-        earlier: Dataset | Sequence[Dataset] | None = None,
+        earlier: Earlier = None,
         among: Items | None = None,
         exclude: Items | None = None,
         order: str = "probability",
@@ -170,23 +170,23 @@ class Fit:
         such rows with the latest last. Rows that have owners take more history from ``earlier``. With any of these,
         an empty basket asks what the next row will hold.
         """
-        cut = cut_of(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
+        ranking = Ranking(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
         return questions.complete(
-            self.record, inputs.question(self.record, baskets, given=given, history=history, earlier=earlier), cut, open
+            self.record, inputs.question(self.record, baskets, given, history, earlier), ranking, open
         ).deliver(out, overwrite)
 
     def explain(
         self,
         baskets: Baskets,
-        target: Label | None = None,
+        target: Label | Mapping[Any, Label] | None = None,
         *,
-        value: float | None = None,
+        value: float | Mapping[Any, float] | None = None,
         guide: bool = False,
         open: bool = False,
         top: int | None = None,
-        given: Mapping[Any, Any] | None = None,
+        given: Mapping[Any, Any] | pd.DataFrame | None = None,
         history: Baskets | None = None,
-        earlier: Dataset | Sequence[Dataset] | None = None,
+        earlier: Earlier = None,
         among: Items | None = None,
         exclude: Items | None = None,
         order: str = "probability",
@@ -205,18 +205,18 @@ class Fit:
         Each feature that the row has, and its history, is one more line: the probability that the rate which it adds
         called the target, given that the target is present.
         """
-        cut = cut_of(self.record, top, among, exclude, order, ("probability", "low"), level)
-        query = inputs.question(self.record, baskets, given=given, history=history, earlier=earlier)
-        return questions.explain(self.record, query, target, cut, value, guide, open).deliver(out, overwrite)
+        ranking = Ranking(self.record, top, among, exclude, order, ("probability", "low"), level)
+        query = inputs.question(self.record, baskets, given, history, earlier)
+        return questions.explain(self.record, query, target, ranking, value, guide, open).deliver(out, overwrite)
 
     def oddities(
         self,
         baskets: Baskets,
         top: int | None = 3,
         *,
-        given: Mapping[Any, Any] | None = None,
+        given: Mapping[Any, Any] | pd.DataFrame | None = None,
         history: Baskets | None = None,
-        earlier: Dataset | Sequence[Dataset] | None = None,
+        earlier: Earlier = None,
         among: Items | None = None,
         exclude: Items | None = None,
         level: float = 0.9,
@@ -227,9 +227,9 @@ class Fit:
 
         Each line has the item's ``probability`` given the rest of the row, and whether it is ``present``.
         """
-        cut = cut_of(self.record, top, among, exclude, None, (), level)
+        ranking = Ranking(self.record, top, among, exclude, level=level)
         return questions.oddities(
-            self.record, inputs.question(self.record, baskets, given=given, history=history, earlier=earlier), cut
+            self.record, inputs.question(self.record, baskets, given, history, earlier), ranking
         ).deliver(out, overwrite)
 
     def together(
@@ -248,12 +248,12 @@ class Fit:
         """For each ``item``, by default of all, the ``probability`` that each ``other`` ends up in a row that holds it.
 
         ``lift`` is that over the other's share of the training rows. ``support`` is the number of training rows that
-        hold both, and must reach ``min_support``. ``counted`` is the support over the rows that hold the item. It
-        is usually above the probability, which takes the item to be a random one of its row, and so more often of
-        a short row.
+        hold both, and must reach ``min_support``. ``counted`` is the support over the rows that hold the item. Both
+        count only the rows that looked for the other. ``counted`` is usually above the probability, which takes the
+        item to be a random one of its row, and so more often of a short row.
         """
-        cut = cut_of(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
-        return relations.together(self.record, items, cut, min_support).deliver(out, overwrite)
+        ranking = Ranking(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
+        return relations.together(self.record, items, ranking, min_support).deliver(out, overwrite)
 
     def substitutes(
         self,
@@ -270,8 +270,8 @@ class Fit:
         ``score`` rises with the ``similarity`` of their company, and with the share of the ``expected`` rows that the
         ``support`` lacks. If the training rows show no substitute, the answer is empty and a warning says so.
         """
-        cut = cut_of(self.record, top, among, exclude, None, (), None)
-        return relations.substitutes(self.record, items, cut).deliver(out, overwrite)
+        ranking = Ranking(self.record, top, among, exclude)
+        return relations.substitutes(self.record, items, ranking).deliver(out, overwrite)
 
     def similar(
         self,
@@ -292,8 +292,8 @@ class Fit:
         A list of items, or None for all, adds a level. ``support`` is the number of training rows that hold the
         neighbour, and must reach ``min_support``.
         """
-        cut = cut_of(self.record, top, among, exclude, order, ("similarity", "low"), level, min_support)
-        return relations.similar(self.record, items, cut, by).deliver(out, overwrite)
+        ranking = Ranking(self.record, top, among, exclude, order, ("similarity", "low"), level, min_support)
+        return relations.similar(self.record, items, ranking, by).deliver(out, overwrite)
 
     def callers(
         self,
@@ -313,8 +313,8 @@ class Fit:
         A list of items, or None for all, adds a level. ``support`` is the number of training rows that hold both,
         and must reach ``min_support``.
         """
-        cut = cut_of(self.record, top, among, exclude, order, ("score", "low"), level)
-        return relations.callers(self.record, items, cut, min_support).deliver(out, overwrite)
+        ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level)
+        return relations.callers(self.record, items, ranking, min_support).deliver(out, overwrite)
 
     def pairs(
         self,
@@ -326,14 +326,16 @@ class Fit:
         exclude: Items | None = None,
         order: str = "score",
         level: float = 0.9,
+        out: Out = None,
+        overwrite: bool = False,
     ) -> pd.DataFrame:
         """The pairs that most attract, or most repel, by the mean of each one's ``score`` for the other.
 
         ``support`` is the number of training rows that hold both, and must reach ``min_support``. A pair can only
         repel if chance would have put it in at least five training rows, and it is in fewer than chance would give.
         """
-        cut = cut_of(self.record, top, among, exclude, order, ("score", "low"), level)
-        return relations.pairs(self.record, cut, repel, min_support).deliver()
+        ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level)
+        return relations.pairs(self.record, ranking, repel, min_support).deliver(out, overwrite)
 
     def vectors(self, by: str | None = None) -> pd.DataFrame:
         """A copy of the vectors, one line for each item: ``rho``, ``alpha``, or a trained causes model's ``profile``.
@@ -342,7 +344,9 @@ class Fit:
         """
         return export.vectors(self.record, by)
 
-    def diagnose(self, data: Dataset, *, targets: int | None = None, draws: int = DRAWS, seed: int = 0) -> Diagnosis:
+    def diagnose(
+        self, data: Dataset, *, targets: int | None = None, draws: int = DRAWS, seed: int = 0, earlier: Earlier = None
+    ) -> Diagnosis:
         """Checks the guide, the training and the predictions on held-out rows, and says what to try.
 
         The guide is checked with ``draws`` selections for each of a sample of ``targets``, half of them
@@ -350,7 +354,7 @@ class Fit:
         """
         from csefe_pyro.reporting.diagnosis import diagnose
 
-        return diagnose(self.record, self._aligned(data), targets, draws, seed)
+        return diagnose(self.record, inputs.held_out(self.record, data, earlier), targets, draws, seed)
 
     def to_arviz(
         self,
@@ -360,17 +364,18 @@ class Fit:
         draws: int = DRAWS,
         seed: int = 0,
         zero_weight: float | None = None,
+        earlier: Earlier = None,
     ) -> Any:
         """Draws of selections and values for ArviZ: an ``InferenceData`` on 0.23, and a ``DataTree`` on 1.x.
 
         Selections and predictive values are for a sample of ``targets``, chosen blind to their values: by default
-        2,000, or fewer where rows are long. The ``log_likelihood`` group is by row, with the selection summed out and
-        zeros at ``zero_weight`` as in ``evaluate``, so ``az.compare`` agrees with ``cs.compare``. Where no such group
-        would be right, it is left out with a warning.
+        2,000, or fewer where rows are long. The ``log_likelihood`` group is by row, with the selection summed out.
+        For held-out rows it is that of the true probabilities, so ``az.compare`` is fair to any fits, or else as
+        ``cs.compare`` has it at this ``zero_weight``. Where no such group would be right, a warning says so.
         """
         from csefe_pyro.analysis.checks.draws import to_arviz
 
-        return to_arviz(self.record, self._aligned(data), targets, draws, seed, zero_weight)
+        return to_arviz(self.record, inputs.held_out(self.record, data, earlier), targets, draws, seed, zero_weight)
 
     def report(
         self,
@@ -381,11 +386,25 @@ class Fit:
         targets: int | None = None,
         draws: int = DRAWS,
         seed: int = 0,
+        earlier: Earlier = None,
+        show_row: bool = False,
     ) -> Diagnosis:
-        """Writes the diagnosis and the plots as one self-contained HTML page, and returns the diagnosis."""
+        """Writes the diagnosis and the plots as one self-contained HTML page, and returns the diagnosis.
+
+        The page shows no one's row. ``show_row`` adds one as an example, with its label, items and features.
+        """
         from csefe_pyro.reporting.page import report
 
-        return report(self.record, self._aligned(data), as_path(path), overwrite, targets, draws, seed)
+        return report(
+            self.record,
+            inputs.held_out(self.record, data, earlier),
+            as_path(path),
+            overwrite,
+            targets,
+            draws,
+            seed,
+            show_row,
+        )
 
     def export(
         self, path: str | os.PathLike[str], *, by: str | None = None, space: str = "_", overwrite: bool = False
@@ -399,9 +418,6 @@ class Fit:
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the fit to a folder, as JSON and safetensors, for ``load``."""
         records.save(self.record, as_path(folder), overwrite)
-
-    def _aligned(self, data: Dataset) -> Dataset:
-        return inputs.on_model_items(self.model, data)[0]
 
 
 def load(
@@ -439,12 +455,14 @@ def compare(
     ranking: bool = False,
     zero_weight: float | None = None,
     draws: int = 1000,
-    earlier: Dataset | Sequence[Dataset] | None = None,
+    earlier: Earlier = None,
 ) -> pd.DataFrame:
     """Scores fits on the same rows: each ``measure``'s value for each ``run``, and its difference from the first's.
 
     Differences are paired over rows, so their standard error is far below that of either value.
+
+    Zeros weigh what they did in training if that is the same for all the fits. Otherwise they count in full, and the
+    fits' true probabilities are scored. With ``zero_weight``, each fit's odds are converted to suit that weight.
     """
     named = fits.items() if isinstance(fits, Mapping) else enumerate(fits)
-    data = inputs.with_earlier(data, earlier)
-    return scoring.compare({name: fit.record for name, fit in named}, data, ranking, zero_weight, draws)
+    return scoring.compare({name: fit.record for name, fit in named}, data, ranking, zero_weight, draws, earlier)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.api import facts
-from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.api import facts, keys
+from csefe_pyro.data.catalogue import is_collection
+from csefe_pyro.data.dataset import Dataset, with_facts
 from csefe_pyro.data.facts import Past
 from csefe_pyro.data.splitting import split_by_time
 from csefe_pyro.errors import InputError
@@ -21,7 +22,10 @@ from csefe_pyro.inference.training import EPOCHS_WITHOUT_VALIDATION
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.start import check_values
 from csefe_pyro.phrases import counted, listed
+from csefe_pyro.reading.baskets import is_pair
 from csefe_pyro.reading.queries import Baskets, Query, as_rows
+
+Earlier = Dataset | Sequence[Dataset] | None
 
 
 def check_training_data(train: Dataset, valid: Dataset | None) -> None:
@@ -85,14 +89,12 @@ def on_model_items(model: CSEFE, data: Dataset, what: str = "the data") -> tuple
     return aligned.after(aligned), unknown
 
 
-def question(
-    record: Record,
-    baskets: Baskets,
-    *,
-    given: Mapping[Any, Any] | None = None,
-    history: Baskets | None = None,
-    earlier: Dataset | Iterable[Dataset] | None = None,
-) -> Query:
+def held_out(record: Record, data: Dataset, earlier: Earlier) -> Dataset:
+    """Rows to check a fit on: on its items, and with their history."""
+    return on_model_items(record.model, with_earlier(record, data, earlier))[0]
+
+
+def question(record: Record, baskets: Baskets, given: Any, history: Baskets | None, earlier: Earlier) -> Query:
     """The baskets that an answer was asked about, as rows on the model's items with their facts."""
     model, time_format = record.model, record.reading.get("time_format")
     roles = facts.roles(model)
@@ -100,25 +102,60 @@ def question(
     warn_of_unknown(query.unknown, "the question")
     if not roles and given is None and history is None and earlier is None:
         return query
-    data = facts.with_given(model, query.data, given or {}, time_format)
+    data = facts.with_given(model, query.data, {} if given is None else given, time_format)
+    data = with_earlier(record, data, earlier) if history is None or earlier is not None else data
     if history is not None:
-        past = as_rows(history, model.items, record.names)
+        past, of_row = _histories(record, history, query)
         warn_of_unknown(past.unknown, "the history")
-        data = facts.with_history(model, data, past.data)
-    data = with_earlier(data, earlier)
+        data = facts.with_history(model, data, past.data, of_row)
     facts.warn_of_gaps(model, data, "the question", wanted=isinstance(baskets, Dataset))
-    facts.warn_of_no_history(model, data)
     return replace(query, data=data)
 
 
-def with_earlier(data: Dataset, earlier: Dataset | Iterable[Dataset] | None) -> Dataset:
-    """The rows, with those of ``earlier`` as more history."""
-    if earlier is None or not isinstance(data, Dataset):
+def _histories(record: Record, history: Any, query: Query) -> tuple[Query, np.ndarray | None]:
+    """The rows of ``history=``, and the row of the question that each comes before, or None if before them all."""
+    items, asked = record.model.items, query.data.rows
+    if query.single or not keys.holds_items_by_key(history):
+        past = as_rows(history, items, record.names)
+        in_order = isinstance(history, list | tuple)
+        if len(asked) == 1 or past.single or (in_order and len(history) != len(asked)):
+            return past, None
+        if in_order:
+            raise InputError(
+                "`history=` has a line for each basket, so it could be one history for all, or one for each. "
+                "Give it as a dict from each basket's key or position to its own history."
+            )
+        places = keys.by_key("history", pd.Series(range(len(past.data)), past.data.rows), asked)
+        having = np.flatnonzero(pd.notna(np.array(places)))
+        return replace(past, data=past.data.take([places[at] for at in having])), having
+    each = [_as_list_of_rows(own) for own in keys.by_key("history", history, asked)]
+    rows = as_rows([row for own in each for row in own], items, record.names)
+    return rows, np.repeat(np.arange(len(each)), [len(own) for own in each])
+
+
+def _as_list_of_rows(history: Any) -> list[Any]:
+    if history is None or not is_collection(history):
+        return [] if history is None else [[history]]
+    several = isinstance(history, list | tuple) and any(is_collection(row) and not is_pair(row) for row in history)
+    return list(history) if several else [history]
+
+
+def with_earlier(record: Record, data: Dataset, earlier: Earlier) -> Dataset:
+    """The rows with their history: that of ``earlier``, and unless it is an empty list, the fit's own rows."""
+    if not isinstance(data, Dataset):
         return data
-    parts = list(earlier) if isinstance(earlier, list | tuple) else [earlier]
+    parts = [] if earlier is None else list(earlier) if isinstance(earlier, list | tuple) else [earlier]
     if parts and not all(isinstance(part, Dataset) and part.facts.owner is not None for part in [data, *parts]):
         raise InputError("With `earlier=`, those rows and the later ones must be read with `owner=` and `time=`.")
-    return data.after(*parts)  # type: ignore[arg-type]
+    if data.facts.owner is None or "owner" not in facts.roles(record.model).values():
+        return data
+    if earlier is None and record.past is None and not data.facts.past:
+        raise InputError(
+            "This run predicts from each owner's earlier rows, and holds none of them. Give them with `earlier=`, "
+            "or use `earlier=[]` if these rows have no history but each other."
+        )
+    own = (record.past or ()) if parts or earlier is None else ()
+    return with_facts(data, replace(data.facts, past=(*data.facts.past, *own))).after(*parts)  # type: ignore[arg-type]
 
 
 def has_context(model: CSEFE, data: Dataset, besides: np.ndarray | int = 0) -> np.ndarray:

@@ -34,11 +34,11 @@ def checked_tops(k: int | Iterable[int] | None) -> list[int]:
     return sorted({TOP, *map(int, asked)})
 
 
-def of_hidden_items(record: Record, data: Dataset, tops: list[int], with_peers: bool) -> Figures:
-    """The figures from hiding each non-zero in turn."""
+def of_hidden_items(record: Record, data: Dataset, lengths: np.ndarray, tops: list[int], with_peers: bool) -> Figures:
+    """The figures from hiding each non-zero in turn. ``lengths`` (rows,) count the unknown items too."""
     ensemble, plain, support = record.ensemble(), Rows.of(data), record.support
     with ensemble.answering(presence_only=True):
-        ranks = hidden_ranks(model_scorer(ensemble), record.model.rows(data), max(tops))
+        ranks = hidden_ranks(model_scorer(ensemble), record.model.rows(data), max(tops), lengths)
     figures = _of_ranks(ranks, tops, support)
     if not with_peers or not _has_counts(support):
         return figures
@@ -48,7 +48,7 @@ def of_hidden_items(record: Record, data: Dataset, tops: list[int], with_peers: 
         sample = _sample(data)
         scorers["ease"], penalty = peers.Ease(support).tuned(lambda by: (hidden_ranks(by, sample).rank <= TOP).sum())
     for peer, scorer in scorers.items():
-        theirs = hidden_ranks(scorer, plain, max(tops))
+        theirs = hidden_ranks(scorer, plain, max(tops), lengths)
         lead = ranks.by_row(ranks.rank <= TOP) - theirs.by_row(theirs.rank <= TOP)
         found = _of_ranks(theirs, tops, support)
         found["difference_error"] = ratio_over_rows(lead, ranks.by_row(ranks.rank > 0))[1]
@@ -56,7 +56,7 @@ def of_hidden_items(record: Record, data: Dataset, tops: list[int], with_peers: 
     return figures | ({"ease_penalty": penalty} if "ease" in scorers else {})
 
 
-def of_open_rows(record: Record, data: Dataset, tops: list[int], with_peers: bool) -> Figures:
+def of_open_rows(record: Record, data: Dataset, lengths: np.ndarray, tops: list[int], with_peers: bool) -> Figures:
     """The figures from showing a few items of each row, and the calibration of those probabilities."""
     ensemble, rows, support = record.ensemble(), record.model.rows(data), record.support
     counting = ease = None
@@ -65,16 +65,16 @@ def of_open_rows(record: Record, data: Dataset, tops: list[int], with_peers: boo
     figures: Figures = {}
     with ensemble.answering(presence_only=True):
         for shown in open_recall.SHOWN:
-            suffix, longer = f"given_{shown}", int((rows.lengths > shown).sum())
+            suffix, longer = f"given_{shown}", int((lengths > shown).sum())
             figures[f"open_rows_{suffix}"] = longer
             if not longer:
                 continue
             scorers = {"": model_scorer(ensemble)}
             if counting and ease:
-                tuned, figures[f"ease_open_penalty_{suffix}"] = ease.tuned(partial(_open_recall, rows, shown))
+                tuned, figures[f"ease_open_penalty_{suffix}"] = ease.tuned(partial(_open_recall, rows, shown, lengths))
                 scorers |= {"counting_": counting, "ease_": tuned}
             for peer, scorer in scorers.items():
-                by_top = dict(zip(tops, open_recall.recalls(scorer, rows, shown, tops), strict=True))
+                by_top = dict(zip(tops, open_recall.recalls(scorer, rows, shown, tops, lengths), strict=True))
                 figures |= {f"{peer}open_recall_at_{top}_{suffix}": float(each.mean()) for top, each in by_top.items()}
                 figures[f"{peer}open_standard_error_{suffix}"] = ratio_over_rows(by_top[TOP], np.ones(longer))[1]
         tenths = open_recall.calibration(model_scorer(ensemble), rows)
@@ -87,7 +87,7 @@ def _of_ranks(ranks: Ranks, tops: list[int], support: Support | None) -> Figures
     hidden, figures = ranks.by_row(ranks.rank > 0), {}
     figures["recall_at_10"], figures["recall_standard_error"] = ratio_over_rows(ranks.by_row(ranks.rank <= TOP), hidden)
     figures["mrr"], figures["mrr_standard_error"] = ratio_over_rows(ranks.by_row(1 / ranks.rank), hidden)
-    band = None if support is None else _bands(support)[ranks.item]
+    band = None if support is None else np.append(_bands(support), len(_BANDS) - 1)[ranks.item]
     for top in tops:
         hit = ranks.rank <= top
         figures[f"recall_at_{top}"] = float(hit.mean())
@@ -107,8 +107,8 @@ def _bands(support: Support) -> np.ndarray:
     return band
 
 
-def _open_recall(rows: Rows, shown: int, scorer: PoolScorer) -> float:
-    return float(open_recall.recalls(scorer, rows, shown, [TOP]).mean())
+def _open_recall(rows: Rows, shown: int, lengths: np.ndarray, scorer: PoolScorer) -> float:
+    return float(open_recall.recalls(scorer, rows, shown, [TOP], lengths).mean())
 
 
 def _sample(data: Dataset) -> Rows:

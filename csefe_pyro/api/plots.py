@@ -10,7 +10,7 @@ import pandas as pd
 
 from csefe_pyro.analysis.checks import posterior, predictive
 from csefe_pyro.api.fitted import Fit
-from csefe_pyro.api.inputs import on_model_items
+from csefe_pyro.api.inputs import Earlier, held_out
 from csefe_pyro.api.questions import Items, known_positions
 from csefe_pyro.data.catalogue import positions
 from csefe_pyro.errors import InputError
@@ -53,27 +53,27 @@ def explanation(
     return charts.explanation(_axes(ax), answer, fit.names.get(label, label))
 
 
-def selection_size(fit: Fit, data: Dataset, *, ax: Axes | None = None) -> Axes:
+def selection_size(fit: Fit, data: Dataset, *, earlier: Earlier = None, ax: Axes | None = None) -> Axes:
     """For sampled targets: the mean number of items that the prior selects, and how the posterior changes it."""
-    targets = _compare(fit, data).targets
+    targets = _compare(fit, data, earlier).targets
     return charts.selection_size(_axes(ax), targets)
 
 
-def guide_vs_exact(fit: Fit, data: Dataset, *, ax: Axes | None = None) -> Axes:
+def guide_vs_exact(fit: Fit, data: Dataset, *, earlier: Earlier = None, ax: Axes | None = None) -> Axes:
     """How far the guide moves each selection probability from the prior's, against how far it should."""
-    pairs = _compare(fit, data).pairs
+    pairs = _compare(fit, data, earlier).pairs
     return charts.guide_vs_exact(_axes(ax), pairs, fit.guide is not None)
 
 
-def calibration(fit: Fit, data: Dataset, *, ax: Axes | None = None) -> Axes:
+def calibration(fit: Fit, data: Dataset, *, earlier: Earlier = None, ax: Axes | None = None) -> Axes:
     """The predicted over the observed number of items present, each predicted from the rest of its row."""
-    table = predictive.calibration(_predict(fit, data))
+    table = predictive.calibration(_predict(fit, data, earlier))
     return charts.calibration(_axes(ax), table)
 
 
-def rootogram(fit: Fit, data: Dataset, *, ax: Axes | None = None) -> Axes:
+def rootogram(fit: Fit, data: Dataset, *, earlier: Earlier = None, ax: Axes | None = None) -> Axes:
     """How often each non-zero value occurs, hung from how often it is predicted. Bars should end near zero."""
-    table = predictive.frequencies(_predict(fit, data))
+    table = predictive.frequencies(_predict(fit, data, earlier))
     return charts.rootogram(_axes(ax), table)
 
 
@@ -130,14 +130,14 @@ def _by_position(fit: Fit, colours: pd.Series) -> pd.Series:
     return known
 
 
-def _compare(fit: Fit, data: Dataset) -> posterior.Comparison:
+def _compare(fit: Fit, data: Dataset, earlier: Earlier) -> posterior.Comparison:
     record = _checked(fit).record
-    targets = posterior.selecting_targets(record, on_model_items(record.model, data)[0], None, seed=0)
+    targets = posterior.selecting_targets(record, held_out(record, data, earlier), None, seed=0)
     return posterior.compare(record, targets, posterior.DRAWS, seed=0)
 
 
-def _predict(fit: Fit, data: Dataset) -> predictive.Predictions:
-    aligned = on_model_items(_checked(fit).model, data)[0]
+def _predict(fit: Fit, data: Dataset, earlier: Earlier) -> predictive.Predictions:
+    aligned = held_out(_checked(fit).record, data, earlier)
     return predictive.predict(fit.record.ensemble(), aligned)
 
 

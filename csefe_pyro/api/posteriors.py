@@ -13,7 +13,7 @@ from scipy import stats
 from csefe_pyro.analysis.checks import arviz_adapter, invariants
 from csefe_pyro.analysis.checks.program import Program
 from csefe_pyro.api.fitted import Fit
-from csefe_pyro.api.inputs import on_model_items
+from csefe_pyro.api.inputs import Earlier, held_out
 from csefe_pyro.api.questions import Items
 from csefe_pyro.data.catalogue import positions, texts
 from csefe_pyro.data.dataset import Dataset
@@ -87,14 +87,14 @@ def chains(fits: Sequence[Fit], items: Items | None = None, top: int = 5) -> Any
     )
 
 
-def program(fit: Fit, data: Dataset, *, latent: Sequence[str] = ()) -> Program:
+def program(fit: Fit, data: Dataset, *, latent: Sequence[str] = (), earlier: Earlier = None) -> Program:
     """A Pyro program of every target of some rows, for stock ``Predictive`` and ``NUTS``.
 
     Its site ``value`` has the selection summed out and the training zero weight undone, and each target counts once.
     The parameters named in ``latent`` are sample sites under their priors, as are the model's global latents.
     The program has the ``observed`` values, their ``targets``, and the fit's ``estimates`` for those sites.
     """
-    return Program(fit.record, on_model_items(fit.model, data)[0], [latent] if isinstance(latent, str) else latent)
+    return Program(fit.record, held_out(fit.record, data, earlier), [latent] if isinstance(latent, str) else latent)
 
 
 def _need_intervals(fits: Sequence[Fit], what: str) -> None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +16,10 @@ from csefe_pyro.analysis.answers import completion, explanation
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.fact_lines import FactLines
+from csefe_pyro.api import keys
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.inputs import has_context
+from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
@@ -28,67 +33,94 @@ Items = Label | Iterable[Label]
 _VERY_SHORT = 2
 
 
-def cut_of(
-    record: Record,
-    top: int | None,
-    among: Items | None,
-    exclude: Items | None,
-    order: str | None,
-    orders: tuple[str, ...],
-    level: float | None,
-    min_support: int | None = None,
-) -> Cut:
-    """A ranking's arguments, checked. ``orders`` are those that it can take, with its default first."""
-    if order not in (None, *orders):
-        raise InputError(f"`order=` is one of {', '.join(orders)}, not {order!r}.")
-    if level is not None and not 0 < level < 1:
-        raise InputError(f"`level=` must lie between 0 and 1, not {level}.")
-    allowed = None
-    if among is not None or exclude is not None or min_support is not None:
-        kept = np.ones(len(record.model.items), bool)
-        if among is not None:
-            kept &= _marked(record, among, "among")
-        if exclude is not None:
-            kept &= ~_marked(record, exclude, "exclude")
-        if min_support is not None:
-            kept &= record.counted("`min_support=`").items >= min_support
-        if not kept.any():
+@dataclass(frozen=True)
+class Ranking:
+    """A ranking's arguments. ``among`` and ``exclude`` may have items for each key of the question."""
+
+    record: Record
+    top: int | None
+    among: Any
+    exclude: Any
+    order: str | None = None
+    orders: tuple[str, ...] = ()
+    """The orders that the question takes."""
+    level: float | None = None
+    min_support: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.order not in (None, *self.orders):
+            raise InputError(f"`order=` is one of {', '.join(self.orders)}, not {self.order!r}.")
+        if self.level is not None and not 0 < self.level < 1:
+            raise InputError(f"`level=` must lie between 0 and 1, not {self.level}.")
+
+    @cached_property
+    def cut(self) -> Cut:
+        """What holds for every key."""
+        record, kept = self.record, None
+        if self.min_support is not None:
+            kept = np.flatnonzero(record.counted("`min_support=`").items >= self.min_support)
+        sure = self.level is None or not (record.has_intervals or record.as_trained().varies_vectors)
+        shared = {name: labels for name, labels in self._lists.items() if not keys.holds_items_by_key(labels)}
+        return self._narrowed(Cut(self.top, kept, self.order, None if sure else self.level), shared)
+
+    def parts(
+        self, groups: Iterable[np.ndarray], asked: pd.Index, key: np.ndarray | None = None
+    ) -> tuple[list[np.ndarray], Callable[[np.ndarray], Cut]]:
+        """The groups to answer at once, and what gives each one's cut. Lists by key make groups of one.
+
+        A group has positions in ``asked``, or else in ``key``, which has those.
+        """
+        lists = {name: labels for name, labels in self._lists.items() if keys.holds_items_by_key(labels)}
+        own = {name: keys.by_key(name, labels, asked) for name, labels in lists.items()}
+
+        def cut(group: np.ndarray) -> Cut:
+            at = group[0] if key is None else key[group[0]]
+            return self._narrowed(self.cut, {name: labels[at] for name, labels in own.items()})
+
+        return ([one for group in groups for one in group[:, None]], cut) if own else (list(groups), lambda _: self.cut)
+
+    @property
+    def _lists(self) -> dict[str, Any]:
+        return {"among": self.among, "exclude": self.exclude}
+
+    def _narrowed(self, cut: Cut, lists: dict[str, Any]) -> Cut:
+        allowed = cut.allowed
+        for name, labels in lists.items():
+            if labels is not None:
+                allowed = np.arange(len(self.record.model.items)) if allowed is None else allowed
+                allowed = allowed[_marked(self.record, labels, name)[allowed] == (name == "among")]
+        if allowed is not None and not len(allowed):
             raise InputError("No item is left to rank. Loosen `among=`, `exclude=` or `min_support=`.")
-        allowed = np.flatnonzero(kept)
-    return Cut(top, allowed, order, level if record.has_intervals else None)
+        return replace(cut, allowed=allowed)
 
 
-def complete(record: Record, query: Query, cut: Cut, open: bool) -> Answer:
+def complete(record: Record, query: Query, ranking: Ranking, open: bool) -> Answer:
     """See ``Fit.complete``."""
     check_open(record, open)
-    ensemble, rows = record.ensemble(), record.model.rows(query.data)
-    asked, counts = _answerable(record, query, "A basket needs at least one item.")
+    shares = record.counted("`order='lift'`").shares if ranking.order == "lift" else None
+    answer = _for_rows(record, query, ranking, partial(completion.complete, shares=shares, open=open))
     if query.single and not open:
-        _note_if_very_short(record, int(rows.lengths[0]))
-    shares = record.counted("`order='lift'`").shares if cut.order == "lift" else None
-    groups = list(completion.in_groups(ensemble, rows, asked, cut))
-
-    def work(group: np.ndarray) -> Columns:
-        return completion.complete(ensemble, rows, group, cut, shares, open)
-
-    return Answer(record, groups, work, ["row", "item"], query.data.rows, ("row",) * query.single, counts)
+        _note_if_very_short(record, int(query.data.lengths[0]))
+    return answer
 
 
-def oddities(record: Record, query: Query, cut: Cut) -> Answer:
+def oddities(record: Record, query: Query, ranking: Ranking) -> Answer:
     """See ``Fit.oddities``."""
-    ensemble, rows = record.ensemble(), record.model.rows(query.data)
+    return _for_rows(record, query, ranking, completion.oddities)
+
+
+def _for_rows(record: Record, query: Query, ranking: Ranking, ask: Callable[..., Columns]) -> Answer:
+    ensemble, rows, labels = record.ensemble(), record.model.rows(query.data), query.data.rows
     asked, counts = _answerable(record, query, "A basket needs at least one item.")
-    groups = list(completion.in_groups(ensemble, rows, asked, cut))
+    groups, cut = ranking.parts(completion.in_groups(ensemble, rows, asked, ranking.cut), labels)
 
     def work(group: np.ndarray) -> Columns:
-        return completion.oddities(ensemble, rows, group, cut)
+        return ask(ensemble, rows, group, cut(group))
 
-    return Answer(record, groups, work, ["row", "item"], query.data.rows, ("row",) * query.single, counts)
+    return Answer(record, groups, work, ["row", "item"], labels, ("row",) * query.single, counts)
 
 
-def explain(
-    record: Record, query: Query, target: Label | None, cut: Cut, value: float | None, guide: bool, open: bool
-) -> Answer:
+def explain(record: Record, query: Query, target: Any, ranking: Ranking, value: Any, guide: bool, open: bool) -> Answer:
     """See ``Fit.explain``."""
     check_open(record, open)
     if guide and record.guide is None:
@@ -97,28 +129,35 @@ def explain(
         raise InputError("An open row's values are not modelled. Leave out `value=` and `guide=`, or `open=`.")
     ensemble, rows, data = record.ensemble(), record.model.rows(query.data), query.data
     lonely = "The basket holds nothing but the target. Add the items that might explain it."
+    each_target = keys.for_each("target", target, data.rows, required=True)
     if target is None:
         kept, counts = _answerable(record, query, lonely, besides=1)
         if not data.lengths[kept].any():
             raise InputError("The basket is empty, so name the item to explain with `target=`.")
         asked, targets = np.repeat(kept, data.lengths[kept]), data.matrix[kept].indices.astype(np.int64)
     else:
-        targets = np.full(len(data), positions(record.model.items, [target], record.names)[0])
+        targets = np.resize(positions(record.model.items, each_target or [target], record.names), len(data))
         asked, counts = _answerable(record, query, lonely, besides=rows.find(np.arange(len(data)), targets)[0] >= 0)
         targets = targets[asked]
+    if value is not None:
+        value = np.resize(keys.for_each("value", value, data.rows, required=True) or value, len(data))[asked]
     if value is not None or guide:
-        _check_values(record, rows.find(asked, targets)[1] if value is None else np.array([value]))
+        _check_values(record, rows.find(asked, targets)[1] if value is None else value)
     facts = FactLines(record.model, rows)
     exact = record.model.exact_presence and value is None and not guide
+    groups, cut = ranking.parts(explanation.in_groups(rows, asked, exact), data.rows, asked)
 
-    def work(span: slice) -> Columns:
-        return explanation.explain(
-            record, ensemble, rows, asked[span], targets[span], cut, value=value, guide=guide, open=open, facts=facts
-        )
+    def work(at: np.ndarray) -> Columns:
+        options: dict[str, Any] = {
+            "value": None if value is None else value[at],
+            "guide": guide,
+            "open": open,
+            "facts": facts,
+        }
+        return explanation.explain(record, ensemble, rows, asked[at], targets[at], cut(at), **options)
 
-    spans = list(explanation.in_groups(ensemble, rows, asked, exact))
-    hidden = ("row",) * query.single + ("target",) * (target is not None)
-    return Answer(record, spans, work, ["row", "target", "item"], data.rows, hidden, counts, further=facts.labels)
+    hidden = ("row",) * query.single + ("target",) * (target is not None and each_target is None)
+    return Answer(record, groups, work, ["row", "target", "item"], data.rows, hidden, counts, further=facts.labels)
 
 
 def _answerable(
@@ -160,7 +199,12 @@ def _note_if_very_short(record: Record, size: int) -> None:
 
 
 def _check_values(record: Record, values: np.ndarray) -> None:
-    refused = ~value_support(record.model).check(torch.from_numpy(values)).numpy()
+    in_range = values.dtype.kind in "biuf" and (values == 0) | (values >= limits.MIN_VALUE) & (
+        values <= limits.MAX_VALUE
+    )
+    if not np.all(in_range):
+        raise InputError(f"`value=` must be 0, or a number from {limits.MIN_VALUE:g} to {limits.MAX_VALUE:,}.")
+    refused = ~value_support(record.model).check(torch.from_numpy(values.astype(float))).numpy()
     if refused.any():
         likelihood = record.model.likelihood
         raise InputError(

@@ -12,7 +12,7 @@ from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.substitutes import Company
 from csefe_pyro.api.delivery import Answer
-from csefe_pyro.api.questions import Items, check_open
+from csefe_pyro.api.questions import Items, Ranking, check_open
 from csefe_pyro.data.catalogue import is_collection, positions
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
@@ -21,34 +21,34 @@ from csefe_pyro.inference.record import Record
 _FEWEST_BY_CHANCE = 5
 
 
-def similar(record: Record, items: Items | None, cut: Cut, by: str | None) -> Answer:
+def similar(record: Record, items: Items | None, ranking: Ranking, by: str | None) -> Answer:
     """See ``Fit.similar``."""
     model, ensemble, support = record.point_model(), record.ensemble(), record.support
 
-    def work(group: np.ndarray) -> Columns:
+    def work(group: np.ndarray, cut: Cut) -> Columns:
         found = neighbours.similar(model, ensemble, group, cut, by)
         return found if support is None else found | {"support": support.items[found["item"]]}
 
-    return _for_items(record, items, cut, work, ["query", "item"])
+    return _for_items(record, items, ranking, work, ["query", "item"])
 
 
-def callers(record: Record, items: Items | None, cut: Cut, min_support: int | None) -> Answer:
+def callers(record: Record, items: Items | None, ranking: Ranking, min_support: int | None) -> Answer:
     """See ``Fit.callers``."""
     model, ensemble, usable = record.point_model(), record.ensemble(), _supported(record, min_support)
 
-    def work(group: np.ndarray) -> Columns:
+    def work(group: np.ndarray, cut: Cut) -> Columns:
         return _with_support(record, neighbours.callers(model, ensemble, group, cut, usable), "query", "item")
 
-    return _for_items(record, items, cut, work, ["query", "item"])
+    return _for_items(record, items, ranking, work, ["query", "item"])
 
 
-def together(record: Record, items: Items | None, cut: Cut, min_support: int | None) -> Answer:
+def together(record: Record, items: Items | None, ranking: Ranking, min_support: int | None) -> Answer:
     """See ``Fit.together``."""
     check_open(record, True)
     ensemble, support, usable = record.ensemble(), record.counted("together"), _supported(record, min_support)
     shares = support.shares
 
-    def work(group: np.ndarray) -> Columns:
+    def work(group: np.ndarray, cut: Cut) -> Columns:
         singles, everyone = neighbours.singles(record.model, group), np.arange(len(group))
         found = completion.complete(ensemble, singles, everyone, cut, shares, True, usable(group) if usable else None)
         ends = {"item": group[found.pop("row")], "other": found.pop("item")}
@@ -58,17 +58,17 @@ def together(record: Record, items: Items | None, cut: Cut, min_support: int | N
         unknown = (looked == 0) & (support.items[ends["item"]] > 0)
         return lines | {"counted": np.where(unknown, np.nan, together / looked.clip(1))}
 
-    return _for_items(record, items, cut, work, ["item", "other"])
+    return _for_items(record, items, ranking, work, ["item", "other"])
 
 
-def substitutes(record: Record, items: Items | None, cut: Cut) -> Answer:
+def substitutes(record: Record, items: Items | None, ranking: Ranking) -> Answer:
     """See ``Fit.substitutes``."""
     company = Company(record.counted("substitutes"))
 
-    def work(group: np.ndarray) -> Columns:
+    def work(group: np.ndarray, cut: Cut) -> Columns:
         return _with_support(record, company.substitutes(group, cut), "item", "other")
 
-    answer = _for_items(record, items, cut, work, ["item", "other"])
+    answer = _for_items(record, items, ranking, work, ["item", "other"])
     answer.if_empty = (
         "The training rows show no substitute: no item keeps the same company and yet comes with it clearly less "
         "often than that company predicts."
@@ -76,28 +76,32 @@ def substitutes(record: Record, items: Items | None, cut: Cut) -> Answer:
     return answer
 
 
-def pairs(record: Record, cut: Cut, repel: bool, min_support: int | None) -> Answer:
+def pairs(record: Record, ranking: Ranking, repel: bool, min_support: int | None) -> Answer:
     """See ``Fit.pairs``."""
     model, ensemble, usable = record.point_model(), record.ensemble(), _supported(record, min_support, apart=repel)
 
-    def work(_: None) -> Columns:
+    def work(cut: Cut) -> Columns:
         return _with_support(record, neighbours.pairs(model, ensemble, cut, repel, usable), "item", "other")
 
+    ranking.parts([], pd.Index([]))  # This question has no keys, so lists by key are refused.
     empty = "The training rows show no pair that comes together less often than by chance." if repel else None
-    return Answer(record, [None], work, ["item", "other"], if_empty=empty)
+    return Answer(record, [ranking.cut], work, ["item", "other"], if_empty=empty, one_ranking=True)
 
 
 def _for_items(
-    record: Record, items: Items | None, cut: Cut, work: Callable[[np.ndarray], Columns], levels: list[str]
+    record: Record, items: Items | None, ranking: Ranking, work: Callable[[np.ndarray, Cut], Columns], levels: list[str]
 ) -> Answer:
     """An answer for some items, or by default for all. One bare item needs no level of its own."""
     known = record.model.items
     asked = np.arange(len(known)) if items is None else positions(known, items, record.names)
     if not len(asked):
         raise InputError("Name at least one item.")
-    groups = list(neighbours.in_groups(record.ensemble(), asked, cut))
+    groups, cut = ranking.parts(neighbours.in_groups(record.ensemble(), asked, ranking.cut), known)
     single = items is not None and not is_collection(items)
-    return Answer(record, groups, work, levels, hidden=(levels[0],) * single, counts={"items": len(asked)})
+    hidden = (levels[0],) * single
+    return Answer(
+        record, groups, lambda group: work(group, cut(group)), levels, hidden=hidden, counts={"items": len(asked)}
+    )
 
 
 def _supported(record: Record, min_support: int | None, apart: bool = False) -> neighbours.Usable | None:

@@ -61,10 +61,10 @@ class RowFacts:
     @cached_property
     def histories(self) -> Histories | None:
         """Of the rows' owners, among the rows themselves and the facts' past."""
-        own, items, rows = Past.of(self._data), self._data.items, len(self._data.rows)
-        if (shared := self.facts.shared_past) is not None:
-            return Histories(shared.owner[:1].repeat(rows), np.zeros(rows), [shared], items)
-        return None if own is None else Histories(own.owner, own.time, [own, *self.facts.past], items)
+        facts, own, items = self.facts, Past.of(self._data), self._data.items
+        if facts.owner is not None and "owner" not in facts.columns:
+            return Histories(facts.owner, np.zeros(len(facts.owner)), facts.past, items)
+        return None if own is None else Histories(own.owner, own.time, [own, *facts.past], items)
 
     def recalled(self, row: Tensor, half_lives: tuple[float, ...]) -> Recalled | None:
         """The histories of (pools,) rows. A step asks for the same ones several times, so the latest are kept."""

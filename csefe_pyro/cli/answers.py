@@ -95,13 +95,13 @@ def callers(run: str, item: str | None, top: int, **flags: Any) -> Any:
     return result(open_run(run, flags).callers(item, top, **keywords(flags)), flags)
 
 
-@command(about_items(order("score", "low"), min_support("both items"), LEVEL, writes=False))
+@command(about_items(order("score", "low"), min_support("both items"), LEVEL))
 @_run
 @_top
 @click.option("--repel", is_flag=True, help="Show the pairs that most repel each other instead.")
 def pairs(run: str, top: int, repel: bool, **flags: Any) -> Any:
     """List the pairs of items that most attract each other."""
-    return records(open_run(run, flags).pairs(top, repel=repel, **keywords(flags)))
+    return result(open_run(run, flags).pairs(top, repel=repel, **keywords(flags)), flags)
 
 
 @command({"Titles": [NAMES, NAMES_ENCODING], "Loading": LOADING})

@@ -16,7 +16,7 @@ from csefe_pyro.cli.runs import LOADING
 if TYPE_CHECKING:
     import pandas as pd
 
-    from csefe_pyro import Fit
+    from csefe_pyro import Dataset, Fit
 
 _LISTS = [
     click.Option(["--among"], metavar="FILE", help="Rank only these items, one label a line."),
@@ -31,10 +31,14 @@ WRITING = [
     click.Option(["--overwrite"], is_flag=True, default=None, help="Replace that file if it exists."),
 ]
 _ROWS = click.Option(["--rows"], metavar="FILE", help="Ask about every row of FILE, read as the run's own file was.")
+HISTORY = [
+    EARLIER,
+    click.Option(["--no-earlier"], is_flag=True, default=None, help="The rows have no history but each other."),
+]
 _FACTS = [
     click.Option(["--given"], metavar="COL=VALUE", multiple=True, callback=conditions, help="A feature of the row."),
     click.Option(["--history"], metavar="ITEM", multiple=True, help="An item of the owner's last row. Repeatable."),
-    EARLIER,
+    *HISTORY,
 ]
 # A run may have trained on rows of some lengths only, but a question's rows are all answered.
 _LENGTH_FILTERS = ("min_row_items", "max_row_items")
@@ -51,10 +55,9 @@ def min_support(what: str, default: int | None = None) -> click.Option:
     return click.Option(["--min-support"], type=int, metavar="N", help=f"The fewest training rows with {what}.{shown}")
 
 
-def about_items(*ranking: click.Option, writes: bool = True) -> dict[str, Sequence[click.Option]]:
+def about_items(*ranking: click.Option) -> dict[str, Sequence[click.Option]]:
     """The flags of a question about items. Those under "Ranking" and "Writing" are keywords of its method."""
-    writing = {"Writing": WRITING} if writes else {}
-    return {"Ranking": [*_LISTS, *ranking], **writing, "Titles": [NAMES, NAMES_ENCODING], "Loading": LOADING}
+    return {"Ranking": [*_LISTS, *ranking], "Writing": WRITING, "Titles": [NAMES, NAMES_ENCODING], "Loading": LOADING}
 
 
 def about_rows(*ranking: click.Option, taken: Sequence[str] = ()) -> dict[str, Sequence[click.Option]]:
@@ -74,7 +77,7 @@ def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
     from csefe_pyro.reading.formats.text import open_text
 
     groups: Any = getattr(click.get_current_context().command, "groups", {})
-    found = given(flags, groups["Ranking"], groups.get("Writing", ()))
+    found = given(flags, groups["Ranking"], groups["Writing"])
     for name in given(flags, _LISTS):
         with open_text(Path(found[name]).expanduser(), flags.get("encoding") or "utf-8") as text:
             found[name] = [line.strip() for _, line in text.lines()]
@@ -92,7 +95,14 @@ def question(fit: Fit, words: Sequence[str], flags: Mapping[str, Any]) -> dict[s
         raise click.UsageError("Give either the items of one basket, or a file of many with --rows.")
     remembered = {name: value for name, value in fit.reading.items() if name not in _LENGTH_FILTERS}
     asked = announced(read_file(flags["rows"], flags, remembered)) if has_rows else _parsed(fit, words)
-    return facts | {"baskets": asked, "earlier": read_earlier(flags, remembered)}
+    return facts | {"baskets": asked, "earlier": earlier_rows(flags, remembered)}
+
+
+def earlier_rows(flags: Mapping[str, Any], remembered: Mapping[str, Any]) -> list[Dataset] | None:
+    """What the flags of ``HISTORY`` say, as ``earlier=`` takes it."""
+    if flags["no_earlier"] and flags["earlier"]:
+        raise click.UsageError("Give either --earlier or --no-earlier.")
+    return [] if flags["no_earlier"] else read_earlier(flags, remembered)
 
 
 def result(answer: pd.DataFrame, flags: Mapping[str, Any]) -> dict[str, Any] | list[dict[str, Any]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from csefe_pyro.cli.asking import HISTORY, earlier_rows
 from csefe_pyro.cli.command import Report, command, given
 from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file
 from csefe_pyro.cli.runs import LOADING, open_run
@@ -17,7 +18,7 @@ SAMPLING = [
     click.Option(["--draws"], type=int, metavar="N", help="Selections for each target.  [default: 500]"),
     click.Option(["--seed"], type=int, metavar="N", help="For the sample and the draws.  [default: 0]"),
 ]
-_GROUPS = {"Sampling": SAMPLING, **FILE_GROUPS, "Loading": LOADING}
+_GROUPS = {"Sampling": SAMPLING, **FILE_GROUPS, "History": HISTORY, "Loading": LOADING}
 
 
 @command(_GROUPS)
@@ -26,7 +27,8 @@ _GROUPS = {"Sampling": SAMPLING, **FILE_GROUPS, "Loading": LOADING}
 def diagnose(run: str, file: str, **flags: Any) -> Report:
     """Check a run's guide, training and predictions on the rows of FILE, and say what to try."""
     fit = open_run(run, flags)
-    found = fit.diagnose(announced(read_file(file, flags, fit.reading)), **given(flags, SAMPLING))
+    data, earlier = announced(read_file(file, flags, fit.reading)), earlier_rows(flags, fit.reading)
+    found = fit.diagnose(data, earlier=earlier, **given(flags, SAMPLING))
     bands = found.calibration.reset_index().to_dict("records")
     return Report({**found.summary, "calibration": bands, "warnings": found.warnings, "notes": found.notes}, str(found))
 
@@ -36,10 +38,11 @@ def diagnose(run: str, file: str, **flags: Any) -> Report:
 @click.argument("file")
 @click.option("--out", metavar="PAGE", required=True, help="The HTML file to write.")
 @click.option("--overwrite", is_flag=True, help="Replace PAGE if it exists.")
-def report(run: str, file: str, out: str, overwrite: bool, **flags: Any) -> Report:
+@click.option("--show-row", is_flag=True, help="Add one row of FILE as an example, with its label and its items.")
+def report(run: str, file: str, out: str, overwrite: bool, show_row: bool, **flags: Any) -> Report:
     """Write a run's diagnosis and plots as one self-contained HTML page."""
     fit = open_run(run, flags)
-    data = announced(read_file(file, flags, fit.reading))
-    found = fit.report(data, out, overwrite=overwrite, **given(flags, SAMPLING))
+    data, earlier = announced(read_file(file, flags, fit.reading)), earlier_rows(flags, fit.reading)
+    found = fit.report(data, out, overwrite=overwrite, earlier=earlier, show_row=show_row, **given(flags, SAMPLING))
     lines = [f"Wrote {out}.", *(f"Warning: {warning}" for warning in found.warnings.values())]
     return Report({"out": out, "warnings": found.warnings}, "\n".join(lines))

@@ -30,6 +30,8 @@ def _flag(option: click.Option, text: str) -> str:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return f"{flag} {text}"
+    if value == []:
+        return f"--no-{flag[2:]}"
     if option.is_flag:
         return flag if value else next(iter(option.secondary_opts), f"no {flag}")
     if isinstance(value, dict):

@@ -7,15 +7,20 @@ from typing import Any
 import click
 
 import csefe_pyro as cs
-from csefe_pyro.cli.asking import records
+from csefe_pyro.cli.asking import HISTORY, earlier_rows, records
 from csefe_pyro.cli.command import Report, as_text, command, given
-from csefe_pyro.cli.opening import EARLIER, FILE_GROUPS, announced, read_earlier, read_file
+from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file
 from csefe_pyro.cli.runs import LOADING, open_run
 from csefe_pyro.errors import InputError
 
 SCORING = [
     click.Option(["--ranking"], is_flag=True, help="Also hide each non-zero in turn, for recall@10 and MRR."),
-    click.Option(["--zero-weight"], type=float, metavar="X", help="Whatever it was in training.  [default: 0.1]"),
+    click.Option(
+        ["--zero-weight"],
+        type=float,
+        metavar="X",
+        help="[default: as trained, or 1 if runs differ]",
+    ),
     click.Option(["--draws"], type=int, metavar="N", help="Selections to sum over.  [default: 1000]"),
 ]
 _MEASURING = [
@@ -23,7 +28,7 @@ _MEASURING = [
     click.Option(["--open"], is_flag=True, help="Also show 1, 3 or 8 items of each row, and look for the rest."),
     click.Option(["--peers/--no-peers"], default=True, help="Whether to rank by EASE and by counts too."),
 ]
-_GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "History": [EARLIER], "Loading": LOADING}
+_GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "History": HISTORY, "Loading": LOADING}
 _PEERS = ("popularity", "counting", "ease")
 
 
@@ -33,7 +38,7 @@ _PEERS = ("popularity", "counting", "ease")
 def evaluate(run: str, file: str, **flags: Any) -> Report:
     """Score a run on the rows of FILE, which is read as the run's own file was."""
     fit = open_run(run, flags)
-    data, earlier = announced(read_file(file, flags, fit.reading)), read_earlier(flags, fit.reading)
+    data, earlier = announced(read_file(file, flags, fit.reading)), earlier_rows(flags, fit.reading)
     figures = fit.evaluate(data, earlier=earlier, **given(flags, SCORING, _MEASURING))
     return Report(figures.to_dict(), _side_by_side(figures.to_dict()))
 
@@ -55,7 +60,7 @@ def compare(runs: tuple[str, ...], file: str, **flags: Any) -> list[dict[str, An
     for other in others:
         data = with_facts(data, data.facts.updated(other.facts))
     with_owners = next((fit.reading for fit in fits.values() if "owner" in fit.reading), data.reading)
-    return records(cs.compare(fits, announced(data), earlier=read_earlier(flags, with_owners), **given(flags, SCORING)))
+    return records(cs.compare(fits, announced(data), earlier=earlier_rows(flags, with_owners), **given(flags, SCORING)))
 
 
 def _side_by_side(figures: dict[str, Any]) -> str:

@@ -92,14 +92,13 @@ class Facts:
     item_table: pd.DataFrame | None = None
     """The texts of items' features, by the text of the item. It may have items that no row holds."""
     past: tuple[Past, ...] = ()
-    """More rows for history, beside the data set's own."""
-    shared_past: Past | None = None
-    """Or else one history for every row, whose times are days before it."""
+    """More rows for history, beside the data set's own. If no column gave the owners, they were made up for a
+    question: then these rows alone are the history, and their times are days from the row that is asked about."""
 
     @property
     def of_rows(self) -> bool:
         """Whether the rows have features, times, owners or exposures."""
-        return bool(self.features or self.columns or self.shared_past)
+        return bool(self.features or self.columns or self.owner is not None)
 
     def __bool__(self) -> bool:
         of_items = self.unobserved is not None or self.item_table is not None
@@ -116,7 +115,7 @@ class Facts:
 
     def updated(self, other: Facts) -> Facts:
         """These facts with those of the same rows that ``other`` has, which take precedence."""
-        whole = {name: getattr(other, name) for name in (*ROLES, "unobserved", "item_table", "shared_past")}
+        whole = {name: getattr(other, name) for name in (*ROLES, "unobserved", "item_table")}
         return replace(
             self,
             features={**self.features, **other.features},

@@ -51,6 +51,12 @@ class Ensemble:
         typed = {name: torch.as_tensor(mean).to(self.draws[0][name]) for name, mean in means.items()}
         return Ensemble(self.model, self.zero_weight, [typed], self.sites)
 
+    @property
+    def varies_vectors(self) -> bool:
+        """Whether the items' vectors differ between the draws, as latent ones do under a guide with any spread."""
+        first, last = (self.draws[0], self.draws[-1]) if self.draws else ({}, {})
+        return any(name in first and not torch.equal(first[name], last[name]) for name in ("rho", "alpha"))
+
     def members(self) -> Iterator[Ensemble]:
         """An ensemble of one for each draw."""
         return (Ensemble(self.model, self.zero_weight, [draw], self.sites) for draw in self.draws or [{}])
@@ -84,17 +90,20 @@ class Ensemble:
         """(targets,): log p(value | context), as the model was trained."""
         return self._log_mean(each.log_marginal(self._share(draws)) for each in self.conditionals(batch))
 
-    def log_likelihoods(self, batch: Batch, draws: int) -> Tensor:
-        """(2, pools), in double precision: each pool's weighted sum of ``log_marginal``, and its sum of weights."""
+    def log_likelihoods(self, batch: Batch, draws: int, shift: float = 0.0) -> Tensor:
+        """(2, pools), in double precision: each pool's weighted sum of ``log_marginal``, and its sum of weights.
+
+        ``shift`` is added to the log odds of presence, and leaves the values of present items as they are.
+        """
         conditionals = list(self.conditionals(batch)) if len(self) == 1 else None
         listed = self._log_mean(
-            each.log_marginal(self._share(draws)) for each in conditionals or self.conditionals(batch)
+            _shifted(each, self._share(draws), shift) for each in conditionals or self.conditionals(batch)
         )
         terms = torch.stack([batch.weight * listed, batch.weight]).double()
         sums = terms.new_zeros(2, len(batch.pool_items)).index_add_(1, batch.pool, terms)
         if batch.zeros is not None:
             grids = (each.zeros for each in conditionals or self.conditionals(batch))
-            absent = self._log_mean(grid.log_marginal(draws) for grid in grids if grid is not None)
+            absent = self._log_mean(_shifted(grid, draws, shift) for grid in grids if grid is not None)
             sums += torch.stack([(batch.zeros.weight * absent).sum(1), batch.zeros.weight.sum(1)])
         return sums
 
@@ -121,6 +130,18 @@ class Ensemble:
         for term in terms:
             total = torch.logaddexp(total, term)
         return total if len(self) == 1 else total - math.log(len(self))
+
+
+def _shifted(conditional: Conditional, draws: int, shift: float) -> Tensor:
+    """``log_marginal``, with ``shift`` added to the log odds of presence."""
+    log_prob = log_absent = conditional.log_marginal(draws)
+    if not shift:
+        return log_prob
+    if not conditional.batch.is_grid:
+        present = conditional.batch.value > 0
+        log_absent = torch.where(present, logsigmoid(-conditional.presence_logit(draws)), log_prob)
+        log_prob = log_prob + shift * present
+    return log_prob - (log_absent.exp() - math.exp(shift) * log_absent.expm1()).log()
 
 
 def draw_latents(

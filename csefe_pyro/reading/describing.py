@@ -257,16 +257,17 @@ def _without_cells(entries: Entries, cells: Cells, notes: list[str]) -> Entries:
 
 
 def given_facts(given: Mapping[Any, Any], roles: Mapping[str, str], rows: int, time_format: str | None) -> Facts:
-    """The same values for each of so many rows. ``roles`` has the role of each column that may be given."""
+    """The facts of so many rows, from a value for all or a list of one for each. ``roles`` has each column's role."""
     facts, names = Facts(), list(roles)
     for key, value in given.items():
         found = [names[at] for at in matches(names, key)] or [name for name in names if roles[name] == key != "feature"]
         if not found:
             known = f"it has {listed(names)}" if names else "it was trained with none"
             raise InputError(f"`given=` names {shown(key)}, which is no feature of this run: {known}.")
-        name, is_iso = found[0], not isinstance(value, str | int | float) or str(value)[4:5] == "-"
-        table = open_table(pd.DataFrame({name: [value]}, dtype=object))
+        name, values = found[0], value if isinstance(value, list) else [value]
+        is_iso = all(not isinstance(one, str | int | float) or str(one)[4:5] == "-" for one in values)
+        table = open_table(pd.DataFrame({name: values}, dtype=object))
         table = replace(table, source=replace(table.source, name="`given=`", lines=None))
         column = parsed(roles[name], table, 0, Numerals(), None if is_iso else time_format)
-        facts = facts.updated(facts_of(roles[name], name, column.repeat(rows)))
+        facts = facts.updated(facts_of(roles[name], name, np.resize(column, rows)))
     return facts

@@ -27,13 +27,21 @@ _EXAMPLE_LENGTH = 9
 
 
 def report(
-    record: Record, data: Dataset, path: Path, overwrite: bool, targets: int | None, draws: int, seed: int
+    record: Record,
+    data: Dataset,
+    path: Path,
+    overwrite: bool,
+    targets: int | None,
+    draws: int,
+    seed: int,
+    show_row: bool,
 ) -> Diagnosis:
     """See ``Fit.report``. ``data`` is on the model's items."""
     check_free(path, overwrite)
     diagnosis = diagnose(record, data, targets, draws, seed)
-    lengths = data.lengths
-    row = int(np.where(lengths > 1, abs(lengths - _EXAMPLE_LENGTH), np.inf).argmin()) if lengths.max() > 1 else None
+    lengths, row = data.lengths, None
+    if show_row and lengths.max() > 1:
+        row = int(np.where(lengths > 1, abs(lengths - _EXAMPLE_LENGTH), np.inf).argmin())
     with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         pictures = {

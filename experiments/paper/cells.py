@@ -50,7 +50,8 @@ class Cells:
     def validation(self, options: dict[str, Any]) -> float:
         """The log-likelihood of the validation rows."""
         return self._kept(
-            ["valid", options], lambda: self.fit(options).evaluate(self.task.valid, draws=128).log_likelihood
+            ["valid", options],
+            lambda: self.fit(options).evaluate(self.task.valid, zero_weight=0.1, draws=128).log_likelihood,
         )
 
     def tuned(self, options: dict[str, Any]) -> dict[str, Any]:

@@ -159,11 +159,20 @@ def test_questions_take_titles(tmp_path):
         fit.names = {"Tea": "item 1"}
 
 
-def test_a_score_at_another_zero_weight_than_trainings_is_warned_of(recwarn):
-    fits, data = {"paper": made_up(), "full": made_up(zero_weight=1)}, cs.Dataset.from_baskets([BASKET] * 2)
-    asked = fits["full"].evaluate(data, zero_weight=0.1)
-    assert not recwarn
-    with pytest.warns(UserWarning, match="`zero_weight=1`"):
-        assert fits["full"].evaluate(data).equals(asked)
-    with pytest.warns(UserWarning, match="run full was trained with 1"):
-        cs.compare(fits, data)
+def test_a_fit_is_scored_at_its_own_zero_weight():
+    data = cs.Dataset.from_baskets([BASKET] * 2)
+    for weight in (0.1, 1):
+        fit = made_up(zero_weight=weight)
+        assert fit.evaluate(data).equals(fit.evaluate(data, zero_weight=weight))
+        assert cs.compare([fit, fit], data).value.iloc[1] == fit.evaluate(data).log_likelihood
+
+
+@pytest.mark.parametrize("kind", [cs.CSEFE, cs.Causes])
+def test_fits_of_different_zero_weights_are_compared_on_the_probabilities_of_complete(kind):
+    items, row = list("abcde"), list("abc")
+    model = scrambled(kind(items, 3, likelihood=cs.Bernoulli() if kind is cs.CSEFE else cs.Presence()))
+    fits = [cs.Fit(model, zero_weight=weight) for weight in (0.1, 1)]
+    table = cs.compare(fits, cs.Dataset.from_baskets([row]))
+    for fit, value in zip(fits, table.value, strict=True):
+        chances = [fit.complete([k for k in row if k != j], None).probability[j] for j in items]
+        assert value == pytest.approx(np.log([*chances[:3], *(1 - np.array(chances[3:]))]).mean(), rel=1e-4)

@@ -110,7 +110,7 @@ def trained():
 def test_az_compare_agrees_with_ours_on_held_out_rows(trained):
     fits, _, test = trained
     trees = {name: fit.to_arviz(test, targets=5, draws=100) for name, fit in fits.items()}
-    theirs, ours = az.compare(trees), cs.compare(fits, test).loc["log_likelihood"]
+    theirs, ours = az.compare(trees), cs.compare(fits, test, zero_weight=1).loc["log_likelihood"]
     assert list(theirs.index) == list(ours.value.sort_values(ascending=False).index)
     weight = float(trees["efe"].constant_data["row_weight"].sum())
     assert np.allclose(theirs["elpd_loo"][ours.index] / weight, ours.value)

@@ -105,3 +105,19 @@ def test_items_that_a_row_did_not_look_for_are_neither_ranked_nor_counted_as_abs
     figures = fit.evaluate(FEW.describe(unobserved=absent), open=True, k=2, peers=False, zero_weight=1, draws=2)
     assert figures.open_recall_at_2_given_1 == 1
     assert {line["observed"] for line in figures.open_calibration} == {1}
+
+
+def test_items_that_the_model_never_saw_are_misses_for_it_and_for_its_peers():
+    fit, known = trained("recommended"), [basket for basket in as_baskets(FEW).values() if len(basket) > 1]
+    options = {"ranking": True, "open": True, "k": 100, "draws": 2}
+    before = fit.evaluate(cs.Dataset.from_baskets(known), **options)
+    more = cs.Dataset.from_baskets([basket | {"new": 1} for basket in known] + [{"0-0": 1, "new": 1}, {"new": 1}])
+    with pytest.warns(UserWarning, match="has not seen"):
+        after, compared = fit.evaluate(more, **options), cs.compare([fit, fit], more, ranking=True, draws=2)
+    lengths = np.array([len(basket) for basket in known])
+    share = lengths.sum() / (lengths.sum() + len(known) + 2)
+    for peer in ("", "popularity_", "ease_"):
+        assert after[f"{peer}recall_at_10"] == pytest.approx(before[f"{peer}recall_at_10"] * share)
+    for peer in ("", "counting_", "ease_"):
+        assert after[f"{peer}open_recall_at_100_given_1"] == pytest.approx((1 - 1 / lengths).sum() / (len(known) + 1))
+    assert compared.value["recall_at_10", 0] == pytest.approx(after.recall_at_10)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from pyro.infer.autoguide import AutoDelta, AutoNormal
 
 import csefe_pyro as cs
 from csefe_pyro.data import support
@@ -159,3 +160,26 @@ def test_adding_counts_gives_those_of_all_the_rows():
     added = old.plus(Support.of(partly_looked(held[40:], looked[40:], items)))
     for name, whole in vars(Support.of(partly_looked(held, looked, items))).items():
         assert np.array_equal(getattr(added, name), whole), name
+
+
+def test_pairs_are_written_as_one_ranking(tmp_path):
+    fit = trained("recommended")
+    assert fit.pairs(20, out=tmp_path / "pairs.csv").lines.item() == 20
+    written = pd.read_csv(tmp_path / "pairs.csv")
+    assert written["rank"].tolist() == list(range(1, 21))
+    assert written.set_index(["item", "other"]).index.equals(fit.pairs(20).index)
+
+
+@pytest.mark.parametrize("value", [1e40, 1e-40, float("nan"), "many"])
+def test_a_value_that_no_data_could_hold_is_refused(value):
+    with pytest.raises(cs.InputError, match="`value=` must be"):
+        trained("recommended").explain(["0-0", "0-1"], "0-2", value=value)
+
+
+@pytest.mark.parametrize("autoguide", [AutoNormal, AutoDelta])
+def test_latent_vectors_give_intervals_if_their_guide_has_a_spread(autoguide, tmp_path):
+    model = cs.CSEFE(ROWS.items, 2, latent_vectors=True)
+    cs.fit(ROWS.take(range(20)), model, latents=autoguide, epochs=1, batch_pairs=10**5, progress=False).save(tmp_path)
+    fit = cs.load(tmp_path)
+    for answer in (fit.complete(["0-0", "0-1"]), fit.similar("0-0"), fit.pairs(), fit.explain(["0-0", "0-1"], "0-2")):
+        assert (answer.low < answer.high).all() if autoguide is AutoNormal else "low" not in answer

@@ -15,7 +15,7 @@ from tests.shortcuts import brief_open_rows, rough_posterior
 
 ABOUT = {"owner": "who", "time": "day", "feature": "shop", "exposure": "minutes"}
 QUICK = {"dim": 4, "progress": False}
-pytestmark = pytest.mark.filterwarnings("ignore:These probabilities", "ignore:The log-likelihood gives")
+pytestmark = pytest.mark.filterwarnings("ignore:These probabilities")
 
 
 def lines(count=600):
@@ -114,12 +114,40 @@ def test_new_categories_and_missing_columns_are_counted(fit, data):
         fit.complete(["i1"], given={"colour": "red"})
 
 
-def test_an_owner_with_no_history_to_go_on_is_pointed_out(fit, data):
-    stranger = {"who": "customer-99", "day": "2021-01-01"}
-    with pytest.warns(UserWarning, match="no history but each other"):
-        fit.complete(["i1"], given=stranger)
-    with pytest.warns(UserWarning, match="No earlier row belongs to 'customer-99'"):
-        fit.complete(["i1"], given=stranger, earlier=data)
+def test_later_rows_have_the_training_rows_as_history_and_a_loaded_run_must_be_told(fit, data, tmp_path):
+    later = cs.Dataset.from_frame(lines(8).assign(day=pd.Timestamp("2020-11-01")), **ABOUT)
+    fit.save(tmp_path / "run")
+    loaded = cs.load(tmp_path / "run")
+    for ask in (cs.Fit.complete, lambda *what, **how: cs.Fit.evaluate(*what, draws=8, **how)):
+        assert ask(fit, later).equals(ask(loaded, later, earlier=data))
+        assert ask(fit, later, earlier=[]).equals(ask(loaded, later, earlier=[]))
+        assert not ask(fit, later).equals(ask(fit, later, earlier=[]))
+    for ask in (loaded.complete, loaded.evaluate, loaded.diagnose, lambda rows: cs.compare([fit, loaded], rows)):
+        with pytest.raises(cs.InputError, match=r"`earlier=\[\]`"):
+            ask(later)
+
+
+def test_every_argument_of_a_bulk_question_is_matched_by_key(fit):
+    baskets, given = {"a": ["i1"], "b": [], "c": ["i2"]}, {"b": {"shop": "north", "day": "2020-06-15"}}
+    history, exclude = {"b": [["i5"], ["i3"]], "a": ["i7"]}, {"c": ["i10"], "a": "i7"}
+    target = {"c": "i10", "a": "i7", "b": "i3"}
+    for form in (given, pd.DataFrame(given).T, pd.DataFrame(given).T.to_dict()):
+        many = fit.complete(baskets, None, given=form, history=history, exclude=exclude)
+        for key, basket in baskets.items():
+            own = {"given": given.get(key), "history": history.get(key)}
+            alone = fit.complete(basket, None, exclude=exclude.get(key), **own)
+            pd.testing.assert_frame_equal(many.loc[key], alone, rtol=1e-4)
+    why = fit.explain(baskets, target, given=given, history=history, value={"a": 1, "b": 1, "c": 0})
+    pd.testing.assert_frame_equal(why.loc["a", "i7"], fit.explain(["i1"], "i7", history=["i7"], value=1), rtol=1e-4)
+    pd.testing.assert_frame_equal(why.loc["c", "i10"], fit.explain(["i2"], "i10", value=0), rtol=1e-4)
+    last = {"c": ["i4"], "a": ["i7"]}
+    assert fit.complete(baskets, given=given, history=cs.Dataset.from_baskets(last)).equals(
+        fit.complete(baskets, given=given, history=last)
+    )
+    assert list(fit.similar(["i1", "i2"], among={"i2": ["i3"], "i1": ["i4"]}).index) == [("i1", "i4"), ("i2", "i3")]
+    for wrong, why in [({"d": ["i1"]}, "has no 'd'"), ([["i1"], ["i2"], ["i3"]], "one for each")]:
+        with pytest.raises(cs.InputError, match=why):
+            fit.complete(baskets, history=wrong)
 
 
 def test_a_grid_gives_what_a_list_does(fit, data):
@@ -193,8 +221,11 @@ def test_the_command_line_remembers_the_columns(tmp_path):
     frame[frame["row"] >= 570].to_csv(late, index=False)
     run("fit", early, "--out", out, "--epochs", 6, "--dim", 4, *(f"--{role}={name}" for role, name in ABOUT.items()))
     run("fit", early, "--out", tmp_path / "plain", "--epochs", 6, "--dim", 4, "--value", "none")
-    alone, informed = (run("evaluate", out, late, *more)["log_likelihood"] for more in ([], ["--earlier", early]))
+    alone, informed = (
+        run("evaluate", out, late, *more)["log_likelihood"] for more in (["--no-earlier"], ["--earlier", early])
+    )
     assert informed > alone
+    assert "or use --no-earlier" in " ".join(CliRunner().invoke(main, ["diagnose", str(out), str(late)]).output.split())
     assert run("compare", tmp_path / "plain", out, "--on", late, "--earlier", early)[1]["value"] == pytest.approx(
         informed
     )

@@ -37,7 +37,7 @@ def test_the_page_is_self_contained_keeps_labels_as_text_and_repeats(fit, tmp_pa
     path = tmp_path / "page.html"
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        diagnosis = fit.report(DATA, path)
+        diagnosis = fit.report(DATA, path, show_row=True)
     page = Page(path)
     assert not page.tags & {"script", "link", "i"}
     assert all(
@@ -50,13 +50,19 @@ def test_the_page_is_self_contained_keeps_labels_as_text_and_repeats(fit, tmp_pa
 
     first = path.read_bytes()
     path.write_text("old")
-    fit.report(DATA, path, overwrite=True)
+    fit.report(DATA, path, overwrite=True, show_row=True)
     assert path.read_bytes() == first
+
+
+def test_the_page_shows_no_ones_row_unasked(fit, tmp_path):
+    fit.report(DATA, tmp_path / "page.html", draws=50)
+    page = Page(tmp_path / "page.html")
+    assert "<i>row</i>" not in page.text and "One item of row" not in page.text and len(page.sources) == 6
 
 
 def test_a_fit_with_nothing_to_infer_is_reported_on_rows_of_one_item(tmp_path):
     fit = cs.Fit(cs.CSEFE(DATA.items, 1, cs.Bernoulli(), cs.NoSelection()))
-    fit.report(cs.Dataset.from_baskets([LABELS[:1]]), tmp_path / "page.html")
+    fit.report(cs.Dataset.from_baskets([LABELS[:1]]), tmp_path / "page.html", show_row=True)
     page = Page(tmp_path / "page.html")
     assert len(page.sources) == 6
     assert "No warnings." in page.text

@@ -39,7 +39,7 @@ def test_inspect_counts_the_file_before_its_filters(files):
         data.matrix.nnz,
         data.matrix.sum(),
     ]
-    assert (facts["prepared_total"], facts["likelihood"]) == (data.matrix.nnz, "bernoulli")
+    assert (facts["prepared_total"], facts["likelihood"]) == (data.matrix.nnz, "presence")
 
 
 def test_fit_reports_its_work(files):

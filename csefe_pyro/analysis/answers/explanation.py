@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
@@ -22,13 +22,13 @@ from csefe_pyro.inference.record import Record
 _PAIRS_AT_ONCE = 60_000
 
 
-def in_groups(ensemble: Ensemble, rows: Rows, asked: np.ndarray, exact: bool) -> Iterator[slice]:
-    """Spans of the (questions,) rows to answer at once: singly unless the answer is ``exact``, for the same draws."""
+def in_groups(rows: Rows, asked: np.ndarray, exact: bool) -> Iterator[np.ndarray]:
+    """Places among (questions,) rows to answer at once: singly unless the answer is ``exact``, for the same draws."""
     first = 0
     while first < len(asked):
         widths = np.maximum.accumulate(rows.lengths[asked[first : first + _PAIRS_AT_ONCE * exact + 1]])
         count = max(1, int(np.searchsorted(widths * np.arange(1, len(widths) + 1), _PAIRS_AT_ONCE)))
-        yield slice(first, first + count)
+        yield np.arange(first, first + count)
         first += count
 
 
@@ -40,25 +40,25 @@ def explain(
     target: np.ndarray,
     cut: Cut,
     *,
-    value: float | None,
+    value: np.ndarray | None,
     guide: bool,
     open: bool,
     facts: FactLines | None = None,
 ) -> Columns:
     """A line for each context item of each question, likeliest first. A question is an ``asked`` row and a ``target``.
 
-    It conditions on the target's ``value``, or else on its presence. ``Fit.explain`` describes the columns. The
+    It conditions on each target's ``value``, or else on its presence. ``Fit.explain`` describes the columns. The
     lines of ``facts`` have positions past the model's items.
     """
     slot, own = rows.find(asked, target)
     bare = rows.lengths[asked] == (slot >= 0)
     if bare.any() and not bare.all():
-        options: dict[str, Any] = {"value": value, "guide": guide, "open": open, "facts": facts}
+        ask = partial(explain, record, ensemble, rows, cut=cut, guide=guide, open=open, facts=facts)
         return in_row_order(
-            [explain(record, ensemble, rows, asked[at], target[at], cut, **options) for at in (bare, ~bare)]
+            [ask(asked[at], target[at], value=None if value is None else value[at]) for at in (bare, ~bare)]
         )
     # The guide always needs a value: the one asked about, else the row's, else 1.
-    observed = np.where(slot >= 0, own, 1.0) if value is None else np.full(len(asked), value)
+    observed = np.where(slot >= 0, own, 1.0) if value is None else value.astype(float)
     with ensemble.answering(presence_only=value is None and not guide):
         pools = rows.pools_without(asked, slot, open=open)
         everyone = torch.arange(len(asked), device=rows.device)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.analysis.checks.arviz_adapter import held_out_draws
-from csefe_pyro.analysis.scoring.evaluation import row_log_likelihoods, scoring_weight
+from csefe_pyro.analysis.scoring.evaluation import row_log_likelihoods
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import share_seen
 from csefe_pyro.inference.ensemble import Ensemble
@@ -38,11 +38,11 @@ def plan(record: Record, data: Dataset, zero_weight: float | None) -> Plan:
         return Plan(
             f"The rows are {'taken to be ' * (seen is None)}held out, so every draw holds a row's predictive "
             "log-likelihood, averaged over any posterior.",
-            scoring_weight(zero_weight, trained, "this run"),
+            1.0 if zero_weight is None else zero_weight,
         )
     if seen < 1 - _SLACK:
         return Plan(f"The fit was trained on about {seen:.0%} of these rows. Give held-out rows alone.")
-    if not record.has_intervals:
+    if record.gaussian is None:
         return Plan(
             "The fit was trained on these rows, and leaving one out takes many draws of its parameters. Give "
             "held-out rows, or train with `uncertainty=True`."
@@ -58,7 +58,7 @@ def log_likelihoods(chosen: Plan, ensemble: Ensemble, data: Dataset, draws: int)
     """(draws, rows), and the summed weight of each row's targets. The draws take turns as in ``to_arviz``."""
     assert chosen.zero_weight is not None
     if not chosen.by_draw:
-        sums = row_log_likelihoods(ensemble, data, zero_weight=chosen.zero_weight)
+        sums = row_log_likelihoods(ensemble, data, zero_weight=chosen.zero_weight, converted=True)
         return held_out_draws(sums["total"].to_numpy(), draws), sums["weight"]
     of_members = [
         row_log_likelihoods(member, data, zero_weight=chosen.zero_weight, draws=_SELECTIONS)

@@ -17,15 +17,21 @@ SHOWN = (1, 3, 8)
 _TENTHS = 10
 
 
-def recalls(score: PoolScorer, rows: Rows, shown: int, tops: list[int]) -> np.ndarray:
-    """(tops, longer rows): the hits in each top, over the smaller of that top and the number of items left."""
+def recalls(score: PoolScorer, rows: Rows, shown: int, tops: list[int], lengths: np.ndarray) -> np.ndarray:
+    """(tops, longer rows): the hits in each top, over the smaller of that top and the number of items left.
+
+    ``lengths`` (rows,) count unknown items too, which are never shown and never found.
+    """
     found = [np.empty((len(tops), 0))]
     for pools, present in _parts(rows, shown):
         scores = _where_observed(score(pools).to(present.device), rows, pools, -torch.inf)
         best = best_others(scores, pools.pool_items, max(tops))
-        hits, left = present.gather(1, best).cpu().numpy(), present.sum(1).cpu().numpy() - shown
-        found.append(np.stack([hits[:, :top].sum(1) / np.minimum(top, left) for top in tops]))
-    return np.concatenate(found, 1)
+        hits = present.gather(1, best).cpu().numpy()
+        found.append(np.stack([hits[:, :top].sum(1) for top in tops]))
+    left = lengths[lengths > shown] - shown
+    every = np.zeros((len(tops), len(left)))
+    every[:, rows.lengths[lengths > shown] > shown] = np.concatenate(found, 1)
+    return every / np.minimum(np.array(tops)[:, None], left)
 
 
 def calibration(logits: PoolScorer, rows: Rows) -> pd.DataFrame:

@@ -32,7 +32,7 @@ class Ranks:
     """Each hidden non-zero's ``row``, ``item`` and ``rank``, all (hidden,).
 
     It is ranked among all items that were looked for and are not in the rest of its row,
-    behind any that tie with it.
+    behind any that tie with it. One that could not be ranked has an infinite rank, and an unknown item is -1.
     """
 
     rows: int
@@ -58,9 +58,10 @@ def row_ranks(scorer: Scorer, data: Dataset) -> pd.DataFrame:
 
 
 def model_ranks(ensemble: Ensemble, data: Dataset, *, draws: int = _DRAWS, seed: int = 0) -> pd.DataFrame:
-    """``row_ranks`` by the model's probability of presence."""
+    """``row_ranks`` by the model's probability of presence. The items that it lacks are misses."""
+    rows = ensemble.model.rows(data.align(ensemble.model.items)[0])
     with ensemble.answering(seed, presence_only=True):
-        return hidden_ranks(model_scorer(ensemble, draws), ensemble.model.rows(data)).sums(data.rows)
+        return hidden_ranks(model_scorer(ensemble, draws), rows, lengths=data.lengths).sums(data.rows)
 
 
 def model_scorer(ensemble: Ensemble, draws: int = _DRAWS) -> PoolScorer:
@@ -69,8 +70,11 @@ def model_scorer(ensemble: Ensemble, draws: int = _DRAWS) -> PoolScorer:
     return lambda pools: presence_logits(ensemble, pools, items, draws)
 
 
-def hidden_ranks(score: PoolScorer, rows: Rows, listed: int = 0) -> Ranks:
-    """The rank of every non-zero that has a context, and the first ``listed`` places of its list."""
+def hidden_ranks(score: PoolScorer, rows: Rows, listed: int = 0, lengths: np.ndarray | None = None) -> Ranks:
+    """The rank of every non-zero that has a context, and the first ``listed`` places of its list.
+
+    ``lengths`` (rows,) count unknown items too. Those are misses, and so is an item whose whole context is unknown.
+    """
     found, best_place = [np.empty((3, 0), np.int64)], np.full(rows.items, np.inf)
     for row, slot in _hidden(rows):
         pools = rows.pools_without(row, slot)
@@ -86,7 +90,12 @@ def hidden_ranks(score: PoolScorer, rows: Rows, listed: int = 0) -> Ranks:
             top = best_others(scores, shown, listed).cpu().numpy()
             np.minimum.at(best_place, top.ravel(), np.tile(np.arange(1.0, top.shape[1] + 1), len(top)))
     row, item, rank = np.concatenate(found, 1)
-    return Ranks(len(rows), row, item, rank, best_place)
+    lengths = rows.lengths if lengths is None else lengths
+    alone = np.flatnonzero((rows.lengths == 1) & (lengths > 1))
+    unknown = np.repeat(np.arange(len(rows)), (lengths - rows.lengths) * (lengths > 1))
+    row = np.concatenate([row, alone, unknown])
+    item = np.concatenate([item, rows.matrix.indices[rows.matrix.indptr[alone]], np.full(len(unknown), -1)])
+    return Ranks(len(rows), row, item, np.append(rank, np.full(len(row) - len(rank), np.inf)), best_place)
 
 
 def best_others(scores: Tensor, shown: Tensor, top: int) -> Tensor:
