@@ -75,7 +75,9 @@ def test_nothing_from_a_rows_own_time_or_later_reaches_its_answer(fit):
     last = frame[frame["row"] == 301]
     same_time = last.iloc[:1].assign(row=-1, item="i13")
     answers = [
-        fit.complete(cs.Dataset.from_frame(part, **ABOUT).take([at]).after(cs.Dataset.from_frame(past, **ABOUT)))
+        fit.complete(
+            cs.Dataset.from_frame(part, **ABOUT).take([at]).after(cs.Dataset.from_frame(past, **ABOUT)), earlier=[]
+        )
         for part, at, past in [
             (last, 0, frame[frame["day"] < last["day"].iloc[0]]),
             (last, 0, pd.concat([frame, same_time])),
@@ -83,6 +85,7 @@ def test_nothing_from_a_rows_own_time_or_later_reaches_its_answer(fit):
         ]
     ]
     pd.testing.assert_frame_equal(answers[0], answers[1])
+    pd.testing.assert_frame_equal(answers[0], fit.complete(cs.Dataset.from_frame(last, **ABOUT)))
     assert not answers[0].equals(answers[2])
 
 
@@ -128,7 +131,7 @@ def test_later_rows_have_the_training_rows_as_history_and_a_loaded_run_must_be_t
 
 
 def test_every_argument_of_a_bulk_question_is_matched_by_key(fit):
-    baskets, given = {"a": ["i1"], "b": [], "c": ["i2"]}, {"b": {"shop": "north", "day": "2020-06-15"}}
+    baskets, given = {"a": ["i1"], "b": ["i11"], "c": ["i2"]}, {"b": {"shop": "north", "day": "2020-06-15"}}
     history, exclude = {"b": [["i5"], ["i3"]], "a": ["i7"]}, {"c": ["i10"], "a": "i7"}
     target = {"c": "i10", "a": "i7", "b": "i3"}
     for form in (given, pd.DataFrame(given).T, pd.DataFrame(given).T.to_dict()):
@@ -140,6 +143,8 @@ def test_every_argument_of_a_bulk_question_is_matched_by_key(fit):
     why = fit.explain(baskets, target, given=given, history=history, value={"a": 1, "b": 1, "c": 0})
     pd.testing.assert_frame_equal(why.loc["a", "i7"], fit.explain(["i1"], "i7", history=["i7"], value=1), rtol=1e-4)
     pd.testing.assert_frame_equal(why.loc["c", "i10"], fit.explain(["i2"], "i10", value=0), rtol=1e-4)
+    empty = fit.complete({"a": [], "b": []}, 1, history={"b": [["i3"]] * 2, "a": [["i7"]] * 2}, exclude="i10")
+    assert list(empty.index) == [("a", "i7"), ("b", "i3")]
     last = {"c": ["i4"], "a": ["i7"]}
     assert fit.complete(baskets, given=given, history=cs.Dataset.from_baskets(last)).equals(
         fit.complete(baskets, given=given, history=last)
