@@ -3,17 +3,14 @@
 Those files stand for what users have, and are never written again.
 """
 
-import inspect
 import json
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import csefe_pyro as cs
-from csefe_pyro.cli import main
-from tests.release.describe import answers, command_line, parameters, resolve
+from tests.release.describe import answers
 
 FROZEN = Path(__file__).parent / "frozen"
 CALLS = {
@@ -21,8 +18,6 @@ CALLS = {
     "paper": {"epochs": 5, "preset": "paper", "dim": 4, "batch_pairs": 2000, "zero_weight": 0.5},
 }
 STOPPED_AFTER = 3
-# Constructors that users do not call, and two steps of the binning guide that no page offers them.
-LEFT_OUT = ("InputError", "TrainingError", "BinningGuide.target_features", "BinningGuide.plain_offsets", "Diagnosis")
 
 
 def simulated(rows, seed):
@@ -35,23 +30,6 @@ def simulated(rows, seed):
         for item in rng.choice(4, rng.integers(2, 5), replace=False)
     ]
     return pd.DataFrame(lines, columns=["row", "item", "value"])
-
-
-def interface():
-    """Each function, constructor and method, under the class that defines it, and each command."""
-    paths = [*cs.__all__, *(f"{name}.{inside}" for name in ("plots", "testing") for inside in resolve(name).__all__)]
-    attributes = []
-    for name in cs.__all__:
-        if inspect.isclass(found := getattr(cs, name)):
-            for member, value in vars(found).items():
-                if inspect.isfunction(value) or isinstance(value, classmethod | staticmethod):
-                    paths += [f"{name}.{member}"] * (not member.startswith("_"))
-                elif isinstance(value, property | cached_property):
-                    attributes += [f"{name}.{member}"] * (not member.startswith("_"))
-    calls = {path: parameters(resolve(path)) for path in paths if path not in LEFT_OUT}
-    calls = {path: [one for one in found if not one[0].startswith("_")] for path, found in calls.items()}
-    commands = {name: command_line(name) for name in main.commands}
-    return {"names": cs.__all__, "calls": calls, "attributes": attributes, "commands": commands}
 
 
 def interrupt(fit):
@@ -72,7 +50,6 @@ def write(name, value):
 
 def freeze():
     FROZEN.mkdir()
-    write("interface.json", interface())
     simulated(150, 0).to_csv(FROZEN / "train.csv", index=False)
     simulated(30, 1).to_csv(FROZEN / "valid.csv", index=False)
     train, valid = cs.read(FROZEN / "train.csv"), cs.read(FROZEN / "valid.csv")

@@ -1,0 +1,53 @@
+"""Runs and checkpoints that release 0.2.0 wrote open with the same answers, and resume."""
+
+import json
+import shutil
+
+import pytest
+
+import csefe_pyro as cs
+from tests.release.runs_0_2 import FROZEN, RUNS, STOPPED_AFTER, UNFINISHED, plain, questions, rows
+from tests.shortcuts import brief_open_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# These runs sum the selection out with draws, or draw their vectors anew, so their figures have room for that error.
+SAMPLED = {"global-latent": 0.01, "vectors-guide": 0.01, "pooled": 0.01, "paper-unfinished": 0.01}
+
+
+def stored(run):
+    return json.loads((FROZEN / f"{run}.json").read_text(encoding="utf-8"))
+
+
+def assert_same_answers(fit, run, only=None):
+    for question, columns in stored(run)["answers"].items():
+        if only is None or question in only:
+            answer = plain(questions(run)[question](fit))
+            for column, figures in columns.items():
+                found = {label: answer[column].get(label) for label in figures}
+                room = SAMPLED.get(run, 1e-4) if question == "evaluate" else 1e-4
+                assert found == pytest.approx(figures, abs=room), (question, column)
+
+
+@pytest.mark.parametrize("run", RUNS | UNFINISHED)
+def test_a_run_opens_with_the_same_answers(run, tmp_path):
+    parts = (RUNS | UNFINISHED)[run][1]
+    fit = cs.load(FROZEN / run, **parts)
+    assert fit.finished == (run in RUNS)
+    assert list(fit.history["validation"]) == stored(run)["validation"]
+    assert_same_answers(fit, run)
+    fit.save(tmp_path / "again")
+    assert_same_answers(cs.load(tmp_path / "again", **parts), run, only=("complete", "complete open"))
+
+
+@pytest.mark.parametrize("run", UNFINISHED)
+@brief_open_rows()
+def test_the_same_call_resumes_a_checkpoint(run, tmp_path):
+    out = shutil.copytree(FROZEN / run, tmp_path / "run")
+    cs.fit(rows("train", run), valid=rows("valid", run), out=out, resume=True, **UNFINISHED[run][2])
+    fit, unbroken = cs.load(out), stored(run)["unbroken"]
+    scores = list(fit.history["validation"])
+    assert fit.finished
+    assert scores[:STOPPED_AFTER] == unbroken[:STOPPED_AFTER]
+    # The draws of a later release may differ, but going on must not lose what the first epochs learned.
+    assert min(scores[STOPPED_AFTER:]) > unbroken[STOPPED_AFTER - 1] - 0.005
+    assert scores[-1] > unbroken[-1] - 0.02
