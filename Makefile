@@ -37,11 +37,10 @@ test-installs: test-lowest
 		$(PYTHON) -m venv --clear env; env/bin/pip $(INSTALL) "$$source"; env/bin/csefe demo --epochs 2; \
 	done
 
-# The tests, with each dependency at its lower bound in pyproject.toml. Torch alone stays at the tested version.
+# The tests, with each dependency at its lower bound in pyproject.toml.
 test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
-	sed -n '/"torch>/d; s/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
-	grep '^torch==' constraints.txt >> .venv-lowest/bounds.txt
+	sed -n 's/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > .venv-lowest/bounds.txt
 	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/bounds.txt --editable ".[dev,experiments]"
 	.venv-lowest/bin/pytest -n 2 --dist worksteal --ignore tests/experiments
 

@@ -20,7 +20,7 @@ from csefe_pyro.api.questions import Items, Ranking
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.foreign import PyroGuide
-from csefe_pyro.inference.isolation import choose_device
+from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.csefe import CSEFE

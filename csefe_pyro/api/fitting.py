@@ -25,8 +25,9 @@ from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.guide.foreign import autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents
+from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.distributed import Team
-from csefe_pyro.inference.isolation import choose_device, repeatable
+from csefe_pyro.inference.isolation import repeatable
 from csefe_pyro.inference.objectives import MarginalLoss
 from csefe_pyro.inference.posterior.laplace import laplace
 from csefe_pyro.inference.record import Record

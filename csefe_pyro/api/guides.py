@@ -13,7 +13,7 @@ from torch import nn
 
 from csefe_pyro.api.warm_start import carry_over
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.distributions.compiled import plain_torch
+from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.supports import NON_EMPTY
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import Guide

@@ -18,8 +18,8 @@ from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.fitting import fit
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
+from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.distributed import Team
-from csefe_pyro.inference.isolation import choose_device
 from csefe_pyro.storage import runs
 from csefe_pyro.storage.files import as_path, write_whole
 

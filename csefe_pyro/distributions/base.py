@@ -11,7 +11,7 @@ from pyro.distributions import TorchDistribution
 from pyro.ops.provenance import extract_provenance, track_provenance
 from torch import Tensor
 
-from csefe_pyro.distributions.compiled import in_answer
+from csefe_pyro.distributions.answering import in_answer
 
 
 def untrack(value: Tensor) -> tuple[Tensor, frozenset[str]]:

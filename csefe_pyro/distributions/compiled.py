@@ -1,10 +1,7 @@
-"""When the compiled CPU loops run. They serve training alone, so that no answer waits for Numba or its cache."""
+"""Loads the compiled CPU loops of training, and says when they can run."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -12,29 +9,14 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from csefe_pyro.distributions.answering import in_answer
 from csefe_pyro.errors import InputError
 
-_IN_ANSWER = ContextVar("in_answer", default=False)
 
-
-@contextmanager
-def plain_torch() -> Iterator[None]:
-    """For answers, in this thread alone: no compiled loop runs, and the library's distributions skip their checks."""
-    token = _IN_ANSWER.set(True)
-    try:
-        yield
-    finally:
-        _IN_ANSWER.reset(token)
-
-
-def in_answer() -> bool:
-    """Whether this thread is inside ``plain_torch``."""
-    return _IN_ANSWER.get()
-
-
-def serves(*tensors: Tensor) -> bool:
-    """Whether the compiled loops take these tensors now."""
-    return not _IN_ANSWER.get() and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+def runs_compiled(*tensors: Tensor) -> bool:
+    """Whether the compiled loops take these tensors. If not, the caller uses its twin in plain torch."""
+    suitable = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+    return suitable and not in_answer() and not import_module("numba").config.DISABLE_JIT
 
 
 @cache

@@ -11,7 +11,7 @@ from torch.distributions import constraints
 from torch.nn.functional import hardtanh, softplus
 
 from csefe_pyro.distributions.base import broadcast, masked
-from csefe_pyro.distributions.compiled import kernels, serves
+from csefe_pyro.distributions.compiled import kernels, runs_compiled
 from csefe_pyro.distributions.subsets import SubsetDistribution
 
 # Beyond this the normaliser's gradient overflows in single precision.
@@ -47,7 +47,7 @@ class ConstrainedBernoulli(SubsetDistribution):
         if probs.shape != shape[-probs.dim() :]:
             probs = probs.expand(shape)
         flat = probs.reshape(-1, shape[-1])
-        sampler = kernels("distributions").sample_nonempty if serves(flat) else sample_nonempty
+        sampler = kernels("distributions").sample_nonempty if runs_compiled(flat) else sample_nonempty
         return sampler(flat, shape.numel() // max(flat.numel(), 1)).view(shape)
 
     def log_mass(self, value: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ class ConstrainedBernoulli(SubsetDistribution):
 
     def _log_prob(self, value: Tensor) -> Tensor:
         aligned = value.shape[-2:] == self.context.shape and self.logits.shape[:-1] == value.shape[-2:-1]
-        if aligned and value.dim() > 1 and serves(self.logits, value):
+        if aligned and value.dim() > 1 and runs_compiled(self.logits, value):
             return kernels("distributions").nonempty_log_prob(self.logits, self.context, value)
         return super()._log_prob(value)
 

@@ -28,7 +28,17 @@ _FAST = {"reassoc", "contract", "nsz", "arcp"}
 
 def kernel(signature: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compiles a loop at import, and keeps the result on disk."""
-    return numba.njit(signature, cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+    options: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": _FAST, "error_model": "numpy"}
+
+    def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
+        try:
+            return numba.njit(signature, **options)(loop)
+        except Exception:
+            # A damaged cache is a damaged pickle, which can raise anything. This empties it.
+            numba.njit(**options)(loop).recompile()
+            return numba.njit(signature, **options)(loop)
+
+    return compiled
 
 
 def array(tensor: Tensor) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from csefe_pyro.distributions.compiled import kernels, serves
+from csefe_pyro.distributions.compiled import kernels, runs_compiled
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.errors import InputError
@@ -83,7 +83,7 @@ class BinningGuide(Guide):
 
         sampled = max(_FEWEST_SAMPLED, round(self.gradient_share * len(batch)))
         chosen = torch.randperm(len(batch), device=scores.device)[:sampled]
-        if serves(scores) and len(self.rest) == 3:
+        if runs_compiled(scores) and len(self.rest) == 3:
             middle, _, output = self.rest
             offsets = kernels("guide").offsets(pairs, chosen, (of_target, self.from_score, table), middle, output)
         elif len(chosen) == len(batch) or not torch.is_grad_enabled():

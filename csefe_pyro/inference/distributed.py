@@ -46,7 +46,7 @@ class Team:
         return cls(device, distributed.get_rank(), distributed.get_world_size())
 
     @staticmethod
-    def leading() -> bool:
+    def process_leads() -> bool:
         """Whether this process is the one that writes, be it alone or the first that ``torchrun`` started."""
         if distributed.is_available() and distributed.is_initialized():
             return distributed.get_rank() == 0

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import TrainingError
 from csefe_pyro.inference.averaging import RunningMean
 from csefe_pyro.inference.batches import part_batcher
-from csefe_pyro.inference.isolation import derive_seed, unvalidated
+from csefe_pyro.inference.isolation import derive_seed
 from csefe_pyro.inference.objectives import ELBO
 from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.settings import Settings

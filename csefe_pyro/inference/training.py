@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
+from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import TrainingError
 from csefe_pyro.guide.foreign import autoguides_of
 from csefe_pyro.inference.averaging import RunningMean, TailMean
@@ -25,7 +26,7 @@ from csefe_pyro.inference.batches import training_batcher, validation_batcher
 from csefe_pyro.inference.costs import check_training, long_row_notes
 from csefe_pyro.inference.distributed import AveragedGradients, Team
 from csefe_pyro.inference.heap import freed_memory_kept
-from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded, unvalidated
+from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded
 from csefe_pyro.inference.open_rows import train_open_rows
 from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.record import Record

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.distributions.compiled import plain_torch
+from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.csefe import CSEFE, overrides

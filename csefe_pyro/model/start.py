@@ -12,7 +12,7 @@ from torch.distributions.constraints import Constraint
 
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.amounts import with_zero
-from csefe_pyro.distributions.compiled import plain_torch
+from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.csefe import CSEFE

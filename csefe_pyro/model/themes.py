@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
 from csefe_pyro.batching.batch import Batch
-from csefe_pyro.distributions.compiled import kernels, serves
+from csefe_pyro.distributions.compiled import kernels, runs_compiled
 from csefe_pyro.model.parts import PerItem
 from csefe_pyro.model.terms import Term
 
@@ -38,7 +38,7 @@ class Themes(Term):
         if batch.is_grid:
             return torch.addcmul(self.threshold, sums, share).relu() @ self.effect.at(batch, batch.item[0]).T
         tables = sums, self.evidence.table, self.effect.table, self.threshold
-        if not sparse and len(batch) * len(self.threshold) >= _FEWEST_TO_COMPILE and serves(*tables):
+        if not sparse and len(batch) * len(self.threshold) >= _FEWEST_TO_COMPILE and runs_compiled(*tables):
             return kernels("model").themes(batch, share, *tables)
         return self.plain(batch, share, sums)
 

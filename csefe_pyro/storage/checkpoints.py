@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -81,6 +82,9 @@ class Checkpoints:
         try:
             runs.write(folder, records.contents(self._trainer.record) | more)
         except OSError as error:
+            if isinstance(error, PermissionError) and folder == self.checkpoint and self.written:
+                warnings.warn(f"{folder} is locked, so it stays at an earlier epoch until it is free.", stacklevel=2)
+                return
             raise TrainingError(
                 f"Could not write to {folder}: {error.strerror}. Make room, and use `resume=True`."
             ) from error

@@ -15,7 +15,8 @@ from csefe_pyro.analysis.answers import neighbours
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.storage.codec import encode
-from csefe_pyro.storage.files import as_text, check_free, write_whole
+from csefe_pyro.storage.files import check_free, write_whole
+from csefe_pyro.storage.tables import as_text
 
 
 def export(record: Record, path: Path, by: str | None, space: str, overwrite: bool) -> None:

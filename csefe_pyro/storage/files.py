@@ -1,18 +1,19 @@
-"""Writes files whole or not at all, and keeps users' text from being run by a spreadsheet."""
+"""Writes files whole or not at all."""
 
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.distributed import Team
 
-# A spreadsheet takes a cell that starts with one of these for a formula, or hides the quote.
-_UNSAFE_STARTS = ("=", "+", "-", "@", "'")
+# Windows refuses to replace a file that another process has open, so a reader gets this many seconds to close it.
+_WAITS = (0.05, 0.2, 1.0, 3.0)
 
 
 def as_path(path: str | os.PathLike[str]) -> Path:
@@ -24,7 +25,7 @@ def as_path(path: str | os.PathLike[str]) -> Path:
 
 def check_free(path: Path, overwrite: bool) -> None:
     """Makes sure, before any work, that a file has a place and would destroy nothing unasked."""
-    if not Team.leading():
+    if not Team.process_leads():
         return
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file in it.")
@@ -40,7 +41,7 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 
     Under ``torchrun`` only the first process writes it.
     """
-    if not Team.leading():
+    if not Team.process_leads():
         with Path(os.devnull).open("wb") as nowhere:
             yield nowhere
         return
@@ -50,7 +51,7 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
         _sync(path.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
@@ -64,9 +65,14 @@ def write_whole(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def as_text(label: Any) -> Any:
-    """A label for a CSV file."""
-    return f"'{label}" if isinstance(label, str) and label.lstrip().startswith(_UNSAFE_STARTS) else label
+def _replace(partial: Path, path: Path) -> None:
+    for wait in _WAITS:
+        try:
+            partial.replace(path)
+            return
+        except PermissionError:
+            time.sleep(wait)
+    partial.replace(path)
 
 
 def _sync(folder: Path) -> None:

@@ -55,7 +55,7 @@ def save(record: Record, folder: Path, overwrite: bool) -> None:
         warnings.warn(
             f"The guide {name_of(record.guide)} is no cs.Guide, so the run is saved without it.", stacklevel=3
         )
-    if Team.leading():
+    if Team.process_leads():
         runs.check_free(folder, overwrite)
         runs.write(folder, contents(record))
         runs.remove(folder / runs.CHECKPOINT)

@@ -10,6 +10,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +83,9 @@ def write(folder: Path, contents: Mapping[str, Any]) -> None:
 
 def read(folder: Path, custom: Mapping[str, Any], keys: tuple[str, ...] | None = None) -> dict[str, Any]:
     """What ``write`` was given, or some ``keys`` of it. ``custom`` holds the user's own parts, by kind."""
+    text = None
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads(text := (folder / MANIFEST).read_bytes())
         if manifest["format"] > FORMAT:
             raise InputError(
                 f"{folder} is in format {manifest['format']}, and this version reads up to format {FORMAT}. "
@@ -96,6 +98,8 @@ def read(folder: Path, custom: Mapping[str, Any], keys: tuple[str, ...] | None =
     except InputError:
         raise
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        if holds_run(folder) and (folder / MANIFEST).read_bytes() != text:
+            return read(folder, custom, keys)  # Training replaced the run between the reading of its two files.
         raise _damaged(folder, f"{type(error).__name__}: {error}") from error
     if not intact:
         raise _damaged(folder, "its checksums do not match")
@@ -112,7 +116,9 @@ def _remove_tensor_files(folder: Path, but: str = "") -> None:
     pattern = f"tensors-{'[0-9a-f]' * 16}.safetensors"
     for path in [*folder.glob(pattern), *folder.glob(f".{pattern}.partial")]:
         if path.name != but:
-            path.unlink()
+            # On Windows, one that another process is reading stays until the next write.
+            with suppress(PermissionError):
+                path.unlink()
 
 
 def _tensor_file(manifest: Mapping[str, Any]) -> str:

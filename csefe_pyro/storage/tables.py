@@ -6,12 +6,16 @@ import csv
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from pandas.api.types import is_string_dtype
 
 from csefe_pyro.errors import InputError
-from csefe_pyro.storage.files import as_text, check_free, whole_file
+from csefe_pyro.storage.files import check_free, whole_file
+
+# A spreadsheet takes a cell that starts with one of these for a formula, or hides the quote.
+_UNSAFE_STARTS = ("=", "+", "-", "@", "'")
 
 
 def check_table(path: Path, overwrite: bool) -> None:
@@ -19,6 +23,11 @@ def check_table(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"Cannot tell a format from {path.name}. End it in .csv or .parquet.")
     check_free(path, overwrite)
+
+
+def as_text(label: Any) -> Any:
+    """A label for a CSV file."""
+    return f"'{label}" if isinstance(label, str) and label.lstrip().startswith(_UNSAFE_STARTS) else label
 
 
 def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:

@@ -36,7 +36,7 @@ def test_the_fused_network_matches_its_twin(options, monkeypatch):
     rows = (1, 2, 3, 9, 37) * 3
     torch.manual_seed(0)
     fused = outputs(cs.BinningGuide, rows, **options)
-    monkeypatch.setattr("csefe_pyro.guide.binning.serves", lambda *_: False)
+    monkeypatch.setattr("csefe_pyro.guide.binning.runs_compiled", lambda *_: False)
     torch.manual_seed(0)
     # The last is the output's bias, whose gradient the fused form takes from all the targets.
     for fast, plain in zip(fused[:-1], outputs(cs.BinningGuide, rows, **options), strict=False):

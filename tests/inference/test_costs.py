@@ -43,7 +43,7 @@ class Largest(TorchFunctionMode):
 def test_particles_that_cannot_fit_are_refused_before_anything_is_written(
     themed, eight_gb, tmp_path, preset, objective
 ):
-    with pytest.raises(cs.InputError, match=r"10,000,000 particles would take at least [\d,]+ GB"):
+    with pytest.raises(cs.InputError, match=r"10,000,000 particles would take at least [\d,.]+ GB"):
         cs.fit(themed[0], preset=preset, objective=objective, particles=10**7, out=tmp_path / "run", device="cpu")
     assert not (tmp_path / "run").exists()
 

@@ -15,7 +15,7 @@ import csefe_pyro as cs
 from csefe_pyro.api.presets import build_model
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.batching.rows import Rows
-from csefe_pyro.distributions.compiled import plain_torch
+from csefe_pyro.distributions.answering import plain_torch
 from tests.shortcuts import brief_open_rows, rough_posterior
 from tests.simulate import random_rows, scrambled
 

@@ -17,7 +17,7 @@ from torch.nn.functional import softplus
 from csefe_pyro.analysis.checks.replicates import replicate
 from csefe_pyro.batching.lists import Batcher
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.distributions.compiled import plain_torch
+from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record

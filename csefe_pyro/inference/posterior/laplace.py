@@ -17,11 +17,12 @@ from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.distributions.compiled import plain_torch
+from csefe_pyro.distributions.answering import plain_torch
+from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.batches import training_batcher
 from csefe_pyro.inference.ensemble import Ensemble
-from csefe_pyro.inference.isolation import derive_seed, unvalidated
+from csefe_pyro.inference.isolation import derive_seed
 from csefe_pyro.inference.posterior.curvature import PriorCurvature, Probes, expected_presence
 from csefe_pyro.inference.posterior.gaussian import Block, Gaussian, GaussianDraws, add_columns
 from csefe_pyro.inference.posterior.open_intercepts import with_open_rows
