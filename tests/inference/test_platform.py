@@ -14,7 +14,7 @@ from csefe_pyro.storage import files, runs
 from tests.simulate import themed_baskets
 
 QUICK = {"preset": "paper", "dim": 2, "device": "cpu", "progress": False}
-DATA = themed_baskets(40, themes=2, size=4)
+DATA = themed_baskets(40, themes=3, size=4)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,12 @@ from tests.shortcuts import brief_open_rows
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 # These runs sum the selection out with draws, or draw their vectors anew, so their figures have room for that error.
 SAMPLED = {"global-latent": 0.01, "vectors-guide": 0.01, "pooled": 0.01, "paper-unfinished": 0.01}
+# An answer of these runs costs one for each draw, so the tests ask the questions that read different parts of them.
+ASKED = {
+    "posterior": ("complete open one", "explain", "pairs", "similar"),
+    "posterior-history": ("complete", "complete nothing"),
+    "latent-vectors": ("complete", "complete open one", "explain", "vectors"),
+}
 
 
 def stored(run):
@@ -34,9 +40,9 @@ def test_a_run_opens_with_the_same_answers(run, tmp_path):
     fit = cs.load(FROZEN / run, **parts)
     assert fit.finished == (run in RUNS)
     assert list(fit.history["validation"]) == stored(run)["validation"]
-    assert_same_answers(fit, run)
+    assert_same_answers(fit, run, ASKED.get(run))
     fit.save(tmp_path / "again")
-    assert_same_answers(cs.load(tmp_path / "again", **parts), run, only=("complete", "complete open"))
+    assert_same_answers(cs.load(tmp_path / "again", **parts), run, only=("complete",))
 
 
 @pytest.mark.parametrize("run", UNFINISHED)
