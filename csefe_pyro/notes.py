@@ -1,8 +1,10 @@
 """Tells the user what was decided for them, on standard error."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import FrameType
 
 REWORD: ContextVar[Callable[[str], str]] = ContextVar("reword", default=str)
 """Applied to each note. The command line sets it, to show arguments as flags."""
@@ -11,3 +13,12 @@ REWORD: ContextVar[Callable[[str], str]] = ContextVar("reword", default=str)
 def tell(note: str) -> None:
     """Prints a note."""
     print(REWORD.get()(note), file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    """Warns at the nearest line outside the library."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +15,7 @@ from tqdm import tqdm
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.inference.record import Record
+from csefe_pyro.notes import warn
 from csefe_pyro.storage.files import as_path
 from csefe_pyro.storage.tables import check_table, write_table
 
@@ -58,7 +58,7 @@ class Answer:
             lines = write_table(path, map(self._tidy, self._pieces()))
             frame = pd.DataFrame([{"out": str(out), "lines": lines, **self.counts}])
         if self.if_empty and not lines:
-            warnings.warn(self.if_empty, stacklevel=3)
+            warn(self.if_empty)
         return frame
 
     def _pieces(self) -> Iterator[Columns]:

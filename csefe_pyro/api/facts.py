@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -23,6 +22,7 @@ from csefe_pyro.model.features import Exposure, RowFeatures, RowTerm
 from csefe_pyro.model.history import History
 from csefe_pyro.model.item_features import ItemFeatures
 from csefe_pyro.model.terms import Term, terms_of
+from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.columns import matches
 from csefe_pyro.reading.describing import given_facts
@@ -145,7 +145,7 @@ def warn_of_gaps(model: CSEFE, data: Dataset, what: str, wanted: bool = True) ->
         and not (role == "owner" and facts.owner is not None)
     ]
     if lacking and wanted:
-        warnings.warn(f"The model was trained with {listed(lacking)}, which {what} came without.", stacklevel=5)
+        warn(f"The model was trained with {listed(lacking)}, which {what} came without.")
     for scale in (scale for term in terms_of(model, RowFeatures) for scale in term.scales):
         if (values := scale.values(facts)) is not None and (note := scale.note_on_new(values)):
-            warnings.warn(f"In {what}, {note}", stacklevel=5)
+            warn(f"In {what}, {note}")

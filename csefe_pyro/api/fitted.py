@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +23,7 @@ from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.notes import warn
 from csefe_pyro.reading.queries import Baskets, Label
 from csefe_pyro.reading.titles import checked_names
 from csefe_pyro.storage import export, records, runs
@@ -442,9 +442,7 @@ def load(
     parts = {"model": model, "prior": prior, "likelihood": likelihood, "guide": guide, "vector_prior": vector_prior}
     record = records.load(folder, choose_device(device), parts | {"pooling": pooling, "scorer": scorer, "term": terms})
     if not record.finished:
-        warnings.warn(
-            f"{folder} is unfinished, after {len(record.epochs)} epochs. Go on with `resume=True`.", stacklevel=2
-        )
+        warn(f"{folder} is unfinished, after {len(record.epochs)} epochs. Go on with `resume=True`.")
     return Fit.of(record)
 
 

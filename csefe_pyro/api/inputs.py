@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,6 +20,7 @@ from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import EPOCHS_WITHOUT_VALIDATION
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.start import check_values
+from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.baskets import is_pair
 from csefe_pyro.reading.queries import Baskets, Query, as_rows
@@ -97,12 +97,9 @@ def held_out(record: Record, data: Dataset, earlier: Earlier) -> Dataset:
 def question(record: Record, baskets: Baskets, given: Any, history: Baskets | None, earlier: Earlier) -> Query:
     """The baskets that an answer was asked about, as rows on the model's items with their facts."""
     model, time_format = record.model, record.reading.get("time_format")
-    roles = facts.roles(model)
-    query = as_rows(baskets, model.items, record.names, roles, time_format)
+    query = as_rows(baskets, model.items, record.names, facts.roles(model), time_format)
     warn_of_unknown(query.unknown, "the question")
-    if not roles and given is None and history is None and earlier is None:
-        return query
-    data = facts.with_given(model, query.data, {} if given is None else given, time_format)
+    data = query.data if given is None else facts.with_given(model, query.data, given, time_format)
     data = with_earlier(record, data, earlier) if history is None or earlier is not None else data
     if history is not None:
         past, of_row = _histories(record, history, query)
@@ -155,21 +152,19 @@ def with_earlier(record: Record, data: Dataset, earlier: Earlier) -> Dataset:
             "or use `earlier=[]` if these rows have no history but each other."
         )
     own = (record.past or ()) if parts or earlier is None else ()
-    return with_facts(data, replace(data.facts, past=(*data.facts.past, *own))).after(*parts)  # type: ignore[arg-type]
-
-
-def has_context(model: CSEFE, data: Dataset, besides: np.ndarray | int = 0) -> np.ndarray:
-    """(rows,): whether each row gives the model something to go on, ``besides`` so many of its items."""
-    return (data.lengths > besides) | facts.informative(model, data)
+    data = with_facts(data, replace(data.facts, past=(*data.facts.past, *own))).after(*parts)  # type: ignore[arg-type]
+    owners = dict.fromkeys(data.facts.owner)  # type: ignore[arg-type]
+    if data.facts.past and all(owners.keys().isdisjoint(part.owner) for part in data.facts.past):
+        warn(f"No earlier row belongs to {listed(list(owners))}.")
+    return data
 
 
 def warn_of_unknown(unknown: pd.Series, what: str) -> None:
     """``unknown`` counts the non-zeros of each item that the model has not seen."""
     if len(unknown):
-        warnings.warn(
+        warn(
             f"Left out {counted(int(unknown.sum()), 'non-zero')} of {counted(len(unknown), 'item')} in {what} "
-            f"that the model has not seen: {listed(unknown.index)}.",
-            stacklevel=5,
+            f"that the model has not seen: {listed(unknown.index)}."
         )
 
 

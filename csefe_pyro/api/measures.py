@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
+from csefe_pyro.notes import warn
 
 Figures = dict[str, Any]
 _BANDS = ("common", "middling", "rare")
@@ -40,13 +40,10 @@ def of_hidden_items(record: Record, data: Dataset, lengths: np.ndarray, tops: li
     with ensemble.answering(presence_only=True):
         ranks = hidden_ranks(model_scorer(ensemble), record.model.rows(data), max(tops), lengths)
     figures = _of_ranks(ranks, tops, support)
-    if not with_peers or not _has_counts(support):
-        return figures
-    assert support is not None
-    scorers = {"popularity": peers.popularity(support)}
-    if _has_all_pairs(support):
+    scorers = {"popularity": peers.popularity(support)} if with_peers and support else {}
+    if with_peers and (counts := _all_pairs(support)):
         sample = _sample(data)
-        scorers["ease"], penalty = peers.Ease(support).tuned(lambda by: (hidden_ranks(by, sample).rank <= TOP).sum())
+        scorers["ease"], penalty = peers.Ease(counts).tuned(lambda by: (hidden_ranks(by, sample).rank <= TOP).sum())
     for peer, scorer in scorers.items():
         theirs = hidden_ranks(scorer, plain, max(tops), lengths)
         lead = ranks.by_row(ranks.rank <= TOP) - theirs.by_row(theirs.rank <= TOP)
@@ -58,9 +55,9 @@ def of_hidden_items(record: Record, data: Dataset, lengths: np.ndarray, tops: li
 
 def of_open_rows(record: Record, data: Dataset, lengths: np.ndarray, tops: list[int], with_peers: bool) -> Figures:
     """The figures from showing a few items of each row, and the calibration of those probabilities."""
-    ensemble, rows, support = record.ensemble(), record.model.rows(data), record.support
+    ensemble, rows = record.ensemble(), record.model.rows(data)
     counting = ease = None
-    if with_peers and _has_counts(support) and support is not None and _has_all_pairs(support):
+    if with_peers and (support := _all_pairs(record.support)):
         counting, ease = peers.counting(support), peers.Ease(support)
     figures: Figures = {}
     with ensemble.answering(presence_only=True):
@@ -116,19 +113,15 @@ def _sample(data: Dataset) -> Rows:
     return Rows(data.matrix[usable[: np.searchsorted(data.lengths[usable].cumsum(), _TUNING_NONZEROS) + 1]])
 
 
-def _has_counts(support: Support | None) -> bool:
+def _all_pairs(support: Support | None) -> Support | None:
+    """The counts, if they suit the peers that need a table of items by items. Otherwise a warning says why not."""
     if support is None:
-        _left_out("The peers are left out, since this run has no counts of its training rows.")
-    return support is not None
-
-
-def _has_all_pairs(support: Support) -> bool:
-    if len(support.items) > peers.MOST_ITEMS:
-        _left_out(f"The peers that need a table of items by items are left out above {peers.MOST_ITEMS:,} items.")
+        why = "The peers are left out, since this run has no counts of its training rows."
+    elif len(support.items) > peers.MOST_ITEMS:
+        why = f"The peers that need a table of items by items are left out above {peers.MOST_ITEMS:,} items."
     elif support.floor > 1:
-        _left_out(f"The peers that need every pair's count are left out: the run keeps those from {support.floor} up.")
-    return len(support.items) <= peers.MOST_ITEMS and support.floor == 1
-
-
-def _left_out(sentence: str) -> None:
-    warnings.warn(f"{sentence} Use `peers=False` to do without them.", stacklevel=6)
+        why = f"The peers that need every pair's count are left out: the run keeps those from {support.floor} up."
+    else:
+        return support
+    warn(f"{why} Use `peers=False` to do without them.")
+    return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -18,12 +17,13 @@ from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.fact_lines import FactLines
 from csefe_pyro.api import keys
 from csefe_pyro.api.delivery import Answer
-from csefe_pyro.api.inputs import has_context
+from csefe_pyro.api.facts import informative
 from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.start import value_support
+from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.baskets import unwrapped
 from csefe_pyro.reading.queries import Label, Query
@@ -163,15 +163,13 @@ def explain(record: Record, query: Query, target: Any, ranking: Ranking, value: 
 def _answerable(
     record: Record, query: Query, refusal: str, besides: np.ndarray | int = 0
 ) -> tuple[np.ndarray, dict[str, int]]:
-    """The positions of the rows that have a context, and counts of what had to be left out."""
-    usable = has_context(record.model, query.data, besides)
+    """The positions of the rows that have a context ``besides`` so many items, and counts of what is left out."""
+    usable = (query.data.lengths > besides) | informative(record.model, query.data)
     if not usable.any():
         raise InputError(refusal if query.single else "No basket of the question has an item that the model can go on.")
     if not usable.all():
         empty = query.data.rows[~usable]
-        warnings.warn(
-            f"Left out {counted(len(empty), 'row')} with no known item left to go on: {listed(empty)}.", stacklevel=4
-        )
+        warn(f"Left out {counted(len(empty), 'row')} with no known item left to go on: {listed(empty)}.")
     counts = {"rows": int(usable.sum()), "empty_rows": int((~usable).sum()), "unknown_items": len(query.unknown)}
     return np.flatnonzero(usable), counts
 
@@ -191,10 +189,9 @@ def _note_if_very_short(record: Record, size: int) -> None:
         return
     usual = record.support.items.sum() / record.support.rows
     if usual >= 2 * (size + 1):
-        warnings.warn(
+        warn(
             f"These probabilities are for a finished row of {size + 1} items, and the training rows hold {usual:.0f} "
-            "on average. For a row that is still being filled, or for what is bought with these, use `open=True`.",
-            stacklevel=4,
+            "on average. For a row that is still being filled, or for what is bought with these, use `open=True`."
         )
 
 
@@ -218,10 +215,7 @@ def _marked(record: Record, labels: Items, argument: str) -> np.ndarray:
     marked = np.zeros(len(record.model.items), bool)
     found, unknown = known_positions(record.model.items, labels, record.names)
     if unknown:
-        warnings.warn(
-            f"`{argument}=` names {counted(len(unknown), 'item')} that the model has not seen: {listed(unknown)}.",
-            stacklevel=4,
-        )
+        warn(f"`{argument}=` names {counted(len(unknown), 'item')} that the model has not seen: {listed(unknown)}.")
     marked[found[found >= 0]] = True
     return marked
 

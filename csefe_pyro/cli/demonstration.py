@@ -26,7 +26,7 @@ def demo(out: str | None, **flags: Any) -> Report:
     plain = cs.fit(train, valid=valid, preset="pooled", prior="none", objective="marginal", progress=False, **options)
     if not plain.finished:
         raise click.Abort
-    scores = cs.compare({"EFE": plain, "CS-EFE": result}, test, ranking=True, zero_weight=1, draws=200)
+    scores = cs.compare({"EFE": plain, "CS-EFE": result}, test, ranking=True, draws=200)
     likelihood = scores.loc["log_likelihood"].rename(columns={"value": "log_likelihood"})
     recall = scores.loc["recall_at_10"].rename(columns={"value": "recall_at_10"})
     basket, target = ["PASTA SAUCE", "CHEESE"], "CAT LITTER"

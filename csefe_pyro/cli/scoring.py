@@ -19,7 +19,7 @@ SCORING = [
         ["--zero-weight"],
         type=float,
         metavar="X",
-        help="[default: as trained, or 1 if runs differ]",
+        help="Of zeros in the score.  [default: as trained, or 1 if the runs differ]",
     ),
     click.Option(["--draws"], type=int, metavar="N", help="Selections to sum over.  [default: 1000]"),
 ]

@@ -115,7 +115,7 @@ def test_a_file_holds_the_frame_and_skipped_rows_are_counted_and_named(tmp_path,
 @pytest.mark.usefixtures("in_small_parts")
 def test_a_file_is_written_part_by_part_with_progress(tmp_path, monkeypatch, capsys):
     events, complete, write = [], completion.complete, pd.DataFrame.to_csv
-    monkeypatch.setattr(completion, "complete", lambda *args: events.append("work") or complete(*args))
+    monkeypatch.setattr(completion, "complete", lambda *args, **how: events.append("work") or complete(*args, **how))
     monkeypatch.setattr(pd.DataFrame, "to_csv", lambda *args, **how: events.append("write") or write(*args, **how))
     monkeypatch.setattr(delivery, "_LOGGED", (0, 0))
     trained("recommended").complete(HELD_OUT, out=tmp_path / "all.csv")

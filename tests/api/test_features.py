@@ -128,6 +128,9 @@ def test_later_rows_have_the_training_rows_as_history_and_a_loaded_run_must_be_t
     for ask in (loaded.complete, loaded.evaluate, loaded.diagnose, lambda rows: cs.compare([fit, loaded], rows)):
         with pytest.raises(cs.InputError, match=r"`earlier=\[\]`"):
             ask(later)
+    with pytest.warns(UserWarning, match="No earlier row belongs to 'customer-99'") as caught:
+        fit.complete(["i1"], given={"who": "customer-99", "day": "2021-01-01"})
+    assert {each.filename for each in caught} == {__file__}
 
 
 def test_every_argument_of_a_bulk_question_is_matched_by_key(fit):

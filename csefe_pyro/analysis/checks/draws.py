@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.calls import Calls
 from csefe_pyro.model.conditional import MAX_EXACT_CONTEXT, Conditional
+from csefe_pyro.notes import warn
 
 _MOST_BYTES, _MOST_FOR_PARAMETERS = 2_000_000_000, 500_000_000
 _MOST_MEMBERS = 40
@@ -66,7 +66,7 @@ def to_arviz(
         "log_likelihood": plan.note,
     }
     if plan.zero_weight is None:
-        warnings.warn(f"There is no log_likelihood group. {plan.note}", stacklevel=3)
+        warn(f"There is no log_likelihood group. {plan.note}")
     else:
         totals, weights = loo.log_likelihoods(plan, ensemble, data, draws)
         totals, weights = totals[:, weights > 0], weights[weights > 0]
@@ -95,7 +95,7 @@ def _parameters(record: Record, ensemble: Ensemble, member_of_draw: np.ndarray) 
     shown = ("rho", "alpha", "intercept", *record.sites.latents)
     first = {name: value for name, value in next(iter(ensemble.draws), {}).items() if name in shown}
     if len(member_of_draw) * sum(value.nbytes for value in first.values()) > _MOST_FOR_PARAMETERS:
-        warnings.warn("Draws of the parameters are left out, for their size. Ask for fewer `draws=`.", stacklevel=4)
+        warn("Draws of the parameters are left out, for their size. Ask for fewer `draws=`.")
         return {}
     arrays = {name: np.empty((1, len(member_of_draw), *value.shape), np.float32) for name, value in first.items()}
     for member in np.unique(member_of_draw) if arrays else ():
