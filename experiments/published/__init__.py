@@ -1,0 +1,1 @@
+"""Other people's benchmarks, on their splits and by their measures."""

@@ -1,0 +1,68 @@
+"""Reads each benchmark from its original files, in a folder of its name, or else from plain tables."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from experiments.recipes.files import find
+
+_PARTS = ("train", "test")
+_WHERE = "docs/predicting.md says where each benchmark comes from."
+
+
+def sequences(folder: Path, name: str) -> pd.DataFrame:
+    """A line for each ``owner``, ``step`` and ``item``, with the owner's ``part``: train, valid or test."""
+    if (original := folder / name / f"{name.upper()}.json").exists():
+        parts = json.loads(original.read_text())
+        return _lines(
+            (f"{part} {owner}", rows, part.removesuffix("ate"))
+            for part, owners in parts.items()
+            for owner, rows in owners.items()
+        )
+    if (original := folder / name / f"{name}_history.json").exists():
+        history, future = (json.loads(path.read_text()) for path in (original, original.with_stem(f"{name}_future")))
+        # The source splits its owners 72/8/20 at random, and gives no seed.
+        drawn = np.digitize(np.random.default_rng(0).random(len(history)), [0.72, 0.8])
+        return _lines(
+            (owner, rows[1:-1] + future[owner][1:-1], ("train", "valid", "test")[part])
+            for (owner, rows), part in zip(history.items(), drawn, strict=True)
+        )
+    return pd.read_csv(find(folder, f"{name}.csv.gz", _WHERE))
+
+
+def baskets(folder: Path, name: str) -> list[pd.DataFrame]:
+    """The training and the test table, each with a line for each ``row`` and ``item``."""
+    if not (folder / name / "train.txt").exists():
+        return [table[["row", "item"]] for table in _plain(folder, name)]
+    parts = ([*map(str.split, (folder / name / f"{part}.txt").read_text().splitlines())] for part in _PARTS)
+    return [
+        pd.DataFrame([(int(line[0]), int(item)) for line in lines for item in line[1:]], columns=["row", "item"])
+        for lines in parts
+    ]
+
+
+def community(folder: Path, name: str) -> list[pd.DataFrame]:
+    """The training and the test sites, each with the columns ``x1``... of features and ``sp1``... of species."""
+    group = name.removeprefix("norberg-")
+    if not (folder / name / f"Yt_1_{group}.csv").exists():
+        return [table.set_index("site") for table in _plain(folder, name)]
+
+    def columns(start: str, prefix: str) -> pd.DataFrame:
+        table = pd.read_csv(folder / name / f"{start}_1_{group}.csv", header=None)
+        return table.rename(columns=lambda at: f"{prefix}{at + 1}")
+
+    return [columns(f"X{part}", "x").join(columns(f"Y{part}", "sp")).rename_axis("site") for part in "tv"]
+
+
+def _plain(folder: Path, name: str) -> list[pd.DataFrame]:
+    return [pd.read_csv(find(folder, f"{name}-{part}.csv.gz", _WHERE)) for part in _PARTS]
+
+
+def _lines(owners: Iterable[tuple[str, list[list[int]], str]]) -> pd.DataFrame:
+    lines = [(owner, step, item, part) for owner, rows, part in owners for step, row in enumerate(rows) for item in row]
+    return pd.DataFrame(lines, columns=["owner", "step", "item", "part"]).drop_duplicates()

@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from experiments.published import files
+from experiments.published.__main__ import main
+from experiments.published.benchmarks import table
+from experiments.published.protocols import ranked
+from tests.simulate import themed_baskets
+
+
+def run(folder, name):
+    flags = ["--epochs=4", f"--out={folder / 'out.json'}"]
+    result = CliRunner().invoke(main, [str(folder), name, *flags], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads((folder / "out.json").read_text())[name][0]
+
+
+def test_recall_is_over_the_whole_row_and_the_ideal_of_ndcg_over_the_top():
+    lists = pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1), ("b", 2), ("unasked", 1)])
+    wanted = pd.DataFrame({"owner": list("aaabc"), "item": [2, 3, 4, 9, 1]})
+    second = 1 / np.log2(3)
+    assert ranked(lists, wanted, 2) == pytest.approx({"recall_at_2": 1 / 9, "ndcg_at_2": second / (1 + second) / 3})
+
+
+def test_the_original_formats_give_the_plain_tables(tmp_path):
+    contents = {
+        "dc/DC.json": json.dumps({"train": {"7": [[1, 2], [3]]}, "validate": {"7": [[4]]}}),
+        "tafeng/tafeng_history.json": json.dumps({"1": [[-1], [5, 6], [-1]]}),
+        "tafeng/tafeng_future.json": json.dumps({"1": [[-1], [7], [-1]]}),
+        "ml1m/train.txt": "0 4 5\n1 6\n",
+        "ml1m/test.txt": "0 6\n1\n",
+        **{f"norberg-trees/{kind}{part}_1_trees.csv": "1,0\n" for kind in "XY" for part in "tv"},
+    }
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    dc = files.sequences(tmp_path, "dc")
+    assert dc.to_numpy()[:, 1:].tolist() == [[0, 1, "train"], [0, 2, "train"], [1, 3, "train"], [0, 4, "valid"]]
+    assert dc["owner"].nunique() == 2
+    assert files.sequences(tmp_path, "tafeng")[["step", "item"]].to_numpy().tolist() == [[0, 5], [0, 6], [1, 7]]
+    assert [part.to_numpy().tolist() for part in files.baskets(tmp_path, "ml1m")] == [
+        [[0, 4], [0, 5], [1, 6]],
+        [[0, 6]],
+    ]
+    assert list(files.community(tmp_path, "norberg-trees")[1]) == ["x1", "x2", "sp1", "sp2"]
+
+
+def test_the_table_shows_where_we_lose():
+    shown = table({"instacart": [{"cross_entropy": 3.45}], "ml1m": [{"recall_at_20": 0.28}, {"recall_at_20": 0.30}]})
+    assert "| 3.450 | **3.420**" in shown
+    assert "| **0.290** | 0.279" in shown
+
+
+def test_the_protocols_on_baskets_find_the_themes(tmp_path):
+    lines = themed_baskets(600, size=5).to_frame()
+    for name, test in {"ml1m": ~lines["row"].duplicated(), "instacart": lines["row"] < 30}.items():
+        lines[test].to_csv(tmp_path / f"{name}-test.csv.gz")
+        lines[~test].to_csv(tmp_path / f"{name}-train.csv.gz")
+    figures = run(tmp_path, "ml1m")
+    assert 0 < figures["ndcg_at_20"] < figures["recall_at_20"]
+    assert 0 < run(tmp_path, "instacart")["cross_entropy"] < np.log(lines["item"].nunique() - 4)
