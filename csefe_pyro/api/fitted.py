@@ -12,7 +12,7 @@ import pyro
 import torch
 
 from csefe_pyro.analysis.checks.posterior import DRAWS
-from csefe_pyro.api import inputs, questions, relations, scoring
+from csefe_pyro.api import finishing, inputs, questions, relations, scoring
 from csefe_pyro.api.delivery import Out
 from csefe_pyro.api.inputs import Earlier
 from csefe_pyro.api.questions import Items, Ranking
@@ -104,6 +104,15 @@ class Fit:
     def options(self) -> dict[str, Any]:
         """The model's and the training's settings, by the names that ``fit`` takes."""
         return self.record.options
+
+    def finish(self, train: Dataset, valid: Dataset | None = None, uncertainty: bool = False) -> Fit:
+        """Runs the closing stages that this fit lacks, on the rows that it was trained with, and returns it.
+
+        A fit that was cut short, or trained by a loop of your own, gains the counts behind ``support`` and lift, and
+        open rows, which ``valid`` calibrates. ``uncertainty`` adds a posterior to any fit.
+        """
+        finishing.finish(self.record, train, valid, uncertainty)
+        return self
 
     def summary(self) -> pd.Series:
         """The size of the problem, the main settings, and how training went."""

@@ -20,16 +20,15 @@ from csefe_pyro.api.guides import attach_guides
 from csefe_pyro.api.presets import MODEL_OPTIONS, PRESET_TRAINING, build_model, choose_preset
 from csefe_pyro.api.warm_start import carry_over, widened
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.sketch import sketch
-from csefe_pyro.data.support import Support
+from csefe_pyro.data.overlap import without_rows_of
 from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.guide.foreign import autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents
+from csefe_pyro.inference import closing
 from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.isolation import repeatable
 from csefe_pyro.inference.objectives import MarginalLoss
-from csefe_pyro.inference.posterior.laplace import laplace
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import Trainer
@@ -39,6 +38,7 @@ from csefe_pyro.model.start import start
 from csefe_pyro.notes import tell
 from csefe_pyro.phrases import counted
 from csefe_pyro.storage.checkpoints import Checkpoints, holds_pooled_checkpoint
+from csefe_pyro.storage.codec import encode
 from csefe_pyro.storage.files import as_path
 
 Callback = Callable[[Fit], object]
@@ -75,8 +75,8 @@ def fit(
             with a bound guide. The binning guide by default.
         valid: rows that decide when to stop. With neither these nor ``epochs``, a tenth is held out.
         device: CUDA when present, by default.
-        optim: a Pyro optimiser, in place of Adam and its schedule.
-        loss: anything that ``SVI`` takes, in place of ``objective``.
+        optim: a Pyro optimiser, in place of Adam and its schedule. A Pyro scheduler is stepped after each epoch.
+        loss: a loss for ``SVI``, in place of ``objective``. One of Pyro's that cannot train the model is refused.
         callbacks: each is called with the fit after every epoch, and stops training by returning True.
         out: a folder for the result, and for a checkpoint after every epoch.
         resume: goes on from the checkpoint in ``out``.
@@ -96,7 +96,8 @@ def fit(
     ``baseline`` (``leave-one-out``, ``learned`` or ``none``), ``zero_weight``, ``max_zeros`` (sampled for a
     row), ``batch_pairs``, ``learning_rate``, ``epochs`` (runs exactly so many), ``patience`` and ``seed``.
 
-    Ctrl-C returns the best fit so far, with ``finished`` false.
+    Ctrl-C returns the best fit so far, with ``finished`` false, and so does a lack of memory after the last epoch.
+    Any other error in training carries that fit as its attribute ``fit``. ``Fit.finish`` runs the stages that it lacks.
     """
     unknown = set(options) - {*MODEL_OPTIONS, *_TRAINING_OPTIONS}
     if unknown:
@@ -105,6 +106,8 @@ def fit(
         {name: options[name] for name in group if options.get(name) is not None}
         for group in (MODEL_OPTIONS, _TRAINING_OPTIONS)
     )
+    if torch.is_inference_mode_enabled():
+        raise InputError("Nothing can be trained under torch.inference_mode(). Call fit outside it.")
     inputs.check_training_data(train, valid)
     _check_arguments(model, bool(chosen or preset), warm_start is not None)
     if resume and (out is None or overwrite):
@@ -113,6 +116,7 @@ def fit(
     old = None if warm_start is None else _earlier(warm_start, model, guide, chosen)
 
     notes: list[str] = []
+    train = without_rows_of(valid, train, notes)
     earlier = None
     if old is not None and not old.model.exact_presence:
         earlier = "the warm start is a run of that model"
@@ -136,18 +140,18 @@ def fit(
     reading, titles = dict(train.reading), names or (old.names if old else {}) | getattr(train, "names", {})
     train, valid, settings = inputs.for_training(model, train, valid, settings, notes)
 
-    record = Record(
-        model.to(team.device), settings=settings, rows=len(train), finished=False, notes=notes, reading=reading
-    )
+    record = Record(model.to(team.device), settings=settings, finished=False, notes=notes, reading=reading)
     with repeatable(settings.seed):
         if not model.started:
             start(model, train, settings.zero_weight)
         if old is not None:
             carry_over(old.point_model(), model)
         attach_guides(record, guide, latents, train, old)
-    record.support = Support.of(train)
+    # A part that a run cannot hold is refused here, and not when the training is over.
+    encode({"model": model, "guide": record.part}, {}, "")
+    record.sketch = old.sketch if old else None
+    closing.count(record, train)
     record.past = inputs.past_to_keep(train, valid, old)
-    record.sketch = sketch(train, old.sketch if old else None)
     result = Fit.of(record)
     result.names = titles
     trainer = Trainer(record, train, valid, team, loss, optim)
@@ -165,7 +169,7 @@ def fit(
     if progress and team.leads:
         for note in filter(None, [*notes, resumed]):
             tell(note)
-    _train(result, trainer, train, checkpoints, list(callbacks), progress and team.leads, uncertainty)
+    _train(result, trainer, (train, valid), checkpoints, list(callbacks), progress and team.leads, uncertainty)
     return result
 
 
@@ -188,43 +192,59 @@ def _earlier(warm_start: Fit | str | os.PathLike[str], model: Any, guide: Any, c
 def _train(
     result: Fit,
     trainer: Trainer,
-    train: Dataset,
+    rows: tuple[Dataset, Dataset | None],
     checkpoints: Checkpoints | None,
     callbacks: list[Callback],
     progress: bool,
     uncertainty: bool,
 ) -> None:
-    watched = progress and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    bar = tqdm(total=trainer.steps, disable=not watched, leave=False, unit="step", mininterval=0.25)
+    """The epochs and the closing stages. Whatever stops them, the work that is done stays within reach."""
+    record, (train, valid), epochs_over = result.record, rows, False
+    save_result = checkpoints.save_result if checkpoints else lambda: None
+    closing.forget_open_rows(record.model)
     try:
-        with bar:
-            while not trainer.finished:
-                bar.set_description(f"epoch {len(trainer.history) + 1}", refresh=False)
-                bar.reset()
-                trainer.run_epoch(bar.update)
-                bar.set_postfix(result.history.iloc[-1][["objective", "validation"]].dropna().to_dict(), refresh=False)
-                if checkpoints:
-                    checkpoints.save_epoch()
-                stops = [callback(result) for callback in callbacks]
-                if trainer.team.total(sum(stop is True or stop is np.True_ for stop in stops))[0]:
-                    break
-        result.finished = True
-        trainer.conclude(train)
-        if uncertainty:
-            result.record.gaussian = laplace(result.record.as_trained(), train, trainer.settings)
-        if checkpoints:
-            checkpoints.save_result()
-    except KeyboardInterrupt:
-        result.finished = False
-        trainer.conclude(train)
-        way_on = "Pass it as `warm_start=` to go on."
+        _run_epochs(result, trainer, checkpoints, callbacks, progress)
+        trainer.keep_best()
+        epochs_over = True
+        closing.finish(record, train, valid, uncertainty, before_posterior=save_result)
+        save_result()
+    except (Exception, KeyboardInterrupt) as error:
+        record.finished, interrupted = False, isinstance(error, KeyboardInterrupt)
+        if not epochs_over:
+            trainer.keep_best()
+        if not (interrupted or (epochs_over and isinstance(error, MemoryError | torch.OutOfMemoryError))):
+            vars(error)["fit"] = result
+            error.add_note("The best fit so far is this error's attribute fit. In a notebook: sys.last_value.fit.")
+            if checkpoints and isinstance(error, TrainingError):
+                error.args = (f"{error} {checkpoints.last_good()}",)
+            raise
+        way_on = "Pass it as `warm_start=` to train on, or call fit.finish(train) to end it here."
+        if epochs_over:
+            way_on = f"Run the stages that it lacks with fit.finish(train, valid{', uncertainty=True' * uncertainty})."
+        else:
+            closing.conclude(record, train)
         if checkpoints:
             checkpoints.save_interrupted()
-            way_on = f"It is saved as {checkpoints.checkpoint}. Repeat the command with `resume=True` to go on."
-        warnings.warn(
-            f"Interrupted after {counted(len(trainer.history), 'epoch')}. The best model so far is kept. {way_on}",
-            stacklevel=3,
-        )
-    except TrainingError as error:
-        trainer.keep_best()
-        raise TrainingError(f"{error} {checkpoints.last_good()}" if checkpoints else str(error)) from error
+            way_on = f"It is saved in {checkpoints.folder}. Repeat the command with `resume=True` to go on."
+        cause, epochs = "Interrupted" if interrupted else "Out of memory", counted(len(record.epochs), "epoch")
+        warnings.warn(f"{cause} after {epochs}. The best model so far is kept. {way_on}", stacklevel=3)
+
+
+def _run_epochs(
+    result: Fit, trainer: Trainer, checkpoints: Checkpoints | None, callbacks: list[Callback], progress: bool
+) -> None:
+    watched = progress and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    with tqdm(total=trainer.steps, disable=not watched, leave=False, unit="step", mininterval=0.25) as bar:
+        while not trainer.finished:
+            bar.set_description(f"epoch {len(trainer.history) + 1}", refresh=False)
+            bar.reset()
+            told = len(result.notes)
+            trainer.run_epoch(bar.update)
+            for note in result.notes[told:] if progress else []:
+                tell(note)
+            bar.set_postfix(result.history.iloc[-1][["objective", "validation"]].dropna().to_dict(), refresh=False)
+            if checkpoints:
+                checkpoints.save_epoch()
+            stops = [callback(result) for callback in callbacks]
+            if trainer.team.total(sum(stop is True or stop is np.True_ for stop in stops))[0]:
+                break

@@ -18,7 +18,7 @@ from csefe_pyro.distributions.supports import NON_EMPTY
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.foreign import PyroGuide, autoguides_of, part_of
-from csefe_pyro.guide.latents import Latents, latent_guide
+from csefe_pyro.guide.latents import Latents, check_autoguide, latent_guide
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.model.inspection import Sites, aside, inspect_sites, probe, stray_parameters
@@ -40,6 +40,8 @@ def attach_guides(record: Record, guide: Any, latents: Latents | None, train: Da
         return
     part = _part(guide, record, train, old)
     if isinstance(guide, AutoGuideList):
+        for autoguide in autoguides_of(guide):
+            check_autoguide(autoguide)
         _try_out(guide, part, model)
         for autoguide in autoguides_of(guide):
             keep_parameters(autoguide)

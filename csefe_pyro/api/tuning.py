@@ -53,12 +53,13 @@ def tune(
     (``recall_at_10`` or ``log_likelihood``) on the validation rows. Other keywords go to ``fit``, and a
     setting given there is not searched. A trial that the budget cuts short ends with its epoch.
 
-    ``out`` holds the best run so far and ``tuning.csv``, and is brought up to date after each trial.
+    ``out`` holds the best run so far and ``tuning.csv``, and is brought up to date after each trial. Ctrl-C
+    in a later trial returns the best of those before it, with ``finished`` false.
     """
     if measure not in MEASURES or not seconds > 0:
         raise InputError(f"Tuning needs some seconds, and a measure from {', '.join(MEASURES)}.")
     if valid is None:
-        train, valid, _ = train.split(valid=0.1, test=0, seed=options.get("seed", 0))
+        train, valid, _ = train.split(valid=0.1, test=0, seed=int(options.get("seed") or 0))
     if valid.lengths.max(initial=0) < 2:
         raise InputError("Tuning needs validation rows with two or more items. Give more rows, or `valid=`.")
     if measure == "log_likelihood":
@@ -79,7 +80,10 @@ def tune(
     while queue and (best is None or not out_of_time(None)):
         trial = fit(train, valid=valid, callbacks=[out_of_time], progress=False, **options | queue.pop(0))
         if not trial.finished:
-            raise KeyboardInterrupt
+            if best is None:
+                raise KeyboardInterrupt
+            best.finished = False
+            break
         cut_short = out_of_time(trial)
         settings = {name: trial.options[name] for name in _SETTINGS if name in trial.options}
         settings = {name: value for name, value in settings.items() if name not in _fixed_by(trial)}

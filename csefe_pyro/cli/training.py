@@ -71,10 +71,10 @@ def fit(file: str, out: str, **flags: Any) -> Report:
 def tune(file: str, out: str, seconds: float, measure: str, **flags: Any) -> Report:
     """Search for better settings on validation rows, and save the best run. A setting that you give stays fixed."""
     train, options = _inputs(file, flags)
-    _, table = cs.tune(train, out=out, seconds=seconds, measure=measure, **options)
+    result, table = cs.tune(train, out=out, seconds=seconds, measure=measure, **options)
     best, trials = int(table[measure].idxmax()), records(table)
     text = f"{as_text(trials)}\n\nTrial {best} was the best, and is saved in {out}."
-    return Report({"out": out, "best": best, "trials": trials}, text)
+    return Report({"out": out, "best": best, "trials": trials}, text, status=0 if result.finished else _INTERRUPTED)
 
 
 def _inputs(file: str, flags: dict[str, Any]) -> tuple[cs.Dataset, dict[str, Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from pyro import poutine
-from pyro.infer.autoguide import AutoCallable, AutoGuide, AutoGuideList
+from pyro.infer.autoguide import AutoCallable, AutoGuide, AutoGuideList, AutoMessenger
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.subsets import SubsetDistribution
@@ -27,13 +27,13 @@ def part_of(guide: PyroGuide | None) -> Guide | None:
     return inner.part if isinstance(inner, BoundGuide) else None
 
 
-def autoguides_of(guide: PyroGuide | None) -> list[AutoGuide]:
+def autoguides_of(guide: PyroGuide | None) -> list[Any]:
     """The autoguides over global latents inside a Pyro guide."""
     if isinstance(guide, AutoGuideList):
         return [found for inner in guide for found in autoguides_of(inner)]
     if isinstance(guide, AutoCallable | BoundGuide):
         return autoguides_of(guide._guide if isinstance(guide, AutoCallable) else guide.latents)
-    return [guide] if isinstance(guide, AutoGuide) else []
+    return [guide] if isinstance(guide, AutoGuide | AutoMessenger) else []
 
 
 def name_of(guide: PyroGuide | None) -> str | None:

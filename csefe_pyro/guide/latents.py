@@ -9,7 +9,8 @@ from typing import Any
 import pyro
 import torch
 from pyro import poutine
-from pyro.infer.autoguide import AutoGuide, init_to_median, init_to_value
+from pyro.infer.autoguide import AutoGuide, AutoIAFNormal, AutoLaplaceApproximation, init_to_median, init_to_value
+from pyro.poutine.guide import GuideMessenger
 from torch import Tensor
 
 from csefe_pyro.errors import InputError
@@ -30,11 +31,12 @@ def latent_guide(
     if not names:
         raise InputError("The model has no global latents for `latents=` to infer. Give a part a PyroSample attribute.")
     guide: Any = latents
-    if not isinstance(guide, AutoGuide):
+    if not isinstance(guide, AutoGuide | GuideMessenger):
         vectors = {name: getattr(model, name).detach().clone() for name in ("rho", "alpha")}
         starts = {"init_loc_fn": init_to_value(values={**(start or {}), **vectors}, fallback=init_to_median)}
-        takes_start = "init_loc_fn" in inspect.signature(guide).parameters
+        takes_start = "init_loc_fn" in inspect.signature(guide).parameters and guide is not AutoIAFNormal
         guide = guide(poutine.block(model, expose=list(names)), **(starts if takes_start else {}))
+    check_autoguide(guide)
     try:
         with aside(), pyro.get_param_store().scope(), torch.no_grad():
             guide(probe(model))
@@ -45,3 +47,17 @@ def latent_guide(
         ) from error
     keep_parameters(guide)
     return guide
+
+
+def check_autoguide(guide: Any) -> None:
+    """Refuses the stock autoguides that would seem to train, and leave no posterior."""
+    if isinstance(guide, GuideMessenger):
+        raise InputError(
+            f"{type(guide).__name__} runs the whole model itself, so it cannot stand beside the guide over the "
+            "selections. Use AutoNormal, or AutoLowRankMultivariateNormal for latents that depend on one another."
+        )
+    if isinstance(guide, AutoLaplaceApproximation):
+        raise InputError(
+            "AutoLaplaceApproximation trains a point, and takes its spread from all the data in one batch, which "
+            "training never has. Use AutoMultivariateNormal, or AutoDelta for the point alone."
+        )

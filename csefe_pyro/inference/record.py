@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -120,7 +121,7 @@ class Record:
         if self.support is None:
             raise InputError(
                 f"{what} needs counts of the training rows, which this run lacks: it was saved by version 0.1, or "
-                "trained by a loop of your own. Train on from it with `warm_start=`."
+                "trained by a loop of your own. Give them to it with fit.finish(train)."
             )
         return self.support
 
@@ -166,6 +167,7 @@ class Record:
         medians: dict[str, Tensor] = {}
         with aside(self.store):
             for autoguide in foreign.autoguides_of(self.guide or self.latents):
-                medians |= autoguide.median(probe(self.model))
-        centre = medians if "rho" in medians else self.as_trained().centre.draws[0]
+                with suppress(NotImplementedError):  # A flow has no median, and the mean of its draws stands in.
+                    medians |= autoguide.median(probe(self.model))
+        centre = medians if {"rho", "alpha"} <= set(medians) else self.as_trained().centre.draws[0]
         return {name: centre[name].detach() for name in ("rho", "alpha")}

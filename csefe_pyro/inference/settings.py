@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.objectives import ELBO, ImportanceLoss, MarginalLoss
@@ -32,10 +34,12 @@ class Settings:
     def __post_init__(self) -> None:
         if self.objective not in OBJECTIVES:
             raise InputError(f"The objective is one of {', '.join(OBJECTIVES)}, not {self.objective!r}.")
-        for name in ("particles", "max_zeros", "batch_pairs", "epochs", "patience"):
-            value = getattr(self, name)
-            if value is not None and (value < 1 or value % 1):
-                raise InputError(f"`{name}=` must be a whole number from 1 up, not {value}.")
+        for name in ("particles", "max_zeros", "batch_pairs", "epochs", "patience", "seed"):
+            if (value := getattr(self, name)) is None:
+                continue
+            if not np.issubdtype(type(value), np.number) or value % 1 or (value < 1 and name != "seed"):
+                raise InputError(f"`{name}=` must be a whole number{' from 1 up' * (name != 'seed')}, not {value!r}.")
+            object.__setattr__(self, name, int(value))
         for name in ("zero_weight", "learning_rate"):
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"`{name}=` must be above 0, not {getattr(self, name)}.")

@@ -12,8 +12,9 @@ import numpy as np
 import pyro
 import torch
 from pyro.infer import SVI
-from pyro.optim import PyroOptim
+from pyro.optim import PyroLRScheduler, PyroOptim
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
@@ -27,10 +28,9 @@ from csefe_pyro.inference.costs import check_training, long_row_notes
 from csefe_pyro.inference.distributed import AveragedGradients, Team
 from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded
-from csefe_pyro.inference.open_rows import train_open_rows
 from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.causes import Causes
+from csefe_pyro.inference.stock_losses import check_loss
 from csefe_pyro.model.parts import per_item_modules
 from csefe_pyro.model.sites import PYRO_LOCK
 
@@ -45,6 +45,9 @@ _MIN_SHARE, _FULL_EPOCH = 2e-3, 30
 # The links take about this many steps to form, so no epoch before them counts as a stall.
 _FEWEST_STEPS = 120
 _MOST_HALVINGS = 6
+# An epoch that goes wrong is taken again from the best state, at this share of the rate, so many times in a run.
+_SETBACK_SHARE, _MOST_SETBACKS = 0.25, 4
+_CHECK_DRAWS = 8
 # A guide's or a baseline's network takes this share of the learning rate, and its ``PerItem`` tables the whole.
 # At the full rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
 _NETWORK_SHARE = 0.125
@@ -52,12 +55,16 @@ _NETWORK_SHARE = 0.125
 _AMOUNT_SHARE = 2.0
 
 
+class _DivergedError(Exception):
+    """An epoch went wrong, in the way that the message says."""
+
+
 class Trainer:
     """Runs Pyro's ``SVI`` an epoch at a time, in a parameter store of its own.
 
     An epoch ends at a mean of the weights over its steps. The learning rate is halved after each epoch that makes no
-    progress on the validation rows. All random numbers follow from the seed and the epoch, so ``state`` is all that a
-    resumed run needs.
+    progress on the validation rows. An epoch that diverges is taken again from the best state, at a lower rate. All
+    random numbers follow from the seed and the epoch, so ``state`` is all that a resumed run needs.
     """
 
     def __init__(
@@ -82,7 +89,9 @@ class Trainer:
         self.batcher = training_batcher(ensemble, train, settings, optim is None and not model.latent_vectors)
         self.steps = -(-len(self.batcher) // team.size)
         pairwise = not model.takes_grids and not (settings.objective == "marginal" and ensemble.shares_draws)
-        check_training(self.modules, loss, next(self.batcher.epoch(0)), pairwise and not model.exact_presence)
+        self._fixed_batch = next(self.batcher.epoch(0))
+        check_training(self.modules, loss, self._fixed_batch, pairwise and not model.exact_presence)
+        check_loss(loss, model, guide, self._fixed_batch)
         if pairwise:
             record.notes += long_row_notes(train)
         shares = _network_shares(networks.values())
@@ -92,13 +101,14 @@ class Trainer:
         self._optim = optim or Adam(settings.learning_rate, shares)
         self._svi = SVI(model, guide, self._optim if team.size == 1 else AveragedGradients(self._optim), loss)
         self._waiting_state: dict[str, Any] = {}
-        self._trains_open_rows = isinstance(model, Causes) and model.takes_grids and model.intercept.requires_grad
+        self._setbacks = 0
+        self._first_score = self._best_score = self._fixed_score()
         if model.exact_presence and not model.takes_grids:
             record.notes.append(
                 "A part of your own needs each target listed, so training is slower and leaves out open rows. "
                 "A term can avoid that by setting broadcasts = True."
             )
-        self._valid, self._validation = valid, None
+        self._validation = None
         # The validation score is the model's alone, so it says nothing of a guide for a frozen model.
         if valid is not None and (record.sites.latents or any(each.requires_grad for each in model.parameters())):
             if len(valid) > _VALIDATION_ROWS:
@@ -125,46 +135,22 @@ class Trainer:
 
     def run_epoch(self, on_step: Callable[[], object] = lambda: None) -> None:
         """Trains on every batch once, validates, and adds a record to ``history``."""
-        epoch = len(self.history) + 1
-        rate = self.settings.learning_rate * 0.5 ** min(sum(self._stalls()), _MOST_HALVINGS)
-        if isinstance(self._optim, Adam):
-            self._optim.learning_rate = rate
-        wall, cpu = time.perf_counter(), time.process_time()
-        seed = derive_seed(self.settings.seed, epoch, self.team.rank)
-        with seeded(seed, self.team.device), freed_memory_kept():
-            loss = self._train(epoch, on_step)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        loss, cpu = self.team.total(loss, cpu)
-        record = {
-            "epoch": epoch,
-            "objective": -loss / len(self.batcher) / self.batcher.total_weight,
-            "validation": self._validate(epoch),
-            "learning_rate": rate if isinstance(self._optim, Adam) else math.nan,
-            "seconds": wall,
-            "cpu_seconds": cpu,
-        }
+        fallback = self.best or self._snapshot()
+        while True:
+            try:
+                record, score = self._attempt(len(self.history) + 1, on_step)
+                break
+            except _DivergedError as error:
+                self._go_back(fallback, str(error))
         if not any(record["validation"] <= earlier["validation"] for earlier in self.history):
-            frozen = self._frozen()
-            state = self.modules.state_dict()
-            self.best = {name: tensor if name in frozen else tensor.clone() for name, tensor in state.items()}
+            self.best, self._best_score = self._snapshot(), score
         self.history.append(record)
+        self._step_schedulers(record)
 
     def keep_best(self) -> None:
         """Puts the weights of the best epoch, if one has ended, into the model and the guide."""
         if self.best is not None:
             self.modules.load_state_dict(self.best)
-
-    def conclude(self, train: Dataset) -> None:
-        """Keeps the best epoch, and leaves the record ready to answer from."""
-        self.keep_best()
-        with repeatable(0):
-            self.record.settle()
-            model = self.record.point_model()
-            model.conclude(train)
-        if self._trains_open_rows and self.record.finished:
-            assert isinstance(model, Causes)
-            with freed_memory_kept():
-                train_open_rows(model, train, self._valid, self.settings, len(self.history) * self.steps)
         if self.record.part is not None:
             self.record.part.trained = True
 
@@ -174,20 +160,87 @@ class Trainer:
             optimizer = self._optim.get_state() or self._waiting_state
         frozen = self._frozen()
         weights = {name: tensor for name, tensor in self.modules.state_dict().items() if name not in frozen}
-        return {"weights": weights, "optimizer": optimizer, "latest": self._mean.latest}
+        return {"weights": weights, "optimizer": optimizer, "latest": self._mean.latest, "setbacks": self._setbacks}
 
     def restore(self, state: dict[str, Any], history: list[dict[str, float]], best: dict[str, Tensor]) -> None:
         """Goes back to the end of an epoch."""
+        self.modules.load_state_dict(best)
+        self._best_score, self._setbacks = self._fixed_score(), state.get("setbacks", 0)
         self.modules.load_state_dict(best | state["weights"])
         self._mean.latest = state.get("latest")
         self._optim.set_state(state["optimizer"])
         self._waiting_state, self.record.epochs, self.best = state["optimizer"], history, best
 
+    def _attempt(self, epoch: int, on_step: Callable[[], object]) -> tuple[dict[str, float], float]:
+        """The epoch's record, and the ``_fixed_score`` at its end."""
+        rate = math.nan
+        if isinstance(self._optim, Adam):
+            share = 0.5 ** min(sum(self._stalls()), _MOST_HALVINGS) * _SETBACK_SHARE**self._setbacks
+            rate = self._optim.learning_rate = self.settings.learning_rate * share
+        wall, cpu = time.perf_counter(), time.process_time()
+        seed = derive_seed(self.settings.seed, epoch, self.team.rank)
+        with seeded(seed, self.team.device), freed_memory_kept():
+            loss = self._train(epoch, on_step)
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        loss, cpu = self.team.total(loss, cpu)
+        if not math.isfinite(loss):
+            raise _DivergedError(f"The loss became {loss} in epoch {epoch}.")
+        if not all(weight.isfinite().all() for weight in self.modules.parameters() if weight.requires_grad):
+            raise _DivergedError(f"Some parameters were not finite at the end of epoch {epoch}.")
+        score, best = self._fixed_score(), self._best_score
+        if score < best - max(abs(best), abs(self._first_score)):
+            raise _DivergedError(f"The log-likelihood of a batch fell from {best:.3g} to {score:.3g} in epoch {epoch}.")
+        record = {
+            "epoch": epoch,
+            "objective": -loss / len(self.batcher) / self.batcher.total_weight,
+            "validation": self._validate(epoch),
+            "learning_rate": rate,
+            "seconds": wall,
+            "cpu_seconds": cpu,
+            "steps": self.steps,
+        }
+        return record, score
+
+    def _go_back(self, weights: dict[str, Tensor], what: str) -> None:
+        """Returns to sound weights, and lowers the rate if that may still help. A user's optimiser keeps its own."""
+        self.modules.load_state_dict(weights)
+        if not isinstance(self._optim, Adam) or self._setbacks == _MOST_SETBACKS:
+            rate = "a far lower rate did not help" if self._setbacks else "the rate of `optim=` may be too high"
+            raise TrainingError(
+                f"{what} Training cannot go on: {rate}. Other likely causes are very large values in the contexts "
+                "(use `context_values='log'`), or a custom part that gives some selection or value no probability "
+                "(check it with csefe_pyro.testing)."
+            )
+        self._setbacks += 1
+        self._mean.latest = None
+        self._optim.set_state({})
+        self.record.notes.append(f"{what} Training went back to its best state, at a quarter of the learning rate.")
+
+    def _step_schedulers(self, record: dict[str, float]) -> None:
+        """A Pyro scheduler takes a step after each epoch. One that watches for a plateau is given a loss."""
+        if isinstance(self._optim, PyroLRScheduler):
+            for scheduler in self._optim.optim_objs.values():
+                if isinstance(scheduler, ReduceLROnPlateau):
+                    score = record["objective" if self._validation is None else "validation"]
+                    scheduler.step(score if scheduler.mode == "max" else -score)
+                else:
+                    scheduler.step()
+
+    def _snapshot(self) -> dict[str, Tensor]:
+        frozen = self._frozen()
+        return {name: each if name in frozen else each.clone() for name, each in self.modules.state_dict().items()}
+
+    def _fixed_score(self) -> float:
+        """The log-likelihood of one training batch, with fixed draws. Neither noise nor overfitting lowers it."""
+        with repeatable(0):
+            total, weight = self.record.ensemble().centre.log_likelihoods(self._fixed_batch, _CHECK_DRAWS).sum(1)
+        return self.team.total(float(total / weight))[0] / self.team.size
+
     @contextmanager
     def _in_own_store(self) -> Iterator[None]:
         """Held for one step at a time, so that other threads can answer in between."""
         store: Any = pyro.get_param_store()
-        with PYRO_LOCK, store.scope(self._store), unvalidated():
+        with PYRO_LOCK, store.scope(self._store), unvalidated(), torch.enable_grad():
             yield
 
     def _frozen(self) -> set[str]:
@@ -212,14 +265,13 @@ class Trainer:
                 self._svi.optim.idle = idle
             with self._in_own_store():
                 loss = self._svi.step(batch)
-            if not math.isfinite(loss):
-                raise self._not_finite(f"The loss became {loss} in step {step + 1} of epoch {epoch}.")
+            # Several processes must end an epoch together.
+            if not math.isfinite(loss) and self.team.size == 1:
+                return loss
             total += 0.0 if idle else loss
             self._mean.after(step)
             on_step()
         self._mean.end()
-        if not torch.stack([weight.isfinite().all() for weight in weights]).all():
-            raise self._not_finite(f"Some parameters were not finite at the end of epoch {epoch}.")
         return total
 
     def _batches(self, epoch: int) -> Iterator[tuple[Batch, bool]]:
@@ -241,15 +293,8 @@ class Trainer:
                 total += ensemble.log_likelihoods(batch, _VALIDATION_DRAWS)[0].sum()
         score = self.team.total(float(total))[0] / self._validation.total_weight
         if not math.isfinite(score):
-            raise self._not_finite(f"The validation log-likelihood was {score} after epoch {epoch}.")
+            raise _DivergedError(f"The validation log-likelihood was {score} after epoch {epoch}.")
         return score
-
-    def _not_finite(self, what: str) -> TrainingError:
-        return TrainingError(
-            f"{what} The likely causes are a learning rate that is too high (lower `learning_rate=`), very "
-            "large values in the contexts (use `context_values='log'`), or a custom part that gives some "
-            "selection or value no probability (check it with csefe_pyro.testing)."
-        )
 
 
 def _network_shares(parts: Iterable[nn.Module | None]) -> dict[Tensor, float]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.overlap import history_digest
 from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.inference.training import Trainer
 from csefe_pyro.model.csefe import CSEFE
@@ -16,6 +17,7 @@ from csefe_pyro.storage import records, runs
 from csefe_pyro.storage.codec import encode
 from csefe_pyro.storage.files import write_whole
 
+_HISTORY = "the history in the data"
 _SINCE_FORMAT_1: dict[str, Any] = {"terms": str({"$": "tuple", "parts": []})}
 
 
@@ -41,6 +43,7 @@ class Checkpoints:
         self._identity: dict[str, Any] = dict(_flattened(parts | encode(asdict(trainer.settings), {}, "") | extras)) | {
             "the training data": train.fingerprint(),
             "the validation data": valid and valid.fingerprint(),
+            _HISTORY: history_digest(train, valid),
             "the number of processes": trainer.team.size,
         }
 
@@ -69,7 +72,7 @@ class Checkpoints:
             self._write(self.checkpoint, identity=self._identity, training=None)
 
     def save_result(self) -> None:
-        """Call it once the fit is finished."""
+        """Call it once the epochs are over."""
         self._write(self.folder)
 
     def last_good(self) -> str:
@@ -107,6 +110,7 @@ class Checkpoints:
     def _check_same(self, before: dict[str, Any], epochs_done: int) -> None:
         # A setting that is newer than the checkpoint's format had its default then.
         before, now = _SINCE_FORMAT_1 | before, _SINCE_FORMAT_1 | self._identity
+        before.setdefault(_HISTORY, now[_HISTORY])
         # No epoch depends on how many are to come, so a run may be made longer.
         if before["epochs"] is not None and now["epochs"] is not None and now["epochs"] >= epochs_done:
             now["epochs"] = before["epochs"]

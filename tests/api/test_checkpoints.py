@@ -144,9 +144,26 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, unbroken, monkeyp
 
 
 @pytest.mark.filterwarnings("ignore:Encountered NaN")
-def test_a_loss_that_is_not_finite_stops_the_fit_and_is_not_saved(tmp_path):
-    with pytest.raises(cs.TrainingError, match=r"epoch 2.*learning_rate=.*last good state"):
-        train(tmp_path, callbacks=[lambda fit: fit.model.rho.data.fill_(torch.nan)])
+def test_a_loss_that_stays_infinite_stops_the_fit_and_is_not_saved(tmp_path):
+    broken = []
+
+    def loss(model, guide, batch):
+        return cs.ImportanceLoss(2)(model, guide, batch) * (torch.nan if broken else 1)
+
+    with pytest.raises(cs.TrainingError, match=r"epoch 2.*lower rate did not help.*last good state") as raised:
+        train(tmp_path, loss=loss, callbacks=[broken.append])
     assert not runs.holds_run(tmp_path)
     with pytest.warns(UserWarning, match="unfinished"):
-        assert cs.load(tmp_path).vectors().notna().all().all()
+        assert cs.load(tmp_path).vectors().equals(raised.value.fit.vectors())
+
+
+@pytest.mark.filterwarnings("ignore:Encountered NaN")
+def test_a_run_that_went_back_resumes_at_its_lower_rate(tmp_path):
+    def spoil(fit):
+        if len(fit.history) == 1:
+            fit.model.rho.data.fill_(torch.nan)
+
+    train(tmp_path, epochs=2, callbacks=[spoil])
+    whole = train(None, epochs=3, callbacks=[spoil])
+    assert list(whole.history["learning_rate"][:2]) == [0.03, 0.03 / 4]
+    assert same_bits(train(tmp_path, epochs=3, resume=True), whole)

@@ -10,8 +10,8 @@ from torch.overrides import TorchFunctionMode
 import csefe_pyro as cs
 from csefe_pyro.api import fitting
 from csefe_pyro.batching import grids as grid_batching
-from csefe_pyro.inference import batches
-from csefe_pyro.inference.training import Trainer
+from csefe_pyro.data.support import Support
+from csefe_pyro.inference import batches, closing
 
 
 @pytest.fixture
@@ -60,22 +60,30 @@ def test_weights_that_fit_but_cannot_be_trained_are_refused(themed, monkeypatch)
 )
 def test_a_model_that_is_quadratic_in_a_long_row_says_so(monkeypatch, capsys, options, slow):
     monkeypatch.setattr(fitting, "_train", lambda *_: None)
-    monkeypatch.setattr(fitting.Support, "count", lambda _: None)
+    monkeypatch.setattr(Support, "count", lambda _: None)
     cs.fit(with_one_long_row(5000, 5100), dim=2, epochs=1, **options)
     assert ("the longest row has 5,000 items" in " ".join(capsys.readouterr().err.split())) == slow
 
 
 def test_under_causes_the_pairs_of_a_long_row_are_never_formed(monkeypatch):
-    monkeypatch.setattr(fitting.Support, "count", lambda _: None)
+    monkeypatch.setattr(Support, "count", lambda _: None)
     data = with_one_long_row(20_000, 21_000).take(range(3))
     with Largest() as seen:
-        fit = cs.fit(data, valid=data, dim=2, prior=cs.Callers(rank=2), epochs=1, device="cpu", progress=False)
+        fit = cs.fit(
+            data,
+            valid=cs.Dataset(data.matrix, list("abc"), data.items),
+            dim=2,
+            prior=cs.Callers(rank=2),
+            epochs=1,
+            device="cpu",
+            progress=False,
+        )
     assert np.isfinite(fit.history["validation"]).all()
     assert 20_000 < seen.numbers <= 2 * grid_batching.MOST_LINKS
 
 
 def test_sampled_items_and_sparse_updates_learn_what_whole_grids_do(themed, monkeypatch):
-    monkeypatch.setattr(Trainer, "conclude", lambda trainer, _: trainer.keep_best())
+    monkeypatch.setattr(closing, "finish", lambda *_, **__: None)
     train, valid, test = themed
     options = {"valid": valid, "dim": 8, "epochs": 6, "device": "cpu", "progress": False}
     untrained = cs.fit(train, **options | {"epochs": 1, "learning_rate": 1e-9})

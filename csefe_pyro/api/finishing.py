@@ -1,0 +1,32 @@
+"""``Fit.finish``: the closing stages of a fit that was cut short, or trained by hand."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+
+from csefe_pyro.api import inputs
+from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.overlap import without_rows_of
+from csefe_pyro.errors import InputError
+from csefe_pyro.inference import closing
+from csefe_pyro.inference.record import Record
+
+
+def finish(record: Record, train: Dataset, valid: Dataset | None, uncertainty: bool) -> None:
+    """Makes the rows ready as ``fit`` did, and runs the stages that the record lacks."""
+    inputs.check_training_data(train, valid)
+    given, train = len(train), without_rows_of(valid, train, [])
+    # With no ``epochs``, the seed holds out the same rows as it did in training.
+    settings = replace(record.settings, epochs=None if 0 < record.rows < len(train) else 1)
+    train, valid, _ = inputs.for_training(record.model, train, valid, settings, [])
+    if record.rows not in (0, len(train)):
+        raise InputError(
+            f"This fit was trained on {record.rows:,} rows, and these are {given:,}. Give `train=` and `valid=` as "
+            "they were given to it. To learn from other rows, use `warm_start=`."
+        )
+    if record.support is None:
+        record.past = inputs.past_to_keep(train, valid, None)
+    with torch.inference_mode(False):
+        closing.finish(record, train, valid, uncertainty)

@@ -1,0 +1,110 @@
+"""Whatever stops a fit, the finished stages are kept, and ``Fit.finish`` runs the others."""
+
+from unittest.mock import Mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyro.infer import SVI, TraceGraph_ELBO
+from pyro.optim import Adam
+
+import csefe_pyro as cs
+from csefe_pyro.inference import closing
+from tests.shortcuts import brief_open_rows, rough_posterior
+from tests.simulate import themed_baskets
+
+DATA = themed_baskets(60, themes=3, size=4)
+QUICK = {"dim": 2, "prior": cs.Callers(rank=2), "device": "cpu", "progress": False}
+pytestmark = pytest.mark.filterwarnings("ignore:These probabilities")
+
+
+def stop(fit):
+    return len(fit.history) == 2
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_stages():
+    with brief_open_rows(), rough_posterior():
+        yield
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return cs.fit(DATA, callbacks=[stop], uncertainty=True, **QUICK).complete("0-0", open=True)
+
+
+@pytest.mark.parametrize(("error", "cause"), [(KeyboardInterrupt, "Interrupted"), (MemoryError, "Out of memory")])
+def test_a_failed_posterior_costs_nothing_else(whole, monkeypatch, tmp_path, error, cause):
+    monkeypatch.setattr(closing, "laplace", Mock(side_effect=error))
+    with pytest.warns(UserWarning, match=f"{cause} after 2 epochs"):
+        fit = cs.fit(DATA, callbacks=[stop], uncertainty=True, out=tmp_path, **QUICK)
+    monkeypatch.undo()
+    with pytest.warns(UserWarning, match="unfinished"):
+        loaded = cs.load(tmp_path)
+    assert not fit.finished and loaded.complete("0-0", open=True).equals(fit.complete("0-0", open=True))
+    monkeypatch.delattr(closing, "train_open_rows")
+    pd.testing.assert_frame_equal(loaded.finish(DATA, uncertainty=True).complete("0-0", open=True), whole)
+    assert loaded.finished
+
+
+def test_an_error_in_a_callback_carries_the_fit(whole):
+    with pytest.raises(ZeroDivisionError) as raised:
+        cs.fit(DATA, callbacks=[lambda fit: stop(fit) and 1 / 0], **QUICK)
+    fit = raised.value.fit
+    assert not fit.finished and len(fit.history) == 2
+    with pytest.raises(cs.InputError, match="trained on 54 rows, and these are 30"):
+        fit.finish(DATA.take(range(30)))
+    pd.testing.assert_frame_equal(fit.finish(DATA, uncertainty=True).complete("0-0", open=True), whole)
+
+
+def test_a_model_trained_by_hand_is_finished_by_one_call():
+    model, guide = cs.Causes(DATA.items, dim=2), cs.BinningGuide()
+    svi = SVI(model, guide.bind(model), Adam({"lr": 0.1}), TraceGraph_ELBO(max_plate_nesting=1))
+    for epoch in range(3):
+        for batch in DATA.batches(seed=epoch, zero_weight=1.0):
+            svi.step(batch)
+    fit = cs.Fit(model, guide, zero_weight=1.0)
+    with pytest.raises(cs.InputError):
+        fit.together("0-0")
+    closed = fit.complete("0-0")
+    assert fit.finish(DATA).complete("0-0").equals(closed)
+    found, held = fit.together("0-0", None), pd.DataFrame(DATA.matrix.toarray() > 0, columns=DATA.items)
+    assert found["support"].sum() == held[held["0-0"]].drop(columns="0-0").sum().sum()
+    assert np.isfinite(fit.complete("0-0", open=True, order="lift")["lift"]).all()
+
+
+def test_a_part_that_cannot_be_saved_is_refused_before_training(monkeypatch):
+    class Curved(cs.ConstrainedBernoulliPrior):
+        def __init__(self, curve):
+            super().__init__()
+
+    monkeypatch.delattr(SVI, "step")
+    with pytest.raises(cs.InputError, match=r"prior\.curve cannot be saved"):
+        cs.fit(DATA, prior=Curved(lambda x: x), preset="paper")
+
+
+def test_resuming_with_another_history_is_refused(tmp_path):
+    frame = DATA.to_frame()
+    frame = frame.assign(who=frame["row"] % 5, day=pd.to_datetime(frame["row"] + 18000, unit="D"))
+    early, late = (
+        cs.Dataset.from_frame(part, owner="who", time="day") for _, part in frame.groupby(frame["row"] >= 30)
+    )
+    cs.fit(late.after(early), epochs=1, out=tmp_path, **QUICK)
+    with pytest.raises(cs.InputError, match="the history in the data is different"):
+        cs.fit(late, epochs=1, out=tmp_path, resume=True, **QUICK)
+    assert cs.fit(late.after(early, early), epochs=1, out=tmp_path, resume=True, **QUICK).finished
+
+
+def test_validation_rows_are_never_trained_on():
+    valid, rest = DATA.take(range(10)), DATA.take(range(10, 60))
+    overlapping, apart = (cs.fit(train, valid=valid, epochs=1, **QUICK) for train in (DATA, rest))
+    assert overlapping.vectors().equals(apart.vectors())
+    assert "Held out 10 training rows" in overlapping.notes[0]
+    with pytest.raises(cs.InputError, match="60 of the 60 training rows are validation rows too"):
+        cs.fit(DATA, valid=DATA)
+
+
+def test_rows_of_two_files_that_share_a_number_by_chance_are_kept():
+    train = cs.Dataset.from_baskets([["a", "b"], ["b", "c"], ["a", "c"]] * 3)
+    valid = cs.Dataset.from_baskets([["a", "b"], ["a", "c"], ["b", "c"]])
+    assert cs.fit(train, valid=valid, epochs=1, **QUICK).summary()["rows"] == 9
