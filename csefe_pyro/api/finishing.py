@@ -17,7 +17,7 @@ from csefe_pyro.inference.record import Record
 def finish(record: Record, train: Dataset, valid: Dataset | None, uncertainty: bool) -> None:
     """Makes the rows ready as ``fit`` did, and runs the stages that the record lacks."""
     inputs.check_training_data(train, valid)
-    given, train = len(train), without_rows_of(valid, train, [])
+    given, train = len(train), without_rows_of(valid, train, [], decides=False)
     # With no ``epochs``, the seed holds out the same rows as it did in training.
     settings = replace(record.settings, epochs=None if 0 < record.rows < len(train) else 1)
     train, valid, _ = inputs.for_training(record.model, train, valid, settings, [])

@@ -116,7 +116,7 @@ def fit(
     old = None if warm_start is None else _earlier(warm_start, model, guide, chosen)
 
     notes: list[str] = []
-    train = without_rows_of(valid, train, notes)
+    train = without_rows_of(valid, train, notes, decides="epochs" not in training)
     earlier = None
     if old is not None and not old.model.exact_presence:
         earlier = "the warm start is a run of that model"

@@ -13,8 +13,11 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted
 
 
-def without_rows_of(valid: Dataset | None, train: Dataset, notes: list[str]) -> Dataset:
-    """The training rows, less those that have the label and the items of a validation row."""
+def without_rows_of(valid: Dataset | None, train: Dataset, notes: list[str], decides: bool) -> Dataset:
+    """The training rows, less those that have the label and the items of a validation row.
+
+    Most of them cannot be held out. That is refused if validation ``decides`` when to stop.
+    """
     if valid is None:
         return train
     labels = [_hashed(data.rows) for data in (train, valid)]
@@ -24,10 +27,14 @@ def without_rows_of(valid: Dataset | None, train: Dataset, notes: list[str]) -> 
     if 2 * shared.sum() <= (np.isin(*labels) & (train.lengths > 0)).sum():
         return train
     if 2 * shared.sum() > len(train):
-        raise InputError(
-            f"{shared.sum():,} of the {len(train):,} training rows are validation rows too, so validation could not "
-            "tell when to stop. Give other rows as `valid=`, or leave it out to have a tenth held out."
-        )
+        overlap = f"{shared.sum():,} of the {len(train):,} training rows are validation rows too"
+        if decides:
+            raise InputError(
+                f"{overlap}, so validation could not tell when to stop. Give other rows as `valid=`, or leave it out "
+                "to have a tenth held out."
+            )
+        notes.append(f"{overlap}, so the validation score is not a held-out one.")
+        return train
     notes.append(f"Held out {counted(int(shared.sum()), 'training row')} that the validation rows also have.")
     return train.take(~shared)
 

@@ -95,13 +95,14 @@ def test_resuming_with_another_history_is_refused(tmp_path):
     assert cs.fit(late.after(early, early), epochs=1, out=tmp_path, resume=True, **QUICK).finished
 
 
-def test_validation_rows_are_never_trained_on():
+def test_validation_rows_are_held_out_of_training():
     valid, rest = DATA.take(range(10)), DATA.take(range(10, 60))
     overlapping, apart = (cs.fit(train, valid=valid, epochs=1, **QUICK) for train in (DATA, rest))
     assert overlapping.vectors().equals(apart.vectors())
     assert "Held out 10 training rows" in overlapping.notes[0]
     with pytest.raises(cs.InputError, match="60 of the 60 training rows are validation rows too"):
         cs.fit(DATA, valid=DATA)
+    assert "not a held-out one" in cs.fit(DATA, valid=DATA, epochs=1, **QUICK).notes[0]
 
 
 def test_rows_of_two_files_that_share_a_number_by_chance_are_kept():

@@ -71,7 +71,7 @@ def test_under_causes_the_pairs_of_a_long_row_are_never_formed(monkeypatch):
     with Largest() as seen:
         fit = cs.fit(
             data,
-            valid=cs.Dataset(data.matrix, list("abc"), data.items),
+            valid=data,
             dim=2,
             prior=cs.Callers(rank=2),
             epochs=1,
