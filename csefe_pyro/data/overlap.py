@@ -22,9 +22,9 @@ def without_rows_of(valid: Dataset | None, train: Dataset, notes: list[str], dec
         return train
     labels = [_hashed(data.rows) for data in (train, valid)]
     rows = [own + _of_rows(data.matrix, data.items) for own, data in zip(labels, (train, valid), strict=True)]
-    shared = np.isin(*rows) & (train.lengths > 0)
+    shared = np.isin(rows[0], rows[1]) & (train.lengths > 0)
     # Two files may each number their rows from the start. Few such namesakes have the same items, and by chance.
-    if 2 * shared.sum() <= (np.isin(*labels) & (train.lengths > 0)).sum():
+    if 2 * shared.sum() <= (np.isin(labels[0], labels[1]) & (train.lengths > 0)).sum():
         return train
     if 2 * shared.sum() > len(train):
         overlap = f"{shared.sum():,} of the {len(train):,} training rows are validation rows too"
