@@ -55,8 +55,8 @@ from .model.scores import Scores as Scores
 from .model.terms import Pooling as Pooling
 from .model.terms import Scorer as Scorer
 from .model.terms import Term as Term
-from .reading.builtin import trips as trips
 from .reading.files import read as read
+from .reading.files import trips as trips
 from .reporting.diagnosis import Diagnosis as Diagnosis
 
 __version__: str

@@ -24,8 +24,8 @@ from csefe_pyro.model.item_features import ItemFeatures
 from csefe_pyro.model.terms import Term, terms_of
 from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed, shown
-from csefe_pyro.reading.columns import matches
-from csefe_pyro.reading.describing import given_facts
+from csefe_pyro.reading.given import given_facts
+from csefe_pyro.reading.table import matches
 
 
 def catalogue(train: Dataset) -> pd.Index:

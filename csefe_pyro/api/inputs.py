@@ -66,7 +66,7 @@ def past_to_keep(train: Dataset, valid: Dataset | None, old: Record | None) -> t
     if old is not None and old.past is None:
         return None
     rows = train.after(train, *([] if valid is None else [valid])).facts.past
-    return tuple({id(part.cells.matrix): part for part in [*(old.past or () if old else ()), *rows]}.values())
+    return tuple({id(part.cells.table): part for part in [*(old.past or () if old else ()), *rows]}.values())
 
 
 def on_model_items(model: CSEFE, data: Dataset, what: str = "the data") -> tuple[Dataset, pd.Series]:

@@ -29,12 +29,16 @@ def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any]
 
     The file need not have the titles and the features that the run's own had.
     """
-    from csefe_pyro.reading.columns import NoSuchColumnError
+    from csefe_pyro.reading.table import NoSuchColumnError, matches
 
     options = given(flags, READING, DESCRIPTION, PREPARATION)
     remembered = dict(remembered or {})
     if options.get("layout", remembered.get("layout")) != remembered.get("layout"):
         remembered = {name: value for name, value in remembered.items() if name not in _OF_ONE_LAYOUT}
+    if "where" in options:
+        # Each column that a run chose its lines by must be answered for, since the run does not hold the values.
+        unanswered = {column: [] for column, kept in remembered.get("where", {}).items() if not kept}
+        options["where"] = {c: [] for c in unanswered if not matches(list(options["where"]), c)} | options["where"]
     while True:
         try:
             return cs.read(path, **remembered | options)
@@ -47,11 +51,11 @@ def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any]
 def _without(remembered: dict[str, Any], column: Any) -> dict[str, Any]:
     """The options less a column that rows can do without, and less what depends on it."""
     kept = dict(remembered)
-    for name in ("feature", "category"):
+    for name in ("feature", "category", "cell_feature"):
         if column in kept.get(name, ()):
             kept[name] = [each for each in kept[name] if each != column]
     for name, dependent in _OPTIONAL.items():
-        if kept.get(name) == column:
+        if column == kept.get(name) or (isinstance(kept.get(name), list) and column in kept[name]):
             kept = {key: value for key, value in kept.items() if key not in (name, *dependent)}
     return kept
 

@@ -4,7 +4,7 @@ import click
 
 
 def conditions(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]] | None:
-    """The values to keep, by column."""
+    """The values, by column."""
     wanted: dict[str, list[str]] = {}
     for text in texts:
         column, equals, value = text.partition("=")
@@ -12,6 +12,15 @@ def conditions(context: click.Context, option: click.Parameter, texts: tuple[str
             raise click.BadParameter(f"{text!r} is not of the form COL=VALUE.")
         wanted.setdefault(column.strip(), []).append(value.strip())
     return wanted or None
+
+
+def column_names(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str] | list[str] | None:
+    """New names by column, or else a name for each column in turn."""
+    if any("=" in text for text in texts):
+        return {column: names[-1] for column, names in (conditions(context, option, texts) or {}).items()}
+    return list(texts) or None
 
 
 READING: list[click.Option] = [
@@ -48,7 +57,7 @@ READING: list[click.Option] = [
     click.Option(
         ["--sep"],
         metavar="TEXT",
-        help="The separator, such as '|', space or tab. Commas, semicolons, tabs and :: need no flag.",
+        help="The separator, such as ':', space or tab. Commas, semicolons, tabs, | and :: need no flag.",
     ),
     click.Option(
         ["--header/--no-header"],
@@ -64,7 +73,7 @@ READING: list[click.Option] = [
     click.Option(
         ["--duplicates"],
         type=click.Choice(["sum", "last", "max", "error"]),
-        help="What to do with a repeated row and item.  [default: sum]",
+        help="What to do with a repeated row and item.  [default: sum counts, and keep the last rating]",
     ),
     click.Option(
         ["--negative"],
@@ -73,7 +82,7 @@ READING: list[click.Option] = [
     ),
     click.Option(
         ["--missing"],
-        type=click.Choice(["error", "drop"]),
+        type=click.Choice(["error", "drop", "unobserved"]),
         help="What to do with an entry that lacks its row, item or value.  [default: error]",
     ),
     click.Option(["--uncounted"], type=float, metavar="N", help="The value of an X: present, but not counted."),
@@ -82,16 +91,44 @@ READING: list[click.Option] = [
 DESCRIPTION: list[click.Option] = [
     click.Option(["--feature"], metavar="COL", multiple=True, help="A category or number of the row. Repeatable."),
     click.Option(["--category"], metavar="COL", multiple=True, help="A feature whose numbers are only labels."),
-    click.Option(["--time"], metavar="COL", help="The row's date, for the season, a trend and history."),
+    click.Option(
+        ["--time"], metavar="COL", multiple=True, help="The row's date, for season and history. Repeat it for a clock."
+    ),
     click.Option(
         ["--time-format"],
         metavar="TEXT",
-        help="Such as %d/%m/%Y, or seconds or days since 1970.  [default: as in 2011-12-09 08:26]",
+        help="Such as %d/%m/%Y, or days, seconds or milliseconds since 1970.  [default: as in 2011-12-09 08:26]",
     ),
     click.Option(["--owner"], metavar="COL", help="The customer or site, whose earlier rows are the row's history."),
     click.Option(["--exposure"], metavar="COL", help="How long or how widely the row was looked at."),
-    click.Option(["--row-table"], metavar="FILE", help="A table that has those columns, after the rows' labels."),
+    click.Option(["--row-table"], metavar="FILE", help="A table that has those columns, and the row's or the owner's."),
     click.Option(["--item-table"], metavar="FILE", help="A table of items, and their categories, numbers or names."),
+    click.Option(
+        ["--cell-table"], metavar="FILE", help="A table of prices or the like, by item and by week, store or row."
+    ),
+    click.Option(
+        ["--cell-feature"], metavar="COL", multiple=True, help="A column of that table, or of the sales lines."
+    ),
+    click.Option(
+        ["--offered"], metavar="COL", help="A column of that table that is 0 where the item was not on offer."
+    ),
+    *(
+        click.Option(
+            [f"--{kind}-column", f"{kind}_columns"],
+            metavar="[COL=]NAME",
+            multiple=True,
+            callback=column_names,
+            help=f"Rename a column of the {kind} table; or if that has no header, name each in turn.",
+        )
+        for kind in ("row", "item", "cell")
+    ),
+    click.Option(
+        ["--gap", "gaps"],
+        metavar="COL=VALUE",
+        multiple=True,
+        callback=conditions,
+        help="A value that means missing, such as customer=0. With no VALUE, only an empty cell does. Repeatable.",
+    ),
     click.Option(["--unobserved"], metavar="FILE", help="A table of the row and item pairs that were not looked for."),
 ]
 

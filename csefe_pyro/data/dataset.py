@@ -52,8 +52,7 @@ class Dataset:
     _source: Source
 
     def __init__(self, matrix: sparse.csr_array, rows: Iterable[Any], items: Iterable[Any]) -> None:
-        vars(self).update(vars(_reader().of_matrix(matrix, rows, items)))
-        self._check_limits()
+        vars(self).update(vars(_reader().of_matrix(matrix, rows, items).prepare()))
 
     @classmethod
     def from_frame(
@@ -64,7 +63,7 @@ class Dataset:
         row: Hashable | Sequence[Hashable] = None,
         item: Hashable = None,
         value: Hashable = None,
-        duplicates: str = "sum",
+        duplicates: str | None = None,
         negative: str = "error",
         missing: str = "error",
         uncounted: float | None = None,
@@ -76,7 +75,9 @@ class Dataset:
         labels the rows if no column does.
         """
         options |= {"row": row, "item": item, "value": value, "uncounted": uncounted}
-        return _reader().from_frame(frame, layout, duplicates=duplicates, negative=negative, missing=missing, **options)
+        return _reader().from_frame(
+            frame, layout=layout, duplicates=duplicates, negative=negative, missing=missing, **options
+        )
 
     @classmethod
     def from_sparse(
@@ -85,12 +86,12 @@ class Dataset:
         rows: Iterable[Any] | None = None,
         items: Iterable[Any] | None = None,
         *,
-        duplicates: str = "sum",
+        duplicates: str | None = None,
         negative: str = "error",
         missing: str = "error",
     ) -> Dataset:
         """From a rows-by-items matrix in any SciPy format, or an array. Labels default to 0, 1, 2..."""
-        return _reader().from_sparse(matrix, rows, items, duplicates, negative, missing)
+        return _reader().from_sparse(matrix, rows, items, duplicates=duplicates, negative=negative, missing=missing)
 
     @classmethod
     def from_baskets(
@@ -98,7 +99,7 @@ class Dataset:
         baskets: Iterable[Any] | Mapping[Any, Any],
         rows: Iterable[Any] | None = None,
         *,
-        duplicates: str = "sum",
+        duplicates: str | None = None,
         negative: str = "error",
         missing: str = "error",
     ) -> Dataset:
@@ -106,7 +107,7 @@ class Dataset:
 
         Rows are labelled by ``rows``, by the keys of a dict or Series of baskets, or else 0, 1, 2...
         """
-        return _reader().from_baskets(baskets, rows, duplicates, negative, missing)
+        return _reader().from_baskets(baskets, rows, duplicates=duplicates, negative=negative, missing=missing)
 
     @classmethod
     def concat(cls, parts: Iterable[Dataset] | Mapping[Hashable, Dataset]) -> Dataset:
@@ -152,7 +153,7 @@ class Dataset:
         return keys.assign(item=self.items[self.matrix.indices], value=self.matrix.data.copy())
 
     def describe(self, **options: Any) -> Dataset:
-        """The data with features from tables: ``row_table`` and its columns, ``item_table`` or ``unobserved``.
+        """The data with features from tables: ``row_table``, ``item_table``, ``cell_table`` or ``unobserved``.
 
         The options are those of ``read``.
         """
@@ -230,7 +231,7 @@ class Dataset:
         """
         steps = Preparation(min_value, shift, cap, presence, min_item_rows, min_row_items, drop_items, max_row_items)
         prepared = self._prepared(steps)
-        prepared._check_limits()
+        limits.check_cells(prepared.matrix, prepared.locate, prepared.rows, self._source.name)
         return prepared
 
     def locate(self, cell: int) -> str:
@@ -319,31 +320,6 @@ class Dataset:
         prepared.names = {label: title for label, title in self.names.items() if label in texts(prepared.items)}
         prepared.notes, prepared.reading = self.notes + changes + filters, reading
         return prepared
-
-    def _check_limits(self) -> None:
-        if not self.matrix.nnz:
-            return
-        values, lengths = self.matrix.data, self.lengths
-        if values.max() > limits.MAX_VALUE:
-            cell = int((values > limits.MAX_VALUE).argmax())
-            raise InputError(
-                f"The value {values[cell]:.15g} at {self.locate(cell)} is above the limit of "
-                f"{limits.MAX_VALUE:,}. Check that `value=` names the right column, "
-                "or use `cap=` or `presence=True`."
-            )
-        if values.min() < limits.MIN_VALUE:
-            cell = int(values.argmin())
-            raise InputError(
-                f"The value {values[cell]:g} at {self.locate(cell)} is below the limit of "
-                f"{limits.MIN_VALUE:g}. Scale the values up, or drop it with `min_value=`."
-            )
-        if lengths.max() > limits.MAX_ROW_ITEMS:
-            raise InputError(
-                f"Row {shown(self.rows[lengths.argmax()])} of {self._source.name} has "
-                f"{lengths.max():,} items, "
-                f"and the limit is {limits.MAX_ROW_ITEMS:,}. Check that `row=` names the right column, "
-                "divide the row with a second `row=`, or drop it with `max_row_items=`."
-            )
 
 
 def _each_gap_apart(groups: np.ndarray) -> np.ndarray:

@@ -11,23 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from csefe_pyro.data.catalogue import moved, row_texts, texts
+from csefe_pyro.data.catalogue import row_texts, texts
+from csefe_pyro.data.cells import CellFeature, Cells
 
 ROLES = ("time", "owner", "exposure")
 ONE_VISIT = 1 / 24
 """In days. A till may stamp the lines of one sale with different minutes."""
-
-
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """Some cells of each row. They keep labels of their own, so that they outlast a change of a data set's items."""
-
-    matrix: sparse.csr_array
-    items: pd.Index
-
-    def on(self, items: pd.Index) -> sparse.csr_array:
-        """(rows, items): ones at the cells of these items."""
-        return moved(self.matrix, self.items, items).astype(bool).astype(float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,14 +80,16 @@ class Facts:
     """The items that were looked for in no row."""
     item_table: pd.DataFrame | None = None
     """The texts of items' features, by the text of the item. It may have items that no row holds."""
+    cell_features: Mapping[str, CellFeature] = field(default_factory=dict)
+    """The facts of an item in a row, such as its price, by the name of their column."""
     past: tuple[Past, ...] = ()
     """More rows for history, beside the data set's own. If no column gave the owners, they were made up for a
     question: then these rows alone are the history, and their times are days from the row that is asked about."""
 
     @property
     def of_rows(self) -> bool:
-        """Whether the rows have features, times, owners or exposures."""
-        return bool(self.features or self.columns or self.owner is not None)
+        """Whether the rows have features, times, owners or exposures, or their cells have features."""
+        return bool(self.features or self.cell_features or self.columns or self.owner is not None)
 
     def __bool__(self) -> bool:
         of_items = self.unobserved is not None or self.item_table is not None
@@ -109,9 +100,10 @@ class Facts:
         if not self:
             return self
         roles: dict[str, Any] = {role: getattr(self, role)[rows] for role in ROLES if getattr(self, role) is not None}
-        unobserved = self.unobserved and Cells(self.unobserved.matrix[rows], self.unobserved.items)
+        unobserved = self.unobserved and self.unobserved.take(rows)
         features = {name: column[rows] for name, column in self.features.items()}
-        return replace(self, features=features, unobserved=unobserved, **roles)
+        of_cells = {name: feature.take(rows) for name, feature in self.cell_features.items()}
+        return replace(self, features=features, unobserved=unobserved, cell_features=of_cells, **roles)
 
     def updated(self, other: Facts) -> Facts:
         """These facts with those of the same rows that ``other`` has, which take precedence."""
@@ -119,6 +111,7 @@ class Facts:
         return replace(
             self,
             features={**self.features, **other.features},
+            cell_features={**self.cell_features, **other.cell_features},
             columns={**self.columns, **other.columns},
             categories=self.categories | other.categories,
             past=self.past + other.past,
@@ -133,8 +126,9 @@ class Facts:
     def digest(self) -> bytes:
         """Changes with any fact but the past."""
         parts = [*self.features.values(), *(getattr(self, role) for role in ROLES)]
-        if self.unobserved is not None:
-            parts += [self.unobserved.matrix.indptr, texts(self.unobserved.items)[self.unobserved.matrix.indices]]
+        for cells in filter(None, [self.unobserved, *self.cell_features.values()]):
+            parts += [cells.table.indptr.astype(np.int64), texts(cells.items)[cells.table.indices], cells.group]
+        parts += [feature.values[feature.table.data] for feature in self.cell_features.values()]
         if self.item_table is not None:
             parts.append(self.item_table.reset_index().to_numpy().ravel())
         hashes = [pd.util.hash_array(np.asarray(part)).tobytes() for part in parts if part is not None]

@@ -10,7 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 from csefe_pyro.data.catalogue import moved, row_texts, union
-from csefe_pyro.data.facts import ROLES, Cells, Described, Facts
+from csefe_pyro.data.cells import CellFeature, Cells
+from csefe_pyro.data.facts import ROLES, Described, Facts
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, shown
 
@@ -72,13 +73,12 @@ def _facts(parts: Sequence[Described]) -> Facts:
         for role in ROLES
         if role in columns
     }
-    if some := [facts.unobserved for facts in each if facts.unobserved is not None]:
-        items = union(cells.items for cells in some)
-        blocks = [
-            facts.unobserved.on(items) if facts.unobserved else sparse.csr_array((size, len(items)))
-            for facts, size in zip(each, sizes, strict=True)
-        ]
-        held["unobserved"] = Cells(sparse.vstack(blocks, format="csr"), items)
+    if any(facts.unobserved for facts in each):
+        held["unobserved"] = Cells.stacked([facts.unobserved for facts in each], sizes)
+    held["cell_features"] = {
+        name: CellFeature.joined(name, [facts.cell_features.get(name) for facts in each], sizes)
+        for name in dict.fromkeys(name for facts in each for name in facts.cell_features)
+    }
     if tables := [facts.item_table for facts in each if facts.item_table is not None]:
         held["item_table"] = pd.concat(tables).replace("", None).groupby(level=0, sort=False).last().fillna("")
     return Facts(

@@ -12,6 +12,7 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 
 _KNOTS, _MONTHS, _YEAR = 12, 12, 365.2425
+_LARGEST_SHARE = 8
 
 
 class Scale(NamedTuple):
@@ -105,13 +106,22 @@ def scales_of(facts: Facts) -> list[Scale]:
             scales.append(Scale("number", name, _knots(numbers)))
     if facts.time is not None:
         knots = _knots(facts.time[~np.isnan(facts.time)])
-        scales.append(Scale("season", facts.columns["time"], tuple(range(2 * _MONTHS))))
+        if (dates_of(facts.time).day_of_year > 1).any():  # Times that are years alone have no season.
+            scales.append(Scale("season", facts.columns["time"], tuple(range(2 * _MONTHS))))
         scales.append(Scale("trend", facts.columns["time"], knots))
     return [scale for scale in scales if scale.levels]
+
+
+def spread_out(numbers: np.ndarray) -> np.ndarray:
+    """The numbers, sorted, with none so often that it takes up the quantiles, as 0 would those of rain."""
+    distinct, counts = np.unique(numbers, return_counts=True)
+    while counts.max(initial=0) > (most := max(1, counts.sum() // _LARGEST_SHARE)):
+        counts = np.minimum(counts, most)
+    return np.repeat(distinct, counts)
 
 
 def _knots(numbers: np.ndarray) -> tuple[float, ...]:
     distinct = np.unique(numbers)
     if len(distinct) > _KNOTS:
-        distinct = np.unique(np.quantile(numbers, np.linspace(0, 1, _KNOTS), method="nearest"))
+        distinct = np.unique(np.quantile(spread_out(numbers), np.linspace(0, 1, _KNOTS), method="nearest"))
     return tuple(distinct.tolist())

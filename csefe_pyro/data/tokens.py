@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from csefe_pyro.data.catalogue import texts
-from csefe_pyro.data.scales import numbers_of
+from csefe_pyro.data.scales import numbers_of, spread_out
 
 _WORD = re.compile(r"\w+")
 _BANDS = 8
@@ -22,7 +22,8 @@ def tokens_of(
 ) -> tuple[list[str], sparse.csr_array]:
     """The features that two or more items share, or else the ``known`` ones, and their (items, features) weights.
 
-    A text gives itself and each of its words. A number gives itself and its band. Each column has the same say.
+    A text gives itself, each of its words, and each of its tags if bars part it.
+    A number gives itself and its band. Each column has the same say.
     """
     table = table.reindex(texts(items), fill_value="")
     columns = [_of_column(str(name), table[name].to_numpy(object)) for name in table.columns]
@@ -40,11 +41,12 @@ def tokens_of(
 def _of_column(name: str, cells: np.ndarray) -> list[list[str]]:
     numbers, filled = numbers_of(cells), cells != ""
     if filled.any() and not np.isnan(numbers[filled]).any():
-        edges = np.quantile(numbers[filled], np.arange(_BANDS) / _BANDS, method="lower")
+        edges = np.quantile(spread_out(numbers[filled]), np.arange(_BANDS) / _BANDS, method="lower")
         parts = [[f"from {edge:g}"] for edge in edges[np.searchsorted(edges, numbers, side="right") - 1]]
     else:
         parts = [sorted(set(_WORD.findall(cell.casefold()))) for cell in cells]
     return [
-        [f"{name}={cell}", *(f"{name}: {part}" for part in some if part != cell.casefold())] if cell else []
+        [f"{name}={tag}" for tag in dict.fromkeys([cell, *cell.split("|")]) if tag]
+        + [f"{name}: {part}" for part in some if cell and part != cell.casefold()]
         for cell, some in zip(cells, parts, strict=True)
     ]

@@ -13,9 +13,9 @@ from csefe_pyro.data.catalogue import as_index, is_collection, text_of
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
-from csefe_pyro.reading.coding import item_codes, with_values
 from csefe_pyro.reading.entries import Entries
-from csefe_pyro.reading.numerals import Numerals
+from csefe_pyro.reading.labels import item_codes
+from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import is_frame
 
 NUMBERS = (int, float, np.bool_, Real)
@@ -88,7 +88,7 @@ def basket_entries(
     source = (source or Source("the baskets")).take(row)
     item, items = item_codes(pd.Series(labels, dtype=object), source)
     entries = Entries(row, item, np.ones(len(row)), index, items, source, labels_declared=True)
-    return with_values(entries, pd.Series(values), Numerals())
+    return entries.valued(pd.Series(values), Options())
 
 
 def _holds_amounts(series: pd.Series, known: Container[str] | None) -> bool:

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from csefe_pyro.data import limits
-from csefe_pyro.data.catalogue import as_index, item_index, texts
+from csefe_pyro.data.catalogue import as_index, item_index, text_of, texts
 from csefe_pyro.data.dataset import Dataset, assembled, sorted_matrix
-from csefe_pyro.data.facts import Facts
-from csefe_pyro.data.preparation import Preparation
+from csefe_pyro.data.facts import Cells, Facts
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
-from csefe_pyro.phrases import counted, listed, shown
-
-_MOST_TWINNED = 200_000
+from csefe_pyro.phrases import counted, shown
+from csefe_pyro.reading.labels import near_twins
+from csefe_pyro.reading.numerals import numbers
+from csefe_pyro.reading.options import Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +39,16 @@ class Entries:
     names: dict[str, str] = field(default_factory=dict)
     """Titles, by the text of their item."""
     facts: Facts = field(default_factory=Facts)
-    line_rows: np.ndarray | None = None
-    """Straight from a table whose lines each belong to a row: (lines,) positions in ``rows``."""
+    are_ratings: bool = False
+    """Whether the heading of the values says so."""
+
+    @classmethod
+    def of(cls, data: Dataset, source: Source) -> Entries:
+        """The non-zeros of a data set."""
+        cells = data.matrix.tocoo()
+        return cls(
+            cells.row, cells.col, cells.data, data.rows, data.items, source, data.notes, True, data.names, data.facts
+        )
 
     def locate(self, entry: int) -> str:
         """Such as "line 12 of sales.csv (row '3', item 'tea')"."""
@@ -56,143 +63,122 @@ class Entries:
 
     def transposed(self) -> Entries:
         """The same entries with rows for items, and items for rows."""
-        items = self.rows.to_flat_index()
-        return replace(self, row=self.item, item=self.row, rows=self.items, items=items, line_rows=None)
+        return replace(self, row=self.item, item=self.row, rows=self.items, items=self.rows.to_flat_index())
 
-    def noting(self, note: str) -> Entries:
-        """The same entries with one more note."""
-        return replace(self, notes=[*self.notes, note])
+    def noting(self, *notes: str) -> Entries:
+        """The same entries with more notes."""
+        return replace(self, notes=[*self.notes, *notes])
 
-    def dataset(self) -> Dataset:
-        """The data set of entries that ``Rules.settle`` has passed."""
-        matrix = sorted_matrix(self.row, self.item, self.value, (len(self.rows), len(self.items)))
-        rows, items = as_index(self.rows, "row"), item_index(self.items)
-        return assembled(matrix, rows, items, self.facts, self.source, self.notes, self.names)
+    def valued(self, column: pd.Series, options: Options, semicolons: bool = False) -> Entries:
+        """The entries with their values taken from a column of numbers or their texts."""
+        values, notes = numbers(column, self.locate, options, semicolons)
+        return replace(self, value=values).noting(*notes)
 
+    def observed(self, unobserved: Cells) -> Entries:
+        """The entries, with more cells that were not looked for. A value in one has no absences to be set against."""
+        place = np.append(texts(unobserved.items).get_indexer(list(map(text_of, self.items))), -1)[self.item]
+        hit = np.flatnonzero((place >= 0) & (self.row >= 0))
+        hit = hit[unobserved.hold(self.row[hit], place[hit])] if len(hit) else hit
+        value, facts = self.value.copy(), replace(self.facts, unobserved=unobserved.beside(self.facts.unobserved))
+        noted, value[hit] = int((value[hit] > 0).sum()), 0
+        notes = [f"Left out {counted(noted, 'value')} in unobserved cells."] if noted else []
+        return replace(self, value=value, facts=facts).noting(*notes)
 
-@dataclass(frozen=True)
-class Rules:
-    """What to do with repeated, negative and incomplete entries."""
-
-    duplicates: str = "sum"
-    negative: str = "error"
-    missing: str = "error"
-
-    def __post_init__(self) -> None:
-        check_choice("duplicates", self.duplicates, ["sum", "last", "max", "error"])
-        check_choice("negative", self.negative, ["error", "drop"])
-        check_choice("missing", self.missing, ["error", "drop"])
-
-    def settle(self, entries: Entries) -> Entries:
-        """Returns one positive entry for each cell, sorted by row and then by item."""
-        limits.check_size(entries.source.name, rows=len(entries.rows), items=len(entries.items))
-        before = len(entries.value)
-        entries = self._without_negative(self._without_missing(entries))
-        if len(entries.value) < before and not entries.labels_declared:
+    def settled(self, options: Options) -> Dataset:
+        """The data set with one positive value for each cell. It may be empty, or past the limits on values."""
+        limits.check_size(self.source.name, rows=len(self.rows), items=len(self.items))
+        entries = _without_negative(_without_missing(self, options.missing), options.negative)
+        if len(entries.value) < len(self.value) and not self.labels_declared:
             entries = _without_unused_labels(entries)
-        entries = self._without_repeats(entries)
-        return entries if entries.value.all() else entries.take(entries.value != 0)
+        entries = _without_repeats(entries, options.duplicates)
+        entries = entries if entries.value.all() else entries.take(entries.value != 0)
+        matrix = sorted_matrix(entries.row, entries.item, entries.value, (len(entries.rows), len(entries.items)))
+        rows, items = as_index(entries.rows, "row"), item_index(entries.items)
+        names = {label: title for label, title in self.names.items() if label in texts(items)}
+        return assembled(matrix, rows, items, entries.facts, entries.source, entries.notes, names)
 
-    def _without_missing(self, entries: Entries) -> Entries:
-        gaps = {"row label": entries.row < 0, "item": entries.item < 0, "value": np.isnan(entries.value)}
-        bad = np.logical_or.reduce(list(gaps.values()))
-        if not bad.any():
-            return entries
-        first, count = int(bad.argmax()), int(bad.sum())
-        if self.missing == "error":
-            what = next(name for name, gap in gaps.items() if gap[first])
-            raise InputError(
-                f"The {what} is missing at {entries.locate(first)}{_in_all(count, 'incomplete')}. "
-                f"Fill it in, or leave such entries out with `missing='drop'`."
-            )
-        note = f"Dropped {counted(count, 'incomplete record')}, the first at {entries.locate(first)}."
-        return entries.take(~bad).noting(note)
-
-    def _without_negative(self, entries: Entries) -> Entries:
-        infinite = np.isinf(entries.value)
-        if infinite.any():
-            place = entries.locate(int(infinite.argmax()))
-            raise InputError(f"The value is infinite at {place}. Correct it, or remove that entry.")
-        bad = entries.value < 0
-        if not bad.any():
-            return entries
-        first, count = int(bad.argmax()), int(bad.sum())
-        if self.negative == "error":
-            raise InputError(
-                f"The value {entries.value[first]:g} at {entries.locate(first)} is negative"
-                f"{_in_all(count, 'negative')}. "
-                f"If such values are returns, leave them out with `negative='drop'`."
-            )
-        note = f"Dropped {counted(count, 'negative value')} (returns), the first at {entries.locate(first)}."
-        return entries.take(~bad).noting(note)
-
-    def _without_repeats(self, entries: Entries) -> Entries:
-        cell = entries.row.astype(np.int64) * len(entries.items) + entries.item
-        order = np.argsort(cell, kind="stable")
-        starts = np.flatnonzero(np.diff(cell[order], prepend=-1))
-        repeats = len(order) - len(starts)
-        if not repeats:
-            return entries.take(order)
-        sizes = np.diff(starts, append=len(order))
-        if self.duplicates == "error":
-            repeated = starts[sizes > 1]
-            start = repeated[order[repeated + 1].argmin()]
-            raise InputError(
-                f"The row and item at {entries.locate(order[start + 1])} repeat those at "
-                f"{entries.source.place(order[start])}{_in_all(repeats, 'repeats')}. "
-                "Remove the repeats, or merge them with `duplicates='sum'`, 'last' or 'max'."
-            )
-        pairs = counted(repeats, "repeated row-item pair")
-        if self.duplicates == "sum":
-            merged = entries.take(order[starts])
-            total = np.add.reduceat(entries.value[order], starts)
-            merged = replace(merged, value=total, source=replace(merged.source, summed=sizes > 1))
-            return merged.noting(f"Summed {pairs}.")
-        if self.duplicates == "max":
-            order = np.lexsort((entries.value, cell))
-        kept = "largest" if self.duplicates == "max" else "last"
-        return entries.take(order[starts + sizes - 1]).noting(f"Merged {pairs}, keeping the {kept} value.")
+    def dataset(self, options: Options) -> Dataset:
+        """The same for a user's own data, which must hold something."""
+        data = self.noting(*near_twins(self.items, "Items"), *near_twins(self.rows, "Rows")).settled(options)
+        if not data.matrix.nnz:
+            raise InputError(" ".join([f"There is no value above zero in {self.source.name}.", *data.notes]))
+        return data
 
 
-def from_entries(
-    entries: Entries, rules: Rules, steps: Preparation | None = None, reading: Mapping[str, Any] | None = None
-) -> Dataset:
-    """The data set of unchecked entries. Limits apply after preparation, which may bring it within them."""
-    twins = _near_twins(entries.items, "Items") + _near_twins(entries.rows, "Rows")
-    data = rules.settle(replace(entries, notes=entries.notes + twins)).dataset()
-    if not data.matrix.nnz:
-        raise InputError(" ".join([f"There is no value above zero in {entries.source.name}.", *data.notes]))
-    data.reading = dict(reading or {})
-    data.names = {label: title for label, title in data.names.items() if label in texts(data.items)}
-    return data.prepare(**vars(steps or Preparation()))
-
-
-def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
-    """Refuses an option that is not one of its choices."""
-    if value not in choices:
-        named = listed(choice for choice in choices if choice is not None)
-        raise InputError(f"`{name}=` must be one of {named}, not {value!r}.")
-
-
-def _near_twins(labels: pd.Index, what: str) -> list[str]:
-    """The notes on 'Items' or 'Rows' that are kept apart though they may well be one."""
-    if labels.inferred_type != "string":
-        return []
-    some, notes = labels[:_MOST_TWINNED].tolist(), []
-    whole = {label.rstrip("0")[:-1]: label for label in some if label.rstrip("0").endswith(".") and label[-1] == "0"}
-    for label in [label for label in some if label in whole][:1]:
-        notes.append(
-            f"{what} that are one number written in two ways stay apart, such as {listed([label, whole[label]])}."
+def _without_missing(entries: Entries, rule: str) -> Entries:
+    if rule == "unobserved" and (hit := np.isnan(entries.value) & (entries.row >= 0) & (entries.item >= 0)).any():
+        cells = sparse.csr_array(
+            (hit[hit], (entries.row[hit], entries.item[hit])), (len(entries.rows), len(entries.items))
         )
-    seen: dict[str, str] = {}
-    for label in some if what == "Items" else ():
-        twin = seen.setdefault(" ".join(label.casefold().split()), label)
-        if twin != label:
-            return [
-                *notes,
-                f"Items that differ only in letter case or spacing stay apart, such as {listed([twin, label])}.",
-            ]
-    return notes
+        entries = entries.observed(Cells(cells, item_index(entries.items)))
+        entries = entries.noting(f"Took {counted(int(hit.sum()), 'missing value')} as unobserved.")
+    gaps = {"row label": entries.row < 0, "item": entries.item < 0, "value": np.isnan(entries.value)}
+    bad = np.logical_or.reduce(list(gaps.values()))
+    if not bad.any():
+        return entries
+    first, count = int(bad.argmax()), int(bad.sum())
+    if rule != "drop":
+        what = next(name for name, gap in gaps.items() if gap[first])
+        raise InputError(
+            f"The {what} is missing at {entries.locate(first)}{_in_all(count, 'incomplete')}. Fill it in, or leave "
+            "such entries out with `missing='drop'`"
+            + (
+                ", which makes them absences. If they were not looked for, pass `missing='unobserved'`."
+                if what == "value"
+                else "."
+            )
+        )
+    return entries.take(~bad).noting(
+        f"Dropped {counted(count, 'incomplete record')}, the first at {entries.locate(first)}."
+    )
+
+
+def _without_negative(entries: Entries, rule: str) -> Entries:
+    for at in np.flatnonzero(np.isinf(entries.value))[:1]:
+        raise InputError(f"The value is infinite at {entries.locate(at)}. Correct it, or remove that entry.")
+    bad = entries.value < 0
+    if not bad.any():
+        return entries
+    first, count = int(bad.argmax()), int(bad.sum())
+    if rule == "error":
+        raise InputError(
+            f"The value {entries.value[first]:g} at {entries.locate(first)} is negative{_in_all(count, 'negative')}. "
+            "If such values are returns, leave them out with `negative='drop'`."
+        )
+    note = f"Dropped {counted(count, 'negative value')} (returns), the first at {entries.locate(first)}."
+    return entries.take(~bad).noting(note)
+
+
+def _without_repeats(entries: Entries, rule: str | None) -> Entries:
+    """One entry for each cell, sorted by row and then by item."""
+    cell = entries.row.astype(np.int64) * len(entries.items) + entries.item
+    order = np.argsort(cell, kind="stable")
+    starts = np.flatnonzero(np.diff(cell[order], prepend=-1))
+    repeats, sizes = len(order) - len(starts), np.diff(starts, append=len(order))
+    if not repeats:
+        return entries.take(order)
+    rule = rule or ("last" if entries.are_ratings else None if _like_ratings(entries.value) else "sum")
+    if rule in (None, "error"):
+        start = starts[sizes > 1][order[starts[sizes > 1] + 1].argmin()]
+        raise InputError(
+            f"The row and item at {entries.locate(order[start + 1])} repeat those at "
+            f"{entries.source.place(order[start])}{_in_all(repeats, 'repeats')}. "
+            + "The values look like ratings, which do not add up. " * (rule is None)
+            + "Keep the last with `duplicates='last'`, or add counts up with `duplicates='sum'`."
+        )
+    pairs = counted(repeats, "repeated row-item pair")
+    if rule == "sum":
+        merged, total = entries.take(order[starts]), np.add.reduceat(entries.value[order], starts)
+        return replace(merged, value=total, source=replace(merged.source, summed=sizes > 1)).noting(f"Summed {pairs}.")
+    order, kept = (np.lexsort((entries.value, cell)), "largest") if rule == "max" else (order, "last")
+    return entries.take(order[starts + sizes - 1]).noting(f"Merged {pairs}, keeping the {kept} value.")
+
+
+def _like_ratings(values: np.ndarray) -> bool:
+    """Counts thin out from 1 upward, whereas the top of a scale of 3 to 10 points is about as well used as 1."""
+    top = values.max()
+    is_scale = len(values) >= 20 and 3 <= top <= 10 and not (values % 0.5).any()
+    return is_scale and (values == top).sum() >= max((values == 1).sum() / 2, np.count_nonzero(values) / 50)
 
 
 def _in_all(count: int, kind: str) -> str:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted
-from csefe_pyro.reading.columns import Columns
-from csefe_pyro.reading.describing import Description
-from csefe_pyro.reading.ebird import read_ebird
-from csefe_pyro.reading.entries import Entries, Rules, check_choice, from_entries
+from csefe_pyro.reading.describing import described
+from csefe_pyro.reading.entries import Entries
+from csefe_pyro.reading.formats.ebird import read_ebird
 from csefe_pyro.reading.formats.matrices import read_matrix_market, read_npz
+from csefe_pyro.reading.formats.opening import find_file, open_table
 from csefe_pyro.reading.layouts import entries_of
-from csefe_pyro.reading.numerals import Numerals
-from csefe_pyro.reading.opening import find_file, open_table
+from csefe_pyro.reading.options import Options
 
 _MATRICES = {".mtx": read_matrix_market, ".mm": read_matrix_market, ".npz": read_npz}
 
@@ -39,7 +40,7 @@ def read(
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
-    duplicates: str = "sum",
+    duplicates: str | None = None,
     negative: str = "error",
     missing: str = "error",
     uncounted: float | None = None,
@@ -53,12 +54,19 @@ def read(
     max_row_items: int | None = None,
     feature: str | int | Sequence[str | int] | None = None,
     category: str | int | Sequence[str | int] | None = None,
-    time: str | int | None = None,
+    time: str | int | Sequence[str | int] | None = None,
     time_format: str | None = None,
     owner: str | int | None = None,
     exposure: str | int | None = None,
+    gaps: Mapping[Any, Any] | None = None,
     row_table: Any = None,
+    row_columns: Sequence[Any] | Mapping[Any, Any] | None = None,
     item_table: Any = None,
+    item_columns: Sequence[Any] | Mapping[Any, Any] | None = None,
+    cell_table: Any = None,
+    cell_columns: Sequence[Any] | Mapping[Any, Any] | None = None,
+    cell_feature: str | int | Sequence[str | int] | None = None,
+    offered: str | int | None = None,
     unobserved: Any = None,
 ) -> Dataset:
     """Reads delimited text (plain, .gz, .bz2, .xz or .zip), Parquet, Excel, JSON lines, Matrix Market or .npz.
@@ -74,84 +82,78 @@ def read(
         drop_columns: columns to pass over, such as those of a wide table that are not items.
         transpose: whether a wide table or a matrix has a line for each item, and a column for each row.
         sheet: the name of a workbook's sheet, where it has several.
-        sep: the separator, or ``space`` or ``tab``. Commas, semicolons, tabs and ``::`` are detected.
+        sep: the separator, or ``space`` or ``tab``. Commas, semicolons, tabs, ``|`` and ``::`` are detected.
         header: whether the table starts with one, where the file does not show it.
         decimal: the decimal mark, ``.`` or ``,``, where the values do not show it.
         encoding: the text encoding. It is never guessed.
-        duplicates: ``sum``, ``last``, ``max`` or ``error``, for a repeated row and item.
+        duplicates: ``sum``, ``last``, ``max`` or ``error``, for a repeated row and item. By default counts are summed,
+            and of two ratings the last is kept.
         negative: ``error`` or ``drop``, for negative values such as returns.
-        missing: ``error`` or ``drop``, for an entry that lacks its row, item or value.
+        missing: ``error`` or ``drop``, for an entry that lacks its row, item or value; or ``unobserved``, if an
+            item that has no value was not looked for.
         uncounted: the value of an ``X``, which eBird writes for a species present but not counted.
         feature: columns that describe the row, each a category or a number.
         category: more such columns, which are categories even if they are written as numbers.
-        time: the column of the row's date, which gives the season and a trend.
-        time_format: such as ``%d/%m/%Y``, or ``seconds`` or ``days`` since 1970, if dates are not ISO 8601.
+        time: the column of the row's date, which gives the season and a trend; or those of its date and its clock.
+        time_format: such as ``%d/%m/%Y``, or a unit since 1970, from ``nanoseconds`` to ``weeks``, if dates
+            are not ISO 8601.
         owner: the column of the customer or site, whose earlier rows are the row's history.
         exposure: the column of how long or how widely the row was looked at.
-        row_table: a file or frame that has those columns instead, after the rows' labels. If none is named, all of
-            its columns are features.
-        item_table: a file or frame of items' labels, and then their categories, numbers or names.
+        gaps: for some of those columns, more values that mean missing, such as ``{"customer": 0}``. If ``""`` is among
+            them, then ``NA`` and the like do not.
+        row_table: a file or frame that has such columns. It is joined on the columns whose names it shares with the
+            data, such as the row's or the owner's. If none of its other columns is named, they all are features.
+        item_table: a file or frame of items, with their categories, numbers, names or tags.
+        cell_table: a file or frame of the facts of an item in a row, such as its price. Its keys are the item and any
+            of the row's columns, such as the week.
+        row_columns, item_columns, cell_columns: a list of names for the columns of that table, if it has no header, or
+            a dict from a column to the name that it has in the data.
+        cell_feature: the columns of the cell table to take, by default all; or columns of the data's own lines.
+        offered: a column of the cell table that is 0, ``no`` or empty where the item was not on offer.
         unobserved: a file or frame of the row and item pairs that were not looked for.
 
     The remaining options are those of ``Dataset.prepare``.
     """
-    if not isinstance(path, str | os.PathLike):
+    given = dict(locals())
+    if not isinstance(given.pop("path"), str | os.PathLike):
         raise InputError(
             f"read takes the path of a file, not a {type(path).__name__}. "
             "For data in memory, use Dataset.from_frame, from_sparse or from_baskets."
         )
-    check_choice("layout", layout, [None, "long", "wide", "baskets", "ebird"])
-    rules, numerals = Rules(duplicates, negative, missing), Numerals(decimal, uncounted)
-    steps = Preparation(min_value, shift, cap, presence, min_item_rows, min_row_items, drop_items, max_row_items)
-    columns = Columns.of(row, item, value, name, drop_columns, where)
-    about = Description(
-        feature, category, time, time_format, owner, exposure, row_table, item_table, unobserved, encoding
-    )
-    options = about.remembered | {
-        "layout": layout,
-        "row": list(columns.row) or None,
-        "item": item,
-        "value": value,
-        "name": name,
-        "where": {str(column): kept for column, kept in columns.where.items()} or None,
-        "drop_columns": list(columns.drop) or None,
-        "transpose": transpose or None,
-        "sheet": sheet,
-        "sep": sep,
-        "header": header,
-        "decimal": decimal,
-        "encoding": None if encoding == "utf-8" else encoding,
-        "duplicates": None if duplicates == "sum" else duplicates,
-        "negative": None if negative == "error" else negative,
-        "missing": None if missing == "error" else missing,
-        "uncounted": None if uncounted is None else float(uncounted),
-    }
-    file, kind = find_file(path)
-    about = about.opened()
+    steps = Preparation(**{each.name: given.pop(each.name) for each in fields(Preparation)})
+    options, (file, kind) = Options(**given), find_file(path)
     try:
-        if kind in _MATRICES:
-            if columns.where or columns.drop or name is not None:
-                raise InputError("A matrix has no named columns. Leave out `where=`, `drop_columns=` and `name=`.")
-            entries = about.applied(_oriented(_MATRICES[kind](file), transpose))
-        elif layout == "ebird":
-            if columns.row or item is not None or value is not None:
-                raise InputError("eBird's columns are known. Leave out `row=`, `item=` and `value=`.")
-            also = list(dict.fromkeys([*columns.where, *([] if name is None else [name]), *about.own_columns]))
-            table = read_ebird(file, also, uncounted=uncounted, encoding=encoding)
-            entries = entries_of(table, "long", replace(columns, drop=()), numerals, transpose, about)
-        else:
-            layout = layout or ("wide" if transpose else "long")
-            aside = columns if transpose else about.setting_aside(columns)
-            table = open_table(file, layout, aside, sep=sep, header=header, encoding=encoding, sheet=sheet)
-            entries = entries_of(table, layout, columns, numerals, transpose, about)
-        return from_entries(entries, rules, steps, {key: given for key, given in options.items() if given is not None})
+        data = _entries(file, kind, options).dataset(options)
+        data.reading = options.remembered(data.facts)
+        return data.prepare(**vars(steps))
     except MemoryError as error:
         raise InputError(f"{file.name} does not fit in memory. Read a part of it, or free some.") from error
 
 
-def _oriented(entries: Entries, transpose: bool) -> Entries:
-    """A matrix cannot show which way round it is, so a note says how it was taken."""
-    if transpose:
-        return entries.transposed().noting("Took the matrix's lines as items, and its columns as rows.")
-    lines, columns = counted(len(entries.rows), "line"), counted(len(entries.items), "column")
-    return entries.noting(f"Took its {lines} as rows and its {columns} as items. If not, pass `transpose=True`.")
+def trips() -> Dataset:
+    """20,000 real shopping trips by product category, short ones included. Values are units bought.
+
+    They are a sample of 84.51's Complete Journey (CC0); ``data/trips.md`` in the package has the credit.
+    """
+    with resources.as_file(resources.files("csefe_pyro.data") / "trips.csv.xz") as path:
+        return read(path)
+
+
+def _entries(file: Path, kind: str, options: Options) -> Entries:
+    if kind in _MATRICES:
+        if options.where or options.drop_columns or options.name is not None:
+            raise InputError("A matrix has no named columns. Leave out `where=`, `drop_columns=` and `name=`.")
+        entries = _MATRICES[kind](file)
+        if options.transpose:
+            return described(entries.transposed().noting("Took its lines as items, and its columns as rows."), options)
+        lines, columns = counted(len(entries.rows), "line"), counted(len(entries.items), "column")
+        note = f"Took its {lines} as rows and its {columns} as items. If not, pass `transpose=True`."
+        return described(entries.noting(note), options)
+    if options.layout == "ebird":
+        if options.row or options.item is not None or options.value is not None:
+            raise InputError("eBird's columns are known. Leave out `row=`, `item=` and `value=`.")
+        also = [*options.where, options.name, *options.describing]
+        table = read_ebird(file, also, uncounted=options.uncounted, encoding=options.encoding)
+        return entries_of(table, replace(options, layout="long", drop_columns=None))
+    options = replace(options, layout=options.layout or ("wide" if options.transpose else "long"))
+    return entries_of(open_table(file, options), options)

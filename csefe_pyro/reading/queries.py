@@ -16,14 +16,13 @@ from csefe_pyro.data.dataset import Dataset, one_row
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed
-from csefe_pyro.reading import coding
 from csefe_pyro.reading.baskets import NUMBERS, basket_entries, contents, is_pair, unwrapped
-from csefe_pyro.reading.columns import NO_COLUMN, Columns, matches, names_rows
-from csefe_pyro.reading.describing import Description
-from csefe_pyro.reading.entries import Entries, Rules
+from csefe_pyro.reading.entries import Entries
+from csefe_pyro.reading.formats.matrices import matrix_entries
+from csefe_pyro.reading.given import options_for
 from csefe_pyro.reading.layouts import entries_of
-from csefe_pyro.reading.numerals import Numerals
-from csefe_pyro.reading.table import Table, is_frame
+from csefe_pyro.reading.options import NO_COLUMN, Options
+from csefe_pyro.reading.table import Table, is_frame, matches, names_rows
 
 Label = str | int
 Baskets = Label | Iterable[Any] | Mapping[Any, Any] | Dataset
@@ -64,7 +63,7 @@ def as_rows(
         return _aligned(asked, known)
     if is_frame(asked):
         table = Table.of_frame(asked, _SOURCE)
-        return _of_frame(table, known, _description(table, roles or {}, time_format))
+        return _of_frame(table, known, options_for(table, roles or {}, time_format))
     if sparse.issparse(asked):
         return _many(_of_matrix(asked, items), known)
     if hasattr(asked, "ndim") and not isinstance(asked, pd.Series | pd.Index):
@@ -97,7 +96,9 @@ def _many(entries: Entries, known: Catalogue) -> Query:
     if (entries.item < 0).any() or (entries.row < 0).any():
         place = entries.locate(int(np.minimum(entries.item, entries.row).argmin()))
         raise InputError(f"A label is missing at {place}. Fill it in, or leave that entry out.")
-    return _aligned(Rules().settle(_by_label(entries, known)).dataset(), known)
+    return _aligned(
+        _by_label(entries, known).settled(Options(duplicates="last" if entries.are_ratings else "sum")), known
+    )
 
 
 def _aligned(data: Dataset, known: Catalogue) -> Query:
@@ -105,8 +106,7 @@ def _aligned(data: Dataset, known: Catalogue) -> Query:
         raise InputError("There are no baskets in the question.")
     aligned, unknown = data.align(known.items)
     if known.names and any(label in known for label in texts(unknown.index)):
-        cells = data.matrix.tocoo()
-        return _many(Entries(cells.row, cells.col, cells.data, data.rows, data.items, _SOURCE, facts=data.facts), known)
+        return _many(Entries.of(data, _SOURCE), known)
     aligned.rows = aligned.rows.to_flat_index()
     return Query(aligned, False, unknown)
 
@@ -155,16 +155,10 @@ def _of_matrix(matrix: Any, items: pd.Index) -> Entries:
             f"The matrix has {counted(matrix.shape[1], 'column')}, but the model has "
             f"{counted(len(items), 'item')}. {way_out}"
         )
-    return coding.matrix_entries(matrix, None, items, _SOURCE)
+    return matrix_entries(matrix, None, items, _SOURCE)
 
 
-def _description(table: Table, roles: Mapping[str, str], time_format: str | None) -> Description:
-    held = {name: role for name, role in roles.items() if matches(table.flat().header, name)}
-    single: dict[str, Any] = {role: name for name, role in held.items() if role != "feature"}
-    return Description([name for name in held if held[name] == "feature"], time_format=time_format, **single)
-
-
-def _of_frame(table: Table, known: Catalogue, about: Description) -> Query:
+def _of_frame(table: Table, known: Catalogue, about: Options) -> Query:
     """A frame is wide if its columns are the model's items, and long if one of them is called item."""
     frame, header = table.frame, table.header
     others = [name for name in header if known.text(name) not in known]
@@ -174,11 +168,11 @@ def _of_frame(table: Table, known: Catalogue, about: Description) -> Query:
             for label, amount in zip(frame["item"], amounts, strict=True):
                 _check_value(label, amount)
             return _single(list(zip(frame["item"].tolist(), amounts, strict=True)), known)
-        return _many(entries_of(table, "long", Columns(), Numerals(), False, about), known)
+        return _many(entries_of(table, about), known)
     if len(others) == len(header):
         raise InputError(
             f"The frame's columns are {listed(header)}: none is an item of the model, and none is called 'item'. "
             "Say what they hold with Dataset.from_frame, and ask about that."
         )
-    keys = tuple(name for name in others if names_rows(str(name)) and not matches(about.own_columns, name))
-    return _many(entries_of(table, "wide", Columns(keys or (NO_COLUMN,)), Numerals(), False, about), known)
+    keys = tuple(name for name in others if names_rows(str(name)) and not matches(about.describing, name))
+    return _many(entries_of(table, replace(about, layout="wide", row=keys or NO_COLUMN)), known)

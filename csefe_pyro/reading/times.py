@@ -4,51 +4,80 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from csefe_pyro.errors import InputError
-from csefe_pyro.phrases import shown
+from csefe_pyro.phrases import counted, shown
 
-_UNITS = {"seconds": 1 / 86_400, "days": 1.0}
-_START = pd.Timestamp(0, tz="UTC")
+_SECOND = 1 / 86_400
+_UNITS = {
+    "weeks": 7.0,
+    "days": 1.0,
+    "seconds": _SECOND,
+    "milliseconds": _SECOND / 1e3,
+    "microseconds": _SECOND / 1e6,
+    "nanoseconds": _SECOND / 1e9,
+}
+_START = pd.Timestamp("1970-01-01", tz="UTC").as_unit("us")
+_EARLIEST, _LATEST = -98_615, 47_847  # The years 1700 to 2100.
 _YEAR_LAST = re.compile(r"\d\d?([./-])\d\d?\1(\d{4}|\d\d)( \d\d?:\d\d(:\d\d)?)?")
 
 
-def days_of(cells: pd.Series, time_format: str | None, place: Callable[[int], str]) -> np.ndarray:
-    """Dates, or their texts with '' for a gap. Without a format they are ISO 8601, so nothing is ever guessed."""
-    days: Any
+def days_of(texts: np.ndarray, time_format: str | None, place: Callable[[int], str], notes: list[str]) -> np.ndarray:
+    """(lines,): texts as days, with NaN for ''. ISO 8601 is always read; anything else needs a format or a unit."""
+    codes, distinct = pd.factorize(texts)
+    cells, days = pd.Series(distinct, dtype=object), np.full(len(distinct), np.nan)
     if time_format in _UNITS:
-        days = pd.to_numeric(cells, errors="coerce") * _UNITS[time_format]
-    else:
+        days = pd.to_numeric(cells, errors="coerce").to_numpy(float) * _UNITS[time_format]
+    elif time_format not in (None, "ISO8601"):
+        days = _parsed(cells, str(time_format))
+    starts = cells.str.replace(r"^(\d{4}-\d\d[^/]*|\d{4}(?=/\d{4}$))/.+", r"\1", regex=True)
+    is_iso = np.isnan(days) & starts.str.match(r"\d{4}" if time_format in (None, "ISO8601") else r"\d{4}-\d\d-\d\d")
+    days[is_iso] = _parsed(starts[is_iso], "ISO8601")
+    for at in np.flatnonzero(~((days >= _EARLIEST) & (days < _LATEST)) & (distinct != ""))[:1]:
+        where = place(int((codes == at).argmax()))
+        raise InputError(f"The time {shown(cells[at])} at {where} {_complaint(cells[at], time_format)}")
+    if spans := int((is_iso & (starts != cells)).to_numpy()[codes].sum()):
+        notes.append(f"Took the start of the span of time on {counted(spans, 'line')}.")
+    years = (is_iso & (starts.str.len() == 4)).to_numpy()
+    if years.any() and (~years & (distinct != "")).any():
+        days[years] = np.nan
+        notes.append(
+            f"A year alone has no season, so the time of {counted(int(years[codes].sum()), 'line')} is missing."
+        )
+    return days[codes]
+
+
+def _parsed(cells: pd.Series, time_format: str) -> np.ndarray:
+    """Times with a zone are read apart, since pandas 2.2 gives one that has none the zone of the line before."""
+    if "%" not in time_format and time_format != "ISO8601":
+        raise InputError(f"`time_format=` takes a format such as '%d/%m/%Y', or one of the units {', '.join(_UNITS)}.")
+    days, zoned = np.full(len(cells), np.nan), cells.str.contains(r":\d\d.*[Z+-]").to_numpy(bool)
+    dated = cells.str.contains(r"\d").to_numpy(bool)
+    for part in (zoned, dated & ~zoned):
         try:
-            times = pd.to_datetime(cells, format=time_format or "ISO8601", utc=True, errors="coerce")
+            times = pd.to_datetime(cells[part], format=time_format, utc=True, errors="coerce")
         except (ValueError, re.error) as error:
             raise InputError(f"`time_format=` is not a format of dates: {error}") from error
-        days = (times - _START).dt.total_seconds() * _UNITS["seconds"]
-    days = days.to_numpy(float, na_value=np.nan)
-    for at in np.flatnonzero(~np.isfinite(days) & cells.notna() & (cells != ""))[:1]:
-        text = str(cells.iloc[at])
-        raise InputError(f"The time {shown(text)} at {place(at)} {_complaint(text, time_format)}")
+        days[part] = (times.dt.as_unit("us") - _START).dt.total_seconds().to_numpy(float) * _SECOND
     return days
 
 
 def _complaint(text: str, time_format: str | None) -> str:
-    if time_format is not None:
-        return f"does not fit `time_format={time_format!r}`. Correct the one or the other."
-    if found := _YEAR_LAST.fullmatch(text):
-        mark, year, clock = found[1], "%Y" if len(found[2]) == 4 else "%y", " %H:%M" * bool(found[3])
-        day_first, month_first = (mark.join([*pair, year]) + clock + ":%S" * bool(found[4]) for pair in _ORDERS)
+    if re.fullmatch(r"\d+(\.\d+)?", text) and time_format in (None, *_UNITS):
+        unit = next((unit for unit in list(_UNITS)[1:] if float(text) * _UNITS[unit] < _LATEST), "seconds")
+        return f"is no date from 1700 to 2100. If it counts {unit} since 1970, pass `time_format={unit!r}`."
+    if time_format is None and (found := _YEAR_LAST.fullmatch(text)):
+        rest = ("%Y" if len(found[2]) == 4 else "%y") + " %H:%M" * bool(found[3]) + ":%S" * bool(found[4])
+        day_first, month_first = (found[1].join([*pair, rest]) for pair in [("%d", "%m"), ("%m", "%d")])
         return (
             "has a day and a month, whose order is never guessed. "
             f"Pass `time_format={day_first!r}` if the day is first, or `time_format={month_first!r}`."
         )
+    like = "like 2011-12-09 or 2011-12-09 08:26" if time_format is None else f"as `time_format={time_format!r}`"
     return (
-        "is not written like 2011-12-09 or 2011-12-09 08:26. Say how it is with a format such as "
-        "`time_format='%d %b %Y'`, or for a number since 1970 with `time_format='seconds'` or `time_format='days'`."
+        f"is no date from 1700 to 2100, written {like}. Give its format, as in `time_format='%d %b %Y'`. "
+        "If it stands for no date, name it with `gaps=`."
     )
-
-
-_ORDERS = ("%d", "%m"), ("%m", "%d")

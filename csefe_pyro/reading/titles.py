@@ -11,8 +11,8 @@ import pandas as pd
 from csefe_pyro.data.catalogue import text_of, texts
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import listed, shown
-from csefe_pyro.reading.coding import cell_texts
-from csefe_pyro.reading.opening import open_table
+from csefe_pyro.reading.formats.opening import open_table
+from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import is_frame
 
 _TITLE_HEADS = ("title", "name", "label", "description")
@@ -23,12 +23,12 @@ def read_names(path: Any, encoding: str = "utf-8") -> dict[str, str]:
 
     A header may put the titles in a later column.
     """
-    table = open_table(path, header=False, encoding=encoding).flat()
+    table = open_table(path, Options(header=False, encoding=encoding), labels=()).flat()
     if len(table.header) < 2 or table.frame.empty:
         raise InputError(f"No line of {table.source.name} has two fields. Give an item, then its title, on each.")
     first = table.header if table.headed else table.frame.iloc[0].tolist()
     at = next((at for at in range(1, len(first)) if str(first[at]).casefold() in _TITLE_HEADS), None)
-    pairs = list(enumerate(zip(cell_texts(table.column(0)), cell_texts(table.column(at or 1)), strict=True)))
+    pairs = list(enumerate(zip(table.texts(0), table.texts(at or 1), strict=True)))
     names: dict[str, str] = {}
     for line, (label, title) in pairs[bool(at and not table.headed) :]:
         if label and title and names.setdefault(label, title) != title:

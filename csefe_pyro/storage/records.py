@@ -17,6 +17,7 @@ from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.posterior.gaussian import Gaussian
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
+from csefe_pyro.reading.options import without_chosen_values
 from csefe_pyro.storage import runs
 
 _SINCE_FORMAT_1: dict[str, Any] = {"draws": None, "support": None, "sketch": None, "gaussian": None}
@@ -38,7 +39,7 @@ def contents(record: Record) -> dict[str, Any]:
         "finished": record.finished,
         "notes": record.notes,
         "names": record.names,
-        "reading": record.reading,
+        "reading": without_chosen_values(record.reading),
         "draws": record.draws_to_keep(),
         "support": support,
         "sketch": None if record.sketch is None else torch.from_numpy(record.sketch),

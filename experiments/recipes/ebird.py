@@ -9,7 +9,7 @@ import pandas as pd
 
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
-from csefe_pyro.reading.ebird import check_parsed, is_basic_dataset, read_ebird
+from csefe_pyro.reading.formats.ebird import check_parsed, is_basic_dataset, read_ebird
 from experiments.recipes.files import PathLike, find
 
 SOURCE = (

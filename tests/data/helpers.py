@@ -20,3 +20,9 @@ def refusal(call, *args, **options):
     with pytest.raises(InputError) as caught:
         call(*args, **options)
     return str(caught.value)
+
+
+def unobserved(data):
+    """The cells that were not looked for, as {(row, item)}."""
+    rows, items = data.facts.unobserved.on(data.items).nonzero()
+    return set(zip(data.rows[rows], data.items[items], strict=True))

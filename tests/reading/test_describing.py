@@ -55,7 +55,7 @@ def test_a_table_keyed_by_row_describes_any_data(write):
     check(cs.read(write("item,a,b,c\ntea,1,1,0\njam,1,0,1\n"), transpose=True, row_table=table, **ABOUT))
     baskets = cs.Dataset.from_baskets({"a": ["tea", "jam"], "b": ["tea"], "c": ["jam"]})
     check(baskets.describe(row_table=pd.read_csv(table, index_col=0), **ABOUT))
-    assert list(baskets.describe(row_table=table).facts.features) == HEAD.split(",")
+    assert list(baskets.describe(row_table=table).facts.features) == sorted(HEAD.split(","))
     with pytest.raises(cs.InputError, match=r"No line of .* is about a row"):
         baskets.describe(row_table=pd.DataFrame({"id": ["x"], "shop": ["north"]}))
 
@@ -69,8 +69,8 @@ def test_facts_follow_their_rows_through_dropped_lines_and_preparation(write):
 @pytest.mark.parametrize(
     ("second", "options", "message"),
     [
-        ("south", {"feature": "x"}, "'x' differs within row 'a': it is '2020-01-01' at line 2 .* 'south' at line 3"),
-        ("2020-01-02", {"time": "x"}, "'x' differs within row 'a'"),
+        ("south", {"feature": "x"}, "'x' varies by item"),
+        ("2020-01-02", {"time": "x"}, "'x' differs within row 'a': it is '2020-01-01' at line 2 .* at line 3"),
         ("03/04/2020", {"time": "x"}, "line 3 .* never guessed.*`time_format='%d/%m/%Y'`.*'%m/%d/%Y'"),
         ("soon", {"time": "x"}, "'soon' at line 3"),
         ("1", {"exposure": "x"}, "line 2 .* is not a number"),
@@ -91,7 +91,7 @@ def test_formats_of_times_and_numbers(write):
         ("category", "code", ("1", "2")),
     ]
     assert cs.read(file, value="none", time="unix", time_format="seconds").facts.time.tolist() == [1, 0]
-    with pytest.raises(cs.InputError, match=r"line 3 .* must be above 0"):
+    with pytest.raises(cs.InputError, match=r"line 3 .* above 0"):
         cs.read(file, value="none", exposure="unix")
 
 
@@ -148,4 +148,4 @@ def test_items_share_their_categories_and_the_words_of_their_names(write):
     tokens, held = tokens_of(data.facts.item_table, pd.Index(["new", "tea", "other"]))
     assert tokens == ["aisle=drinks", "name: green"]
     assert held.toarray().tolist() == [[1, 1], [1, 1], [0, 0]]
-    assert list(data.prepare(drop_items="jam").facts.item_table.index) == ["tea", "new"]
+    assert list(data.prepare(drop_items="jam").facts.item_table.index) == ["new", "tea"]

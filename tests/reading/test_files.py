@@ -15,8 +15,7 @@ from scipy import io, sparse
 
 from csefe_pyro.cli.reading import DESCRIPTION, PREPARATION, READING
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.reading.builtin import trips
-from csefe_pyro.reading.files import read
+from csefe_pyro.reading.files import read, trips
 from tests.data.helpers import cells, refusal, write
 
 HEAD = "row,item,value\n"
@@ -43,6 +42,7 @@ EVERYDAY = {
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "tabs": lambda text: text.replace(",", "\t"),
     "double colons": lambda text: text.replace(",", "::"),
+    "bars": lambda text: text.replace(",", "|"),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "CR": lambda text: text.replace("\n", "\r"),
     "byte-order mark": lambda text: "\ufeff" + quoted(text),
@@ -73,7 +73,7 @@ def test_a_title_may_hold_commas_above_decimal_commas(tmp_path, layout):
 
 
 @pytest.mark.parametrize("layout", CLEAN)
-@pytest.mark.parametrize(("sep", "flag"), [("|", "|"), ("  ", "space"), (" ", " ")])
+@pytest.mark.parametrize(("sep", "flag"), [("  ", "space"), (" ", " ")])
 def test_other_separators_take_a_flag(tmp_path, layout, sep, flag):
     path = write(tmp_path, CLEAN[layout].replace(",", sep))
     assert "`sep=" in refusal(read, path, layout=layout)
@@ -258,7 +258,7 @@ def test_notes_say_what_was_done(tmp_path):
         "Rows from 'row'; items from 'item'; values from 'value'.",
         "Read commas in values as decimal marks.",
         "Took 1 uncounted value (X) as 1.",
-        "Items that differ only in letter case or spacing stay apart, such as 'a', 'A'.",
+        "Items that differ only in how they are written stay apart, such as 'a', 'A'.",
         "Dropped 1 negative value (returns), the first at line 6 of data.csv (row '2', item 'b').",
         "Summed 1 repeated row-item pair.",
         "Capped 1 value at 2.",

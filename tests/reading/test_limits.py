@@ -38,6 +38,6 @@ def test_a_huge_shape_in_npz(tmp_path):
 
 
 def test_a_line_past_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("csefe_pyro.reading.formats.text.MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr("csefe_pyro.data.limits.MAX_LINE_CHARACTERS", 100)
     path = write(tmp_path, "a,b\n" + "c," * 100)
     assert "Line 2 of data.csv is longer" in refusal(read, path, layout="baskets")

@@ -188,3 +188,22 @@ def test_named_items_go_before_rows_are_measured():
     data = Dataset.from_baskets([["a", "b", "POST"], ["a", "b", "c"]])
     prepared = data.prepare(drop_items=["POST", "PSOT"], max_row_items=2)
     assert baskets(prepared) == [["a", "b"]] and "Found no item to drop called 'PSOT'." in prepared.notes
+
+
+def test_counts_add_up_and_ratings_do_not():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"row": [0, *range(99)], "item": "a", "value": [5, 4, *rng.integers(1, 6, 98)]})
+    assert "look like ratings" in (message := refusal(Dataset.from_frame, frame)) and "`duplicates='last'`" in message
+    assert cells(Dataset.from_frame(frame[:2].rename(columns={"value": "Rating"}), value="rating")) == {(0, "a"): 4}
+    assert cells(Dataset.from_frame(frame, duplicates="sum"))[0, "a"] == 9
+    assert cells(Dataset.from_frame(frame.assign(value=[5, 4, *rng.geometric(0.6, 98)])))[0, "a"] == 9
+
+
+def test_a_long_field_in_an_unused_column(tmp_path):
+    assert cells(read(write(tmp_path, f'row,item,note\n1,a,"{"x" * 200_000}"\n'), value="none")) == {("1", "a"): 1}
+
+
+def test_a_quote_may_stay_open_from_one_part_of_a_file_to_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr("csefe_pyro.reading.formats.text._CHUNK_CHARACTERS", 50)
+    path = write(tmp_path, "row,item,value,note\n" + '1,a,1,"x\n\ny"\n1,a,1,\n' * 40 + "2,b,-1,\n")
+    assert "line 162" in refusal(read, path) and cells(read(path, negative="drop")) == {("1", "a"): 80}

@@ -1,1 +1,1 @@
-"""One module for each kind of file. Each turns a file into unchecked entries."""
+"""Files become tables, or entries if they hold a matrix. Each kind of file has its reader here."""

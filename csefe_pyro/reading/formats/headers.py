@@ -2,88 +2,108 @@
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
-from csefe_pyro.phrases import counted, listed
-from csefe_pyro.reading.columns import NO_COLUMN, Columns, matches, names_items, names_rows
-from csefe_pyro.reading.formats.baskets import basket_table
+from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.formats.separators import commonest
-from csefe_pyro.reading.formats.text import Record, title_notes
+from csefe_pyro.reading.formats.text import SAMPLE_LINES, Block, Record, shared_texts
 from csefe_pyro.reading.numerals import is_number, is_value, rising
-from csefe_pyro.reading.table import Table
+from csefe_pyro.reading.options import NO_COLUMN, Options
+from csefe_pyro.reading.table import Table, folded, names_items, names_rows
 
-_SAMPLE_LINES, _MOST_TITLE_LINES = 1000, 100
+_MOST_TITLE_LINES = 100
+_MOST_APART = 64
+"""Up to so many columns are held apart, which is compact. More are held as one array, which is quick."""
 
 
-def table_of(
-    name: str, records: Iterator[tuple[int, list[str]]], layout: str, columns: Columns, header: bool | None
-) -> Table:
-    """The table in some numbered lines. ``header`` says whether it has one, or is None to find out."""
-    # Cells with one text share one object, so a table takes little more memory than its distinct texts.
-    shared = dict[str, str]().setdefault
-    records = ((line, list(map(shared, fields, fields))) for line, fields in records)
-    sample = [Record(*record) for record in islice(records, _SAMPLE_LINES)]
-    if not sample:
+def table_of(name: str, blocks: Iterator[Block], options: Options, labels: Container[str] | None) -> Table:
+    """The table in some blocks. A side table comes with the ``labels`` that its lines may start with."""
+    top = next((block for block in blocks if len(block.lines)), None)
+    if top is None:
         raise InputError(f"{name} is empty. Check the path, or export the data again.")
-    if layout == "baskets":
-        return basket_table(name, [*sample, *(Record(*record) for record in records)], columns, header)
-    if layout == "long":
-        start, headed = _long_start(name, sample, columns, header)
-    elif layout == "wide":
-        start, headed = (0, False) if header is False else (_wide_start(sample, columns), True)
-    else:
-        start, headed = next((at for at, record in enumerate(sample) if record.reach > 1), 0), header is not False
+    sample, is_wide = top.records(SAMPLE_LINES), options.layout == "wide"
+    is_long = labels is None and not is_wide
+    start, headed = _long_start(name, sample, options) if is_long else _other_start(name, sample, options, labels)
     first, body = sample[start], sample[start + headed :]
+    names = first.fields if is_long else first.fields[: first.reach]
     if not headed:
-        reach = first.reach if layout == "long" else max(record.reach for record in body)
-        names = [str(number + 1) for number in range(max(reach, len(first.fields) if layout == "long" else 0))]
+        names = [str(at + 1) for at in range(len(names) if is_long else max(record.reach for record in body))]
+    elif not is_long and commonest(record.reach for record in body) == len(first.fields) + 1:
+        names = ["", *names]  # R's write.table gives the row labels no field in the header.
+    least = len(names) if is_wide else first.reach if is_long and not headed else 0
+    rest = chain([Block(top.lines[start + headed :], top.fields[start + headed :])], blocks)
+    lines, parts = zip(*((b.lines, _columns(name, b, least, Record(first.line, names))) for b in rest), strict=True)
+    if len(names) > _MOST_APART:
+        frame = pd.DataFrame(np.concatenate(parts), dtype=object, copy=False)
     else:
-        names = _wide_names(name, first, body, header) if layout == "wide" else first.fields
-    if headed and layout == "long":
-        _check_title(name, sample[:start], first)
-
-    width, lines, repeats = len(names), array("q"), 0
-    least = width if layout == "wide" else first.reach if layout == "long" and not headed else 0
-    cells: list[str] = []
-    for line, fields in chain(body, records):
-        if len(fields) != width:
-            if len(fields) < least or any(fields[width:]):
-                raise wrong_width(name, line, fields, Record(first.line, names))
-            fields = (fields + [""] * width)[:width]
-        if headed and fields == names and layout != "wide":
-            repeats += 1
-        else:
-            lines.append(line)
-            cells += fields
-    block = np.array(cells, dtype=object).reshape(len(lines), width)
-    frame = pd.DataFrame(block, pd.RangeIndex(1, len(lines) + 1), names, dtype=object, copy=False)
-    notes = title_notes(sample[:start])
-    notes += [] if headed else ["There is no header, so columns go by their numbers."]
-    notes += [f"Skipped {counted(repeats, 'repeat')} of the header."] if repeats else []
-    return Table(frame, Source(name, np.asarray(lines), is_file=True), notes, headed)
+        frame = pd.DataFrame(
+            dict(enumerate(pd.arrays.ArrowExtensionArray(pa.chunked_array(c)) for c in zip(*parts, strict=True)))
+        )
+    frame.index, frame.columns = pd.RangeIndex(1, len(frame) + 1), pd.Index(names, dtype=object)
+    notes = title_notes(sample[:start]) + ["There is no header, so columns go by their numbers."] * (not headed)
+    table = Table(frame, Source(name, np.concatenate(lines), is_file=True), notes, headed)
+    repeats = np.flatnonzero(table.column(0).eq(names[0]).to_numpy(bool) & headed & (not is_wide))
+    repeats = repeats[(frame.iloc[repeats].to_numpy(object) == np.array(names, object)).all(1)]
+    if len(repeats):
+        table = replace(table, notes=[*notes, f"Skipped {counted(len(repeats), 'repeat')} of the header."])
+    return table.take(np.delete(np.arange(len(frame)), repeats)) if len(repeats) else table
 
 
-def naming(sample: list[Record], columns: Columns) -> int | None:
-    """Which record holds the names of a long table's row and item columns, if one does."""
-    names = [str(key) for key in columns.keys if not str(key).isdecimal()]
+def naming(sample: Sequence[Record], keys: Sequence[Any], how: Any = any) -> int | None:
+    """The first record that holds ``any`` or ``all`` of the names among ``keys``, if one does."""
+    names = {folded(key) for key in keys if key not in (None, NO_COLUMN) and not str(key).isdecimal()}
     for at, record in enumerate(sample[:_MOST_TITLE_LINES] if names else []):
-        if record.reach > 1 and all(matches(record.fields, name) for name in names):
+        fields = set(map(folded, record.fields))
+        if record.reach > 1 and how(name in fields for name in names):
             return at
     return None
 
 
-def _long_start(name: str, sample: list[Record], columns: Columns, header: bool | None) -> tuple[int, bool]:
-    """Which record the table starts with, and whether that is a header."""
-    named = None if header is False else naming(sample, columns)
-    if named is not None:
-        return named, True
+def title_notes(title: Sequence[Record]) -> list[str]:
+    """The note on lines that were passed over above the table, if any were."""
+    return [
+        f"Skipped {counted(len(title), 'line')} above the table: {shown(' '.join(t.fields).strip())}."
+        for t in title[:1]
+    ]
+
+
+def _columns(name: str, block: Block, least: int, header: Record) -> Any:
+    """A block's cells under the header's fields: a list of columns, or if there are many, one array of lines."""
+    width, cells = len(header.fields), pa.concat_arrays([block.fields.flatten(), pa.array([""])])
+    lengths = pc.list_value_length(block.fields).to_numpy()
+    ends, filled = lengths.cumsum(), np.append(0, pc.binary_length(cells).to_numpy().cumsum())
+    beyond = filled[ends] > filled[np.minimum(ends - lengths + width, ends)]
+    for at in np.flatnonzero(beyond | (lengths < least))[:1]:
+        raise _wrong_width(name, Record(block.lines[at], block.fields[at].as_py()), header)
+    index = np.where(np.arange(width) < lengths[:, None], (ends - lengths)[:, None] + np.arange(width), len(cells) - 1)
+    return shared_texts(cells)[index] if width > _MOST_APART else [cells.take(column) for column in index.T.copy()]
+
+
+def _long_start(name: str, sample: list[Record], options: Options) -> tuple[int, bool]:
+    """Which record a long table starts with, and whether that is a header."""
+    keys, header = [*(options.row or ["row"]), "item" if options.item is None else options.item], options.header
+    if header is not False and (start := naming(sample, keys, all)) is not None:
+        for above in sample[:start]:
+            if (
+                above.reach == sample[start].reach
+                and all(above.fields[: above.reach])
+                and any(map(is_number, above.fields[2:]))
+            ):
+                raise InputError(
+                    f"Line {above.line} of {name} looks like data, but the header is on line {sample[start].line}. "
+                    "Move the header to the top."
+                )
+        return start, True
     width = commonest(len(record.fields) for record in sample if record.reach > 1)
     start = next((at for at, record in enumerate(sample) if record.reach > 1 and len(record.fields) >= width), 0)
     first = sample[start]
@@ -93,86 +113,63 @@ def _long_start(name: str, sample: list[Record], columns: Columns, header: bool 
             "Name the separator with `sep=`, or pass `layout='baskets'` if each line is a basket."
         )
     if header is None:
-        unlike = [record for record in sample if record.reach > 1 and len(record.fields) != width]
-        if len(unlike) > max(start, len(sample) // 4):
-            odd = next(record for record in sample if len(record.fields) != len(first.fields))
-            raise wrong_width(name, *odd, first)
-        chosen = [key for key in [*columns.row, columns.item, columns.value] if key not in (None, NO_COLUMN)]
-        header = any(not str(key).isdecimal() for key in chosen) or _is_header(name, sample[start:])
+        if sum(record.reach > 1 and len(record.fields) != width for record in sample) > max(start, len(sample) // 4):
+            raise _wrong_width(name, next(one for one in sample if len(one.fields) != len(first.fields)), first)
+        chosen = [key for key in [*options.row, options.item, options.value] if key not in (None, NO_COLUMN)]
+        header = any(not str(key).isdecimal() for key in chosen) or _is_header(sample[start:])
+    if header is None:
+        raise InputError(
+            f"Line {first.line} of {name} may be a header or data: {listed(first.fields)}. If it names the columns, "
+            "choose them with `row=`, `item=` and `value=` (with `header=True`, if by number); if not, pass "
+            "`header=False`. If each line lists the items of one basket, pass `layout='baskets'`."
+        )
     for record in [] if header else sample[:start]:
         if record.reach > 1 or is_number(record.fields[0]):
-            raise wrong_width(name, *record, first)
+            raise _wrong_width(name, record, first)
     return start, header
 
 
-def _is_header(name: str, sample: list[Record]) -> bool:
-    """Whether the first record is unlike those below it, as the names of columns are."""
+def _other_start(name: str, sample: list[Record], options: Options, labels: Container[str] | None) -> tuple[int, bool]:
+    """The same for a wide table or a side table, which start with the first record that is about as wide as most."""
+    if options.header is False and labels is None:
+        return 0, False
+    least = max(2, commonest(record.reach for record in sample if record.reach > 1) - 1)
+    wide_enough = [at for at, record in enumerate(sample) if record.reach >= least] or [0]
+    named = naming([sample[at] for at in wide_enough[:5]], [*options.row, *options.drop_columns, *options.describing])
+    start = wide_enough[named or 0]
+    heads = sample[start].fields[: sample[start].reach]
+    if options.header is not None or named is not None or names_rows(heads[0]) or names_items(heads[0]):
+        return start, options.header is not False or named is not None
+    if labels is not None:
+        return start, heads[0] not in labels and _is_header(sample[start:]) is not False
+    numbers = heads if is_number(heads[0]) else heads[1:]
+    is_short = commonest(record.reach for record in sample[start + 1 :]) == len(sample[start].fields) + 1
+    if all(map(is_value, heads[1:])) and len(numbers) > 1 and not rising(numbers) and not is_short:
+        raise InputError(
+            f"Line {sample[start].line} of {name} may be a header or data: {listed(heads)}. "
+            "Pass `header=True` if those are the items, or `header=False` if they are values."
+        )
+    return start, True
+
+
+def _is_header(sample: list[Record]) -> bool | None:
+    """Whether the first record is unlike those below it, as the names of columns are. None is for cannot tell."""
     first = sample[0].fields[: sample[0].reach]
     rest = [record.fields for record in sample[1:] if record.fields != sample[0].fields]
-    below = [[fields[at] for fields in rest if at < len(fields)] for at in range(len(first))]
-    heads_numbers = [
-        not is_value(field) and 2 * sum(map(is_number, column)) > len(column)
-        for field, column in zip(first, below, strict=True)
-    ]
-    if first[0] not in below[0] and names_rows(first[0]):
+    below = [(field, [fields[at] for fields in rest if at < len(fields)]) for at, field in enumerate(first)]
+    heads_numbers = [not is_value(field) and 2 * sum(map(is_number, column)) > len(column) for field, column in below]
+    if first[0] not in below[0][1] and names_rows(first[0]):
         return True
     if len(first) > 2 and is_number(first[2]) and not heads_numbers[0]:
         return False
-    if any(heads_numbers):
-        return True
-    if any(is_number(field) or field in column for field, column in zip(first, below, strict=True)):
-        return False
-    raise InputError(
-        f"Line {sample[0].line} of {name} may be a header or data: {listed(first)}. "
-        "If it names the columns, choose them with "
-        "`row=`, `item=` and `value=` (with `header=True`, if by number); if not, pass `header=False`. "
-        "If each line lists the items of one basket, pass `layout='baskets'`."
+    return any(heads_numbers) or (
+        False if any(is_number(field) or field in column for field, column in below) else None
     )
 
 
-def _check_title(name: str, title: list[Record], header: Record) -> None:
-    """Refuses data above the header, where sorting a file's lines puts it."""
-    for record in title:
-        if (
-            record.reach == header.reach
-            and all(record.fields[: record.reach])
-            and any(map(is_number, record.fields[2:]))
-        ):
-            raise InputError(
-                f"Line {record.line} of {name} looks like data, "
-                f"but the header is on line {header.line}. "
-                "Move the header to the top."
-            )
-
-
-def _wide_start(sample: list[Record], columns: Columns) -> int:
-    """Which record is the header: the first that is about as wide as the table."""
-    least = max(2, commonest(record.reach for record in sample if record.reach > 1) - 1)
-    names = [key for key in [*columns.row, *columns.drop] if key != NO_COLUMN and not str(key).isdecimal()]
-    wide_enough = [at for at, record in enumerate(sample) if record.reach >= least]
-    named = (at for at in wide_enough if all(matches(sample[at].fields, key) for key in names))
-    return next(named, wide_enough[0] if wide_enough else 0)
-
-
-def _wide_names(name: str, first: Record, body: list[Record], header: bool | None) -> list[str]:
-    """The name of each column."""
-    names = first.fields[: first.reach]
-    if commonest(record.reach for record in body) == len(first.fields) + 1:
-        return ["", *names]  # R's write.table gives the row labels no field in the header.
-    if header is None and not (names_rows(names[0]) or names_items(names[0])) and all(map(is_value, names[1:])):
-        numbers = names if is_number(names[0]) else names[1:]
-        if len(numbers) > 1 and not rising(numbers):
-            raise InputError(
-                f"Line {first.line} of {name} may be a header or data: {listed(names)}. "
-                "Pass `header=True` if those are the items, or `header=False` if they are values."
-            )
-    return names
-
-
-def wrong_width(name: str, line: int, fields: list[str], first: Record) -> InputError:
-    """The refusal of a line whose fields do not line up with those of the table's first."""
+def _wrong_width(name: str, odd: Record, first: Record) -> InputError:
     return InputError(
-        f"Line {line} of {name} has {counted(len(fields), 'field')}, but line {first.line} has "
+        f"Line {odd.line} of {name} has {counted(len(odd.fields), 'field')}, but line {first.line} has "
         f"{len(first.fields)}. Complete it, put quotes around a label or number that holds the separator, "
         "or check `sep=`. If each line lists the items of one basket, pass `layout='baskets'`."
     )

@@ -1,4 +1,4 @@
-"""Matrices without labels: Matrix Market and SciPy's .npz."""
+"""Matrices, in memory or as Matrix Market or SciPy's .npz, become entries."""
 
 from __future__ import annotations
 
@@ -7,15 +7,47 @@ import re
 import zipfile
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import io, sparse
 
 from csefe_pyro.data import limits
+from csefe_pyro.data.catalogue import as_index, item_index
 from csefe_pyro.data.source import Source
-from csefe_pyro.reading import coding
+from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted
 from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.formats.text import open_binary, refusing
+from csefe_pyro.reading.table import is_frame
+
+
+def matrix_entries(matrix: Any, rows: Any, items: Any, source: Source) -> Entries:
+    """A SciPy sparse matrix or an array. Rows and items without labels are numbered from 0."""
+    if is_frame(matrix):
+        raise InputError("A frame has labels of its own: use Dataset.from_frame(frame, layout='wide').")
+    if not sparse.issparse(matrix):
+        try:
+            matrix = np.asarray(np.ma.filled(matrix.astype(float), np.nan) if np.ma.isMaskedArray(matrix) else matrix)
+            matrix = matrix.astype(float) if matrix.dtype in (object, np.float16) else matrix
+        except (TypeError, ValueError) as error:
+            raise InputError("The array is not a table of numbers. For lists, use Dataset.from_baskets.") from error
+    if matrix.ndim != 2 or matrix.dtype.kind not in "buif":
+        raise InputError(
+            f"A matrix of rows by items must have 2 dimensions and real numbers, but {source.name} has "
+            f"shape {matrix.shape} and type {matrix.dtype}. For lists of items, use Dataset.from_baskets."
+        )
+    height, width = matrix.shape
+    limits.check_size(source.name, rows=height, items=width)
+    rows = as_index(range(height) if rows is None else rows, "row")
+    items = item_index(range(width) if items is None else items)
+    if matrix.shape != (len(rows), len(items)):
+        raise InputError(
+            f"The matrix has shape {matrix.shape}, but there are {counted(len(rows), 'row label')} and "
+            f"{counted(len(items), 'item label')}. Give one label for each, or transpose the matrix."
+        )
+    cells = sparse.coo_array(matrix)
+    return Entries(cells.row, cells.col, cells.data.astype(float), rows, items, source, labels_declared=True)
 
 
 def read_matrix_market(path: Path) -> Entries:
@@ -36,7 +68,7 @@ def read_matrix_market(path: Path) -> Entries:
             raise ValueError(f"line {line} holds something other than numbers with decimal points")
         matrix = io.mmread(BytesIO(re.sub(rb"(?i)\A([^\n]*?)\b(unsigned-)?integer\b", rb"\1real", content)))
     source = Source(path.name, is_file=True)
-    entries = coding.matrix_entries(matrix, range(1, height + 1), range(1, width + 1), source)
+    entries = matrix_entries(matrix, range(1, height + 1), range(1, width + 1), source)
     return entries.noting("Read as Matrix Market; rows and items are numbered from 1.")
 
 
@@ -49,5 +81,5 @@ def read_npz(path: Path) -> Entries:
         matrix = sparse.load_npz(path)
         if hasattr(matrix, "check_format"):
             matrix.check_format(full_check=True)
-    entries = coding.matrix_entries(matrix, None, None, Source(path.name, is_file=True))
+    entries = matrix_entries(matrix, None, None, Source(path.name, is_file=True))
     return entries.noting("Read as a SciPy sparse matrix; rows and items are numbered from 0.")

@@ -6,90 +6,48 @@ from collections import Counter
 from collections.abc import Iterable
 
 from csefe_pyro.errors import InputError
-from csefe_pyro.reading.formats.text import Record, Text
+from csefe_pyro.reading.formats.text import SAMPLE_LINES, Text
 from csefe_pyro.reading.numerals import is_number
+from csefe_pyro.reading.options import Options
 
-DETECTED = ("\t", "::", ";", ",")
+NAMES = {"\t": "tabs", "::": "'::'", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _WORDS = {"space": " ", "tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";"}
-_NAMES = {" ": "spaces", "\t": "tabs", ",": "commas", ";": "semicolons"}
 
 
-def given(sep: str) -> str:
-    """The separator that ```sep=``` names."""
-    sep = _WORDS.get(sep.lower(), sep)
-    if not sep or set(sep) & set('"\r\n'):
-        raise InputError(f"{sep!r} cannot be a separator. Give `sep=` a text such as '|', or space or tab.")
-    return sep
+def separator(text: Text, options: Options, is_side: bool) -> str:
+    """The given separator, or else the one that splits the most lines; in a table, into one number of fields.
 
-
-def name(sep: str) -> str:
-    """Such as 'commas'."""
-    return _NAMES.get(sep, repr(sep))
+    A side table need not have the separator that was given for the data's own table.
+    """
+    given = options.sep if options.sep is None else _WORDS.get(options.sep.lower(), options.sep)
+    if given is not None and (not given or set(given) & set('"\r\n')):
+        raise InputError(f"{given!r} cannot be a separator. Give `sep=` a text such as '|', or space or tab.")
+    if stated := (None if is_side else given) or text.declared_sep:
+        return stated
+    top, ragged = "\n".join(text.head[:SAMPLE_LINES]), options.layout == "baskets"
+    split = {}
+    for sep in (sep for sep in [*NAMES, given or " "] if sep != " " and sep in top):
+        records = [record for record in text.sample(sep) if len(record.fields) > 1]
+        width = commonest(len(record.fields) for record in records)
+        split[sep] = [record for record in records if ragged or len(record.fields) == width]
+    most = max(map(len, split.values()), default=0)
+    if not most:
+        if is_side or not any(len(line.split()) > 1 and '"' not in line for line in top.splitlines()):
+            return " " if is_side else ","
+        raise InputError(f"{text.name} has no commas, semicolons or tabs. Name the separator, as in `sep='space'`.")
+    best = [sep for sep, records in split.items() if len(records) > (most / 4 if ragged else most - 1)]
+    with_commas = (field for record in split.get(";", ()) for field in record.fields if "," in field)
+    if not ragged and best[0] in ";," and 2 * len(split.get(";", ())) > most and all(map(is_number, with_commas)):
+        return ";"
+    if len(best) == 1 or best[0] in ("\t", "::") or given in best:
+        return given if given in best else best[0]
+    ways = " or ".join(f"a first line sep={sep}" if is_side else f"`sep={sep!r}`" for sep in best)
+    raise InputError(
+        f"The fields of {text.name} may be separated by {' or by '.join(NAMES[sep] for sep in best)} "
+        f"(see line {split[best[-1]][0].line}). Name the separator with {ways}."
+    )
 
 
 def commonest(counts: Iterable[int]) -> int:
     """The most frequent count, the first seen among equals; 0 if there are none."""
     return next((count for count, _ in Counter(counts).most_common(1)), 0)
-
-
-def of_table(text: Text) -> str:
-    """The separator that gives the most lines one and the same number of fields."""
-    samples = {sep: _regular(text.sample(sep)) for sep in (*DETECTED, "|")}
-    most = max(map(len, samples.values()))
-    best = [sep for sep, sample in samples.items() if len(sample) == most]
-    if not most:
-        return _unseparated(text)
-    with_commas = (field for record in samples[";"] for field in record.fields if "," in field)
-    if best[0] in (";", ",") and 2 * len(samples[";"]) > most and all(map(is_number, with_commas)):
-        return ";"
-    if best[0] == "|" or best[:2] == [";", ","]:
-        raise _ambiguous(text, best)
-    return best[0]
-
-
-def of_baskets(text: Text) -> str:
-    """The separator that splits far more of the lines than any other does."""
-    split = {sep: sum(len(record.fields) > 1 for record in text.sample(sep)) for sep in (*DETECTED, "|")}
-    most = max(split.values())
-    if not most:
-        return _unseparated(text)
-    rivals = [sep for sep, count in split.items() if 4 * count > most]
-    if rivals[0] != "\t" and (len(rivals) > 1 or rivals == ["|"]):
-        raise _ambiguous(text, rivals)
-    return rivals[0]
-
-
-def of_names(text: Text) -> str:
-    """The separator that comes first on most lines, since titles and genres hold all sorts."""
-    firsts: dict[int, list[tuple[int, str]]] = {}
-    for sep in (*DETECTED, "|"):
-        for record in text.sample(sep):
-            if record.reach > 1:
-                firsts.setdefault(record.line, []).append((len(record.fields[0]), sep))
-    if not firsts:
-        raise InputError(f"No line of {text.name} has two fields. Give an item, then its title, on each.")
-    return Counter(min(candidates)[1] for candidates in firsts.values()).most_common(1)[0][0]
-
-
-def _regular(sample: list[Record]) -> list[Record]:
-    width = commonest(len(record.fields) for record in sample if len(record.fields) > 1)
-    return [record for record in sample if len(record.fields) == width]
-
-
-def _unseparated(text: Text) -> str:
-    """Commas, for a file with no known separator, unless spaces might be meant."""
-    whole = text.sample(",")
-    if any(len(record.fields[0].split()) > 1 for record in whole):
-        raise InputError(
-            f"Line {whole[0].line} of {text.name} and those after it have no commas, semicolons or tabs. "
-            "Name the separator with `sep=`, such as `sep='space'`."
-        )
-    return ","
-
-
-def _ambiguous(text: Text, candidates: list[str]) -> InputError:
-    line = next(record.line for record in text.sample(candidates[-1]) if len(record.fields) > 1)
-    return InputError(
-        f"The fields of {text.name} may be separated by {' or by '.join(map(name, candidates))} (see line "
-        f"{line}). Name the separator with {' or '.join(f'`sep={sep!r}`' for sep in candidates)}."
-    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bz2
-import codecs
 import csv
 import gzip
 import io
@@ -11,20 +10,24 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from csefe_pyro.data.limits import MAX_LINE_CHARACTERS
-from csefe_pyro.errors import InputError
-from csefe_pyro.phrases import counted, shown
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-DAMAGED = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+from csefe_pyro.data import limits
+from csefe_pyro.errors import InputError
+
+SAMPLE_LINES = 1000
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 COMPRESSIONS = (*_OPENERS, ".zip")
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 1_000_000
+_DAMAGED = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+_CHUNK_CHARACTERS = 2**21
 _ENCODING_HINT = "Name its encoding with `encoding=`, such as cp1252, latin-1 or utf-16."
 
 
@@ -40,70 +43,99 @@ class Record(NamedTuple):
         return next(at for at in range(len(self.fields), 0, -1) if self.fields[at - 1])
 
 
+class Block(NamedTuple):
+    """Many records, none of them empty: their (records,) lines, and a list of fields for each."""
+
+    lines: np.ndarray
+    fields: pa.ListArray
+
+    @classmethod
+    def of(cls, lines: Any, fields: Any, unquote: bool = False) -> Block:
+        """From the numbers of some lines and their lists of fields, as they were written."""
+        fields = pa.array(fields, pa.list_(pa.string()))
+        cells = pc.utf8_trim_whitespace(fields.values)
+        if unquote:
+            inner = pc.utf8_trim_whitespace(pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"'))
+            cells = pc.if_else(pc.match_substring_regex(cells, '^".*"$'), inner, cells)
+        filled = np.diff(np.append(0, pc.binary_length(cells).to_numpy().cumsum())[fields.offsets.to_numpy()]) > 0
+        return cls(np.asarray(lines, np.int64)[filled], pa.ListArray.from_arrays(fields.offsets, cells).filter(filled))
+
+    def records(self, most: int | None = None) -> list[Record]:
+        """The first records, or all."""
+        fields = self.fields[:most]
+        cells, ends = shared_texts(fields.flatten()).tolist(), pairwise(fields.offsets.to_pylist())
+        return [Record(line, cells[a:b]) for line, (a, b) in zip(self.lines[:most].tolist(), ends, strict=True)]
+
+
 class Text:
     """A text file that is read once, from start to end. Its first lines can be tried beforehand."""
 
-    def __init__(self, name: str, lines: Iterator[str]) -> None:
-        self.name, self._rest = name, lines
-        self._head: list[str] = []
-        filled = size = 0
-        for line in lines:
-            self._head.append(line)
-            filled, size = filled + (not line.isspace()), size + len(line)
-            if filled >= _SAMPLE_LINES or (size >= _SAMPLE_CHARACTERS and filled >= 8):
-                break
-        declared = re.fullmatch(r'"?sep=([^"\n])"?[,;\t ]*\n', self._head[0]) if self._head else None
+    def __init__(self, name: str, chunks: Iterator[list[str]]) -> None:
+        self.name, self._rest, self.head = name, chunks, next(chunks, [""])
+        limits.check_size(name, items=max(self.head[0].count(sep) for sep in ",;\t| "))
+        declared = re.fullmatch(r'"?sep=([^"])"?[,;\t ]*', self.head[0])
         self.declared_sep = declared[1] if declared else None
         """The separator named by a first line such as ``sep=;``, which is a custom of Excel's."""
         if declared:
-            self._head[0] = "\n"
-
-    def starts_with(self, prefix: str) -> bool:
-        """Whether the first line starts so."""
-        return bool(self._head) and self._head[0].startswith(prefix)
+            self.head[0] = ""
 
     def sample(self, sep: str) -> list[Record]:
-        """The first records, as far as they can be split on ``sep``."""
-        sample: list[Record] = []
-        with suppress(InputError):
-            sample.extend(Record(*record) for record in self._split(self._head, sep))
-        return sample
+        """The first records, were they split on ``sep``."""
+        return self._split(self.head[:SAMPLE_LINES], 1, sep, None).records()
 
-    def records(self, sep: str) -> Iterator[tuple[int, list[str]]]:
-        """The line and the fields of every record that is not empty."""
-        return self._split(chain(self._head, self._rest), sep)
+    def blocks(self, sep: str) -> Iterator[Block]:
+        """All the records."""
+        number = 1
+        for lines in chain([self.head], self._rest):
+            yield self._split(lines, number, sep, self._rest)
+            number += len(lines)
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of every line that is not empty."""
-        return ((number, line) for number, line in enumerate(chain(self._head, self._rest), 1) if line.strip())
+        return ((number, line) for number, line in enumerate(chain(self.head, *self._rest), 1) if line.strip())
 
-    def _split(self, lines: Iterable[str], sep: str) -> Iterator[tuple[int, list[str]]]:
+    def _split(self, lines: list[str], number: int, sep: str, rest: Iterator[list[str]] | None) -> Block:
+        """Splits lines that start at ``number``. If a quote is open at their end, they grow by the ``rest``."""
+        quoted = any('"' in line for line in lines)
         # Tab-separated exports, eBird's for one, leave stray quotes in free text. Only a separator of
         # one ordinary character can therefore be hidden by quotes.
-        if sep == "\t" or len(sep) > 1:
-            for number, line in enumerate(lines, 1):
-                fields = list(map(_unquoted if '"' in line else str.strip, line.split(sep)))
-                if any(fields):
-                    yield number, fields
-            return
-        if sep == " ":
-            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-        else:
+        if not quoted or sep == "\t" or len(sep) > 1:
+            whole = pa.array(lines, pa.string())
+            fields = (
+                pc.ascii_split_whitespace(pc.ascii_trim_whitespace(whole))
+                if sep == " "
+                else pc.split_pattern(whole, sep)
+            )
+            return Block.of(number + np.arange(len(lines)), fields, quoted)
+
+        def tidied() -> Iterator[str]:
             after_quote = re.compile(rf'(?<=[^"]") +(?={re.escape(sep)}|$)')
-            lines = (after_quote.sub("", line) if '" ' in line else line for line in lines)
-        reader = csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=True)
-        number = 1
+            for chunk in chain([lines[:]], rest or ()):
+                lines[reader.line_num :] = chunk
+                for line in chunk:
+                    line = line.replace("\t", " ").strip() if sep == " " else line
+                    yield (after_quote.sub("", line) if '" ' in line else line) + "\n"
+
+        reader = csv.reader(tidied(), delimiter=sep, skipinitialspace=True, strict=rest is not None)
+        starts, records, usual_limit = [], [], csv.field_size_limit(limits.MAX_LINE_CHARACTERS)
         try:
-            for fields in reader:
-                fields = list(map(str.strip, fields))
-                if any(fields):
-                    yield number, fields
-                number = reader.line_num + 1
+            while reader.line_num < len(lines):
+                starts.append(number + reader.line_num)
+                records.extend(islice(reader, 1))
         except csv.Error as error:
             raise InputError(
-                f"Cannot split line {number} of {self.name} on {sep!r}: {error}. A field that opens with a "
+                f"Cannot split line {starts[-1]} of {self.name} on {sep!r}: {error}. A field that opens with a "
                 'quote must close with one, and a quote inside it is written "". Correct it, or check `sep=`.'
             ) from error
+        finally:
+            csv.field_size_limit(usual_limit)
+        return Block.of(starts, records)
+
+
+def shared_texts(cells: pa.Array) -> np.ndarray:
+    """Texts as Python objects. Equal ones are one object, which saves most of the memory."""
+    coded = cells.dictionary_encode()
+    return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
 
 
 @contextmanager
@@ -121,7 +153,7 @@ def open_binary(path: Path) -> Iterator[IO[bytes]]:
             yield stack.enter_context(archive.open(names[0]))
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot open {path}: {error.strerror}. Give the path of a readable file.") from error
-    except DAMAGED as error:
+    except _DAMAGED as error:
         raise InputError(
             f"Cannot read {path}: {error}. It is cut short, damaged, or not what its suffix says; copy it again."
         ) from error
@@ -132,54 +164,38 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
     """The text of a file. Any line ending will do, and a byte-order mark is dropped."""
     with open_binary(path) as stream:
         try:
-            decoded = io.TextIOWrapper(stream, encoding=codecs.lookup(encoding).name)
+            decoded = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
         except LookupError as error:
             raise InputError(f"There is no text encoding called {encoding!r}. {_ENCODING_HINT}") from error
-        with decoded:
-            yield Text(path.name, _lines(decoded, path.name, encoding))
+        with decoded, refusing(path, f"{encoding} text", only=UnicodeError):
+            yield Text(path.name, _chunks(decoded, path.name, encoding))
 
 
 @contextmanager
-def refusing(path: Path, kind: str, *also: type[Exception]) -> Iterator[None]:
+def refusing(path: Path, kind: str, only: type[Exception] = Exception) -> Iterator[None]:
     """Turns a library's complaint about the file into one refusal."""
-    complaints: tuple[type[Exception], ...] = (ValueError, KeyError, TypeError, OverflowError, NotImplementedError)
-    complaints += (*DAMAGED, *also)
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except complaints as error:
-        cause = str(error).rstrip(".")
-        raise InputError(f"Cannot read {path} as {kind}: {cause}. Export it again, or as CSV.") from error
+    except only as error:
+        raise InputError(
+            f"Cannot read {path} as {kind}: {str(error).rstrip('.')}. Export it again, or as CSV."
+        ) from error
 
 
-def title_notes(title: list[Record]) -> list[str]:
-    """The note on lines that were passed over above the table, if any were."""
-    if not title:
-        return []
-    return [f"Skipped {counted(len(title), 'line')} above the table: {shown(' '.join(title[0].fields).strip())}."]
-
-
-def _lines(stream: IO[str], name: str, encoding: str) -> Iterator[str]:
-    number = 1
-    try:
-        while line := stream.readline(MAX_LINE_CHARACTERS + 1):
-            if "\0" in line:
-                raise UnicodeError
-            if len(line) > MAX_LINE_CHARACTERS:
-                raise InputError(
-                    f"Line {number} of {name} is longer than the limit of {MAX_LINE_CHARACTERS:,} "
-                    "characters. "
-                    "Write the data with one line for each row and item."
-                )
-            yield line.lstrip("\ufeff")
-            number += 1
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            number += error.object.count(b"\n", 0, error.start)
-        raise InputError(f"Line {number} of {name} is not {encoding} text. {_ENCODING_HINT}") from error
-
-
-def _unquoted(field: str) -> str:
-    field = field.strip()
-    return field[1:-1].replace('""', '"').strip() if len(field) > 1 and field[0] == field[-1] == '"' else field
+def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[list[str]]:
+    """The lines of a text, many at a time."""
+    number, most = 1, limits.MAX_LINE_CHARACTERS
+    while text := stream.read(_CHUNK_CHARACTERS) + stream.readline(most + 1):
+        if ("\0" in text or not text.isascii()) and (odd := re.search("[\0\udc80-\udcff]", text)):
+            number += text.count("\n", 0, odd.start())
+            raise InputError(f"Line {number} of {name} is not {encoding} text. {_ENCODING_HINT}")
+        lines = text.replace("\ufeff", "").removesuffix("\n").split("\n")
+        if len(longest := max(lines, key=len)) > most:
+            raise InputError(
+                f"Line {number + lines.index(longest)} of {name} is longer than the limit of {most:,} characters. "
+                "Write the data with one line for each row and item."
+            )
+        number += len(lines)
+        yield lines

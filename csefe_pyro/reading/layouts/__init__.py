@@ -2,30 +2,54 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
 from csefe_pyro.errors import InputError
-from csefe_pyro.reading.columns import Columns
-from csefe_pyro.reading.describing import Description
+from csefe_pyro.phrases import counted, listed, shown
+from csefe_pyro.reading.describing import described
 from csefe_pyro.reading.entries import Entries
+from csefe_pyro.reading.labels import matched, row_codes
 from csefe_pyro.reading.layouts import baskets, long, wide
-from csefe_pyro.reading.numerals import Numerals
-from csefe_pyro.reading.table import Table
+from csefe_pyro.reading.options import Options
+from csefe_pyro.reading.table import Table, matches
 
 
-def entries_of(
-    table: Table,
-    layout: str,
-    columns: Columns,
-    numerals: Numerals,
-    transpose: bool = False,
-    description: Description | None = None,
-) -> Entries:
-    """The entries of the lines that ``columns.where`` keeps, with the facts that an opened ``description`` names."""
-    if transpose and layout != "wide":
+def entries_of(table: Table, options: Options) -> Entries:
+    """The entries of the lines that ``where`` keeps, with the facts that the options name."""
+    layout = {"wide": wide, "baskets": baskets}.get(options.layout or "", long)
+    if options.transpose and layout is not wide:
         raise InputError("`transpose=True` is for a wide table or a matrix. Pass `layout='wide'`, or leave it out.")
-    description = description or Description()
-    table, columns = columns.filtered(table), description.setting_aside(columns)
-    if layout == "wide":
-        found = wide.entries(table, columns, numerals, transpose)
-    else:
-        found = long.entries(table, columns, numerals) if layout == "long" else baskets.entries(table, columns)
-    return description.applied(found, table, numerals)
+    table = table.flat() if layout is long else table
+    # The columns that describe the rows may be in a side table. Those that are here hold no items or values.
+    alone = options.row_table is None and options.cell_table is None and not options.transpose
+    facts = [key for key in options.describing if alone or matches(table.header, key)]
+    levels = [name for name in table.frame.index.names if name is not None]
+    aside = {table.find(key) for key in [*options.drop_columns, *options.where, *facts] if not matches(levels, key)}
+    free = [at for at in range(len(table.header)) if at not in aside]
+    entries, own = layout.entries(_chosen(table, options, layout is long), free, options)
+    return described(entries, options, own)
+
+
+def _chosen(table: Table, options: Options, is_long: bool) -> Table:
+    """The lines that have one of the wanted values in each column of ``where``. The value * is any."""
+    flat, kept, notes = table.flat(), np.ones(len(table.frame), bool), list(table.notes)
+    for key, wanted in ((key, wanted) for key, wanted in options.where.items() if wanted != ["*"]):
+        cells = flat.texts(flat.find(key))
+        if is_long and "" not in wanted and (cells == "").any():
+            # An export may write what holds for a whole order on its first line alone.
+            row = row_codes(table, [table.find(part) for part in long.row_keys(table, options)])[0]
+            _, first, row = np.unique(row, return_index=True, return_inverse=True)
+            cells = cells[first[row]] if (np.delete(cells, first) == "").all() else cells
+        known = np.array(list(dict.fromkeys(cells)), object)
+        found = matched(np.array(wanted, object), known, notes)
+        for text in [text for text, at in zip(wanted, found, strict=True) if at < 0 and text not in known][:1]:
+            raise InputError(
+                f"No line of {table.source.name} has {shown(text)} under {shown(key)}; they have {listed(known)}. "
+                "Check `where=`."
+            )
+        before, kept = int(kept.sum()), kept & pd.Series(cells).isin([*wanted, *known[found[found >= 0]]]).to_numpy()
+        notes.append(f"Kept {kept.sum():,} of {counted(before, 'line')}, by {shown(key)}.")
+    return replace(table.take(kept), notes=notes) if options.where else table

@@ -1,7 +1,8 @@
-"""The baskets layout: one line for each row, with its items in one column of lists, or spread over the columns."""
+"""The baskets layout: one line for each row, with its items in one cell, or spread over the columns."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,40 +13,54 @@ from csefe_pyro.data.catalogue import as_index, is_collection, text_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import listed, shown
 from csefe_pyro.reading.baskets import basket_entries
-from csefe_pyro.reading.coding import row_codes
-from csefe_pyro.reading.columns import NO_COLUMN, Columns, names_rows
+from csefe_pyro.reading.describing.joins import Joined
 from csefe_pyro.reading.entries import Entries
-from csefe_pyro.reading.table import Table
+from csefe_pyro.reading.labels import row_codes
+from csefe_pyro.reading.options import NO_COLUMN, Options
+from csefe_pyro.reading.table import Table, names_rows
 
 _ENOUGH_LINES = 20
 
 
-def entries(table: Table, columns: Columns) -> Entries:
-    """An entry for each item of each line."""
-    keys, others = columns.in_baskets(table)
-    named = [at for at in others if names_rows(str(table.header[at]))]
+def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, Joined]:
+    """An entry for each item of each line, and the lines as they describe the rows."""
+    if options.value is not None or options.name is not None:
+        raise InputError("The baskets layout has only items. Leave out `value=` and `name=`.")
+    keys = [table.find(key) for key in options.row if key != NO_COLUMN]
+    others = [at for at in (free if options.item is None else [table.find(options.item)]) if at not in keys]
+    named = [at for at in free if names_rows(str(table.header[at])) and (options.item is None or at not in others)]
     lists = [at for at in others if any(map(is_collection, table.column(at).iloc[:1000]))]
     if len(lists) > 1:
-        raise InputError(
-            f"Several columns of {table.source.name} hold lists: {listed(table.header[at] for at in lists)}. "
-            "Choose one with `item=`."
-        )
-    if not columns.row and named and (lists or named[0] == 0):
+        heads = listed(table.header[at] for at in lists)
+        raise InputError(f"Several columns of {table.source.name} hold lists: {heads}. Choose one with `item=`.")
+    if not options.row and named and (lists or named[0] == 0):
         keys = named[:1]
+    others = lists or [at for at in others if at not in keys]
     if lists:
         baskets: list[Any] = [[] if _is_gap(cell) else cell for cell in table.column(lists[0])]
     else:
-        cells = table.frame.iloc[:, [at for at in others if at not in keys]].to_numpy(object)
-        baskets = [[cell for cell in line if not _is_gap(cell)] for line in cells.tolist()]
+        baskets = [
+            [cell for cell in line if not _is_gap(cell)]
+            for line in table.frame.iloc[:, others].to_numpy(object).tolist()
+        ]
+    notes = [*table.notes, "Each line is a row" + (f", labelled by column {keys[0] + 1}." if keys else ".")]
+    if all(type(one) is list and len(one) < 2 for one in baskets) and (
+        mark := joining_mark([cell for one in baskets for cell in one])
+    ):
+        baskets = [[part.strip() for cell in one for part in str(cell).split(mark) if part.strip()] for one in baskets]
+        notes.append(f"Split each basket's one cell on {mark!r}.")
     found = basket_entries(baskets, source=table.source)
-    if not (lists or keys or columns.row) or not (table.headed or columns.row or keys):
+    if not (keys or options.row or (lists and table.headed)):
         _check_unlabelled(found)
-    if keys:
-        line, rows = row_codes([table.column(at).rename(table.header[at] or None) for at in keys], table.source)
-    else:
-        line, rows = np.arange(len(baskets)), as_index(table.frame.index, "row")
-    note = "Each line is a row" + (f", labelled by column {keys[0] + 1}." if keys else ".")
-    return replace(found, row=line[found.row], rows=rows, notes=[*table.notes, note, *found.notes], line_rows=line)
+    line, rows = row_codes(table, keys) if keys else (np.arange(len(baskets)), as_index(table.frame.index, "row"))
+    found = replace(found, row=line[found.row], rows=rows, notes=notes + found.notes)
+    return found, Joined.of(table, line, np.arange(len(rows)), keys, set(others))
+
+
+def joining_mark(cells: Sequence[Any]) -> str | None:
+    """The mark that joins several items in a third or more of some cells, if one does."""
+    counts = {mark: sum(isinstance(cell, str) and mark in cell for cell in cells[:1000]) for mark in "|;,"}
+    return next((mark for mark, count in counts.items() if 3 * count >= len(cells[:1000]) > 0), None)
 
 
 def _is_gap(cell: Any) -> bool:

@@ -2,55 +2,120 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.catalogue import text_of
+from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
-from csefe_pyro.reading.coding import cell_texts, item_codes, row_codes, with_values
-from csefe_pyro.reading.columns import Columns, matches
+from csefe_pyro.reading.describing.joins import Joined
 from csefe_pyro.reading.entries import Entries
-from csefe_pyro.reading.numerals import Numerals
-from csefe_pyro.reading.table import Table
+from csefe_pyro.reading.labels import item_codes, row_codes
+from csefe_pyro.reading.layouts.baskets import joining_mark
+from csefe_pyro.reading.options import NO_COLUMN, Options
+from csefe_pyro.reading.table import NoSuchColumnError, Table, folded, matches
 
-_STATUS = "occurrenceStatus"
+_RATINGS = re.compile(r"rating|stars|^(review)?score$")
+_ABSENT = r"(?i)absent$|not[ _]?detected$"
 _EBIRD = ("All Obs Reported", "ALL SPECIES REPORTED")
+_LEAST_UNIX_TIME = 10**8
 
 
-def entries(table: Table, columns: Columns, numerals: Numerals) -> Entries:
-    """An entry for each line. Named levels of a frame's index count as columns."""
-    table = table.flat()
-    header, roles, source = table.header, columns.in_long(table), table.source
-    row, rows = row_codes([table.column(at) for at in roles.row], source)
-    item, items = item_codes(table.column(roles.item), source)
-    values = "each line counts 1" if roles.value is None else f"values from {shown(header[roles.value])}"
-    used = f"Rows from {listed(header[at] for at in roles.row)}; items from {shown(header[roles.item])}; {values}."
-    found = Entries(row, item, np.ones(len(item)), rows, items, source, [*table.notes, used], line_rows=row)
-    if roles.name is not None:
-        found = replace(found, names=_commonest_names(found, table.column(roles.name)))
+def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, Joined]:
+    """An entry for each line, and the lines as they describe the rows. ``free`` has the columns with no other role."""
+    header, source = table.header, table.source
+    try:
+        *keys, of_item = map(table.find, [*row_keys(table, options), _item_key(table, options)])
+    except NoSuchColumnError as error:
+        raise InputError(
+            f"{error} Name the columns with `row=`, `item=` and `value=`, or pass `layout='wide'` if each column is "
+            "an item, or `layout='baskets'` if each line lists items."
+        ) from None
+    title = None if options.name is None else table.find(options.name)
+    spare = [at for at in free if at not in (*keys, of_item, title) and header[at] != ""]
+    statuses = [at for at in spare if folded(header[at]).endswith("status")]
+    value = _value_column(table, spare, options)
+    if len({*keys, of_item, value}) < len(keys) + 2:
+        raise InputError("`row=`, `item=` and `value=` must each name a different column.")
+
+    item, items = item_codes(table.column(of_item), source)
+    row, rows = row_codes(table, keys)
+    values = "each line counts 1" if value is None else f"values from {shown(header[value])}"
+    used = f"Rows from {listed(header[at] for at in keys)}; items from {shown(header[of_item])}; {values}."
+    found = Entries(row, item, np.ones(len(item)), rows, items, source, [*table.notes, used])
+    if value is None and options.value is None:
+        _check_lines_are_presences(table, found, [at for at in spare if at not in statuses], header[of_item])
+    if title is not None:
+        found = replace(found, names=_commonest_names(found, table.texts(title)))
     if any(matches(header, name) for name in _EBIRD):
         found = found.noting("This is eBird data. `layout='ebird'` keeps only species, on complete checklists.")
-    value = pd.Series(found.value) if roles.value is None else table.column(roles.value)
-    absent = _absences(table, columns)
-    if absent.any():
-        value = value.astype(object).mask(absent, 0)
-        found = found.noting(f"Took {counted(int(absent.sum()), 'line')} whose {_STATUS} is absent as zero.")
-    return with_values(found, value, replace(numerals, semicolons=table.semicolons))
+    cells = pd.Series(found.value) if value is None else table.column(value)
+    for at in statuses:
+        if (absent := pd.Series(table.texts(at)).str.contains(_ABSENT).to_numpy(bool)).any():
+            cells = cells.astype(object).mask(absent, 0)
+            found = found.noting(f"Took {counted(int(absent.sum()), 'line')} whose {header[at]} is absent as zero.")
+    found = replace(found, are_ratings=value is not None and bool(_RATINGS.search(folded(header[value]))))
+    own = Joined.of(table, row, np.arange(len(rows)), keys, {of_item, value, title}, item, of_item)
+    return found.valued(cells, options, table.semicolons), own
 
 
-def _absences(table: Table, columns: Columns) -> np.ndarray:
-    """The lines of a Darwin Core table that say an item was looked for and not found."""
-    at = matches(table.header, _STATUS) or matches(table.header, f"dwc:{_STATUS}")
-    if not at or matches(list(columns.where), table.header[at[0]]):
-        return np.zeros(len(table.frame), dtype=bool)
-    return cell_texts(table.column(at[0])).str.contains(r"(?i)absent$|not[ _]?detected$").to_numpy(bool)
+def row_keys(table: Table, options: Options) -> list[Any]:
+    """The names of the columns that identify a row."""
+    return options.row or ["row" if table.headed else 1]
 
 
-def _commonest_names(found: Entries, column: pd.Series) -> dict[str, str]:
+def _item_key(table: Table, options: Options) -> Any:
+    return ("item" if table.headed else 2) if options.item is None else options.item
+
+
+def _value_column(table: Table, spare: list[int], options: Options) -> int | None:
+    """Without a header it is the third. A fourth is passed over only if it is a time, as in MovieLens."""
+    names, top = [table.header[at] for at in spare], table.take(np.arange(min(1000, len(table.frame))))
+    if options.value is not None:
+        return None if options.value == NO_COLUMN else table.find(options.value)
+    if table.headed:
+        if not matches(names, "value") and names and not options.row and options.item is None:
+            raise InputError(
+                f"No column of {table.source.name} is called 'value', but it has {listed(names)}. Name the column "
+                f"of values with `value=`, or count each line as 1 with `value={NO_COLUMN!r}`."
+            )
+        return table.find("value") if matches(names, "value") else None
+    spare = [at for at in spare if (top.texts(at) != "").any()]
+    if spare == [2, 3] and (pd.to_numeric(top.texts(3), errors="coerce") >= _LEAST_UNIX_TIME).all():
+        return 2
+    if spare not in ([], [2]) and len(table.header) > 3:
+        raise InputError(
+            f"There is no header to say what the columns hold at {table.source.place(0)}: {listed(top.frame.iloc[0])}. "
+            f"Name them by number, such as `row=1`, `item=2` and `value={spare[-1] + 1}` (or `value={NO_COLUMN!r}`), "
+            "or pass `layout='wide'` or `layout='baskets'`."
+        )
+    return 2 if spare == [2] else None
+
+
+def _check_lines_are_presences(table: Table, found: Entries, spare: list[int], item: Any) -> None:
+    """Refuses lines with no value that may each be a whole basket, or an absence."""
+    otherwise = f"Pass `value={NO_COLUMN!r}` if each line is one item that is present"
+    if len(found.rows) == len(found.row) > 1 and joining_mark(found.items.tolist()):
+        raise InputError(
+            f"Each row of {table.source.name} has one line, which may list items: {listed(found.items, 3)}. "
+            f"{otherwise}, or else `layout='baskets'` with `item={item!r}`."
+        )
+    top = table.take(np.arange(min(1000, len(table.frame))))
+    for at in spare:
+        if {"absent"} <= {text.casefold() for text in top.texts(at)} <= {"absent", "present", ""}:
+            name = table.header[at]
+            raise InputError(
+                f"{table.source.name} has 'absent' under {shown(name)}. {otherwise}, or else `value={name!r}`."
+            )
+
+
+def _commonest_names(found: Entries, titles: np.ndarray) -> dict[str, str]:
     """Each item's most frequent title, the earliest among equals."""
-    pairs = pd.DataFrame({"item": found.item, "title": cell_texts(column).to_numpy()})
+    pairs = pd.DataFrame({"item": found.item, "title": titles})
     counts = pairs[(pairs["item"] >= 0) & (pairs["title"] != "")].groupby(["item", "title"], sort=False).size()
     labels = found.items.tolist()
     return {text_of(labels[at]): title for at, title in counts.sort_values(ascending=False, kind="stable").index[::-1]}

@@ -10,49 +10,64 @@ import pandas as pd
 from csefe_pyro.data.catalogue import as_index, item_index
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
-from csefe_pyro.reading.coding import cell_texts, row_codes, with_values
-from csefe_pyro.reading.columns import NO_COLUMN, Columns, names_items, names_rows
+from csefe_pyro.reading.describing.joins import Joined
 from csefe_pyro.reading.entries import Entries
-from csefe_pyro.reading.numerals import Numerals, is_value, rising
-from csefe_pyro.reading.table import Table
+from csefe_pyro.reading.labels import row_codes
+from csefe_pyro.reading.numerals import is_value, rising
+from csefe_pyro.reading.options import NO_COLUMN, Options
+from csefe_pyro.reading.table import Table, names_items, names_rows
 
+_ROW_FACTS = {"year", "month", "day", "visit", "lat", "latitude", "lon", "longitude", "elevation", "label", "group"}
 _ZEROS = ["0", "0.0", "0,0", "", "False", "FALSE", "false"]
 _TOTALS = frozenset(["total", "totals", "sum", "grand total", "all"])
 _FEW_LINES, _CELLS_AT_ONCE = 5, 2_000_000
 
 
-def entries(table: Table, columns: Columns, numerals: Numerals, transpose: bool = False) -> Entries:
-    """An entry for each cell that is not zero. An empty text is zero, and NaN is a missing value."""
-    header, source = table.header, table.source
-    keys, others = columns.in_wide(table, transpose)
-    if not (keys or columns.row):
-        keys = _label_column(table, others, transpose)
-    others = [at for at in others if at not in keys and _is_named(table, at)]
-    if not others:
-        raise InputError(f"No column of {source.name} is left to be an item. Check `sep=`, `row=` and `layout=`.")
+def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, Joined | None]:
+    """An entry for each cell that is not zero, and the lines as they describe the rows. An empty text is zero."""
+    header, source, transpose = table.header, table.source, options.transpose
+    if (options.item is not None and not transpose) or options.value is not None or options.name is not None:
+        raise InputError("In the wide layout each column is an item. Leave out `item=`, `value=` and `name=`.")
+    keys = [table.find(key) for key in (options.row if options.item is None else [options.item]) if key != NO_COLUMN]
+    if transpose and len(keys) > 1:
+        raise InputError("One column labels the items. Name it with `item=`, and others with `drop_columns=`.")
+    keys = keys if keys or options.row else _label_column(table, free, transpose)
+    others = [at for at in free if at not in keys and _is_named(table, at)]
     heads = table.frame.columns[others]
-    columns.check_items(heads, source.name)
-    if not heads.is_unique:
-        raise InputError(
-            f"The header of {source.name} has a name twice: {listed(heads[heads.duplicated()].unique())}. "
-            "Merge or rename those columns, or pass `header=False` if the line holds values."
-        )
+    _check_items(heads, source.name, options)
 
-    if keys:
-        line, labels = row_codes([table.column(at).rename(header[at] or None) for at in keys], source)
-        origin = listed(header[at] for at in keys) if any(header[at] for at in keys) else "the first column"
-    else:
-        line, labels = np.arange(len(table.frame)), as_index(table.frame.index, "row")
-        origin = "the lines' numbers" if source.unit == "line" else "the index"
+    line, labels = row_codes(table, keys) if keys else (np.arange(len(table.frame)), as_index(table.frame.index, "row"))
+    origin = listed(header[at] or f"column {at + 1}" for at in keys) or (
+        "the lines' numbers" if source.unit == "line" else "the index"
+    )
     kinds = f"Items from {origin}; each other column is a row." if transpose else None
-    notes = [*table.notes, kinds or f"Rows from {origin}; each other column is an item."]
     record, across, cells, blanks = _cells(table.frame, others)
+    notes = [*table.notes, kinds or f"Rows from {origin}; each other column is an item."]
     notes += [f"Took {counted(blanks, 'empty cell')} as zero."] if blanks else []
     found = Entries(line[record], across, np.ones(len(cells)), labels, heads, source.take(record), notes, True)
-    found = found.transposed() if transpose else replace(found, line_rows=line)
-    found = with_values(found, pd.Series(cells), replace(numerals, semicolons=table.semicolons))
-    found = _without_totals(found)
-    return replace(found, items=item_index(found.items.tolist()))
+    found = found.transposed() if transpose else found
+    found = _without_totals(found.valued(pd.Series(cells, dtype=cells.dtype), options, table.semicolons))
+    found = replace(found, items=item_index(found.items.tolist()))
+    line = np.where(line < len(found.rows), line, -1)
+    return found, None if transpose else Joined.of(table, line, np.arange(len(found.rows)), keys, set(others))
+
+
+def _check_items(heads: pd.Index, name: str, options: Options) -> None:
+    """Refuses items that sound like facts of the rows, unless the row's columns were named."""
+    if heads.empty:
+        raise InputError(f"No column of {name} is left to be an item. Check `sep=`, `row=` and `layout=`.")
+    if not heads.is_unique:
+        raise InputError(
+            f"The header of {name} has a name twice: {listed(heads[heads.duplicated()].unique())}. "
+            "Merge or rename those columns, or pass `header=False` if the line holds values."
+        )
+    # No count table has an item called numOtus, which mothur writes before the counts.
+    facts = [head for head in map(str, heads) if names_rows(head) or head.casefold() in _ROW_FACTS or head == "numOtus"]
+    if (facts and not options.row) or ("numOtus" in facts and options.row != [NO_COLUMN]):
+        raise InputError(
+            f"The header of {name} has {listed(facts)}, which may describe the rows or be items. Name each "
+            f"column that is not an item with `row=` or `drop_columns=`, or pass `row={NO_COLUMN!r}`."
+        )
 
 
 def _cells(frame: pd.DataFrame, chosen: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
@@ -75,7 +90,7 @@ def _is_named(table: Table, at: int) -> bool:
     """Whether a column has a name. One without must be empty, unless it is the first, which numbers the lines."""
     if table.header[at] != "":
         return True
-    for line in np.flatnonzero(cell_texts(table.column(at)) != "")[:1] if at else ():
+    for line in np.flatnonzero(table.texts(at) != "")[:1] if at else ():
         raise InputError(
             f"Column {at + 1} has a value at {table.source.place(line)}, but no name. "
             f"Name its item, or leave it out with `drop_columns=[{at + 1}]`."
@@ -97,12 +112,13 @@ def _label_column(table: Table, candidates: list[int], transpose: bool) -> list[
         )
     if names_rows(name) or names_items(name) or frame.empty:
         return [first]
-    top, dtypes = frame.iloc[:20], frame.dtypes.tolist()
-    for at in (at for at in candidates if dtypes[at].kind not in "buif"):
-        filled = [str(cell) for cell in top.iloc[:, at].dropna().tolist() if cell != ""]
-        if 2 * sum(map(is_value, filled)) < len(filled) and 2 * len(filled) > len(top):
+    top = frame.iloc[:20, candidates].to_numpy(object, na_value="")
+    values = {cell for cell in pd.unique(top.ravel()) if is_value(str(cell))}
+    for at, column in zip(candidates, top.T.tolist(), strict=True):
+        filled = [cell for cell in column if cell != ""]
+        if 2 * sum(cell in values for cell in filled) < len(filled) and 2 * len(filled) > len(top):
             return [at]
-    cells = cell_texts(table.column(first))
+    cells = pd.Series(table.texts(first))
     zeros = cells.isin(_ZEROS)
     one_hot = (zeros | cells.isin(["1", "True", "TRUE", "true"])).all()
     if one_hot or zeros.sum() > 1 or (len(cells) < _FEW_LINES and zeros.iloc[1:].any()):

@@ -13,9 +13,8 @@ import pandas as pd
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, shown
-from csefe_pyro.reading.columns import find
 from csefe_pyro.reading.formats.text import open_binary, refusing
-from csefe_pyro.reading.table import Table
+from csefe_pyro.reading.table import Table, matches
 
 _BASIC = {
     "SAMPLING EVENT IDENTIFIER": "row",
@@ -47,7 +46,7 @@ def read_ebird(
     max_count: float = math.inf,
     encoding: str = "utf-8",
 ) -> Table:
-    """The columns row, item and value, and those in ``also``. ``keep`` picks lines by those further columns.
+    """The columns row, item and value, and those of ``also`` that it has. ``keep`` picks lines by the latter.
 
     A shared checklist counts once, and subspecies are merged. A count above ``max_count`` becomes the rounded
     mean of the species' other counts, and so does an X unless ``uncounted`` gives its value.
@@ -55,13 +54,13 @@ def read_ebird(
     basic = is_basic_dataset(file)
     options: dict[str, Any] = {"dtype": object, "na_filter": False, "index_col": False, "encoding": encoding}
     options |= {"sep": "\t", "quoting": csv.QUOTE_NONE} if basic else {}
-    with refusing(file, "an eBird file", LookupError):
+    with refusing(file, "an eBird file"):
         header = list(pd.read_csv(file, nrows=0, **options).columns)
         for name in _BASIC if basic else _PERSONAL:
             if name not in header:
                 raise InputError(f"{file.name} has no column {shown(name)}. Use the file as eBird sent it.")
         used = {name: role for name, role in (_BASIC | _PERSONAL | _IF_PRESENT).items() if name in header}
-        further = [header[find(header, name, file.name)] for name in also]
+        further = list(dict.fromkeys(header[at] for name in also for at in matches(header, name)))
         # The whole file may be far larger than memory.
         with pd.read_csv(file, usecols=list({*used, *further}), chunksize=200_000, **options) as parts:
             renamed = (part[further].assign(**{role: part[name] for name, role in used.items()}) for part in parts)

@@ -1,0 +1,60 @@
+"""Reads the columns and the side tables that describe rows, items and cells into ``Facts``."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from csefe_pyro.data.catalogue import row_texts, text_of
+from csefe_pyro.data.facts import ROLES
+from csefe_pyro.errors import InputError
+from csefe_pyro.reading.describing.cells import of_sales_lines, with_cell_table, with_unobserved
+from csefe_pyro.reading.describing.items import item_table
+from csefe_pyro.reading.describing.joins import Joined, Key
+from csefe_pyro.reading.describing.rows import RowColumns
+from csefe_pyro.reading.entries import Entries
+from csefe_pyro.reading.options import Options
+from csefe_pyro.reading.table import matches
+
+
+def described(entries: Entries, options: Options, own: Joined | None = None) -> Entries:
+    """The entries with the facts that the options name. ``own`` is the table that they came from, if one did."""
+    tables = options.row_table, options.item_table, options.cell_table, options.unobserved
+    if options.offered is not None and options.cell_table is None:
+        raise InputError(
+            "`offered=` names a column of `cell_table=`. Give that table too, which may be the data's own."
+        )
+    if not (options.describing or any(table is not None for table in tables)) or not len(entries.rows):
+        return entries
+    notes: list[str] = []
+    rows = RowColumns(entries, own, options, notes)
+    items = Key(own and own.item_name, np.array(list(map(text_of, entries.items)), object), "item")
+    if options.item_table is not None:
+        entries = replace(entries, facts=replace(entries.facts, item_table=item_table(items, options, notes)))
+    if options.cell_table is not None:
+        entries = with_cell_table(entries, items, rows, options, notes)
+    if options.unobserved is not None:
+        entries = with_unobserved(entries, items, rows, options, notes)
+
+    facts = entries.facts
+    elsewhere = [*facts.cell_features, *([] if facts.item_table is None else facts.item_table.columns)]
+    named = [(role, key) for role in ("feature", "category") for key in getattr(options, role)]
+    named = [(role, key) for role, key in named if not matches([*facts.cell_features, *options.cell_feature], key)]
+    named = [(role, key) for role, key in named if rows.has(key) or not matches(elsewhere, key)]
+    if rows.side is not None and not any(
+        rows.has(key) and rows.find(key)[0] is rows.side for key in options.describing
+    ):
+        heads = sorted((rows.side.table.header[at] for at in rows.side.spare), key=str)
+        named += [("feature", head) for head in heads if rows.find(head)[0] is rows.side]
+    named += [(role, getattr(options, role)) for role in ROLES if getattr(options, role) not in (None, [])]
+    of_lines = [key for key in options.cell_feature if not matches(list(facts.cell_features), key)]
+    for role, key in named:
+        found = rows.facts(role, key)
+        facts, of_lines = (facts, [*of_lines, key]) if found is None else (facts.updated(found), of_lines)
+    if facts.owner is not None and facts.time is None:
+        raise InputError("A history is an owner's earlier rows, so `owner=` needs `time=` too.")
+    for source, at in map(rows.find, of_lines):
+        feature = of_sales_lines(source, at, items, facts.time, row_texts(entries.rows), options, notes)
+        facts = replace(facts, cell_features={**facts.cell_features, str(source.table.header[at]): feature})
+    return replace(entries, facts=facts).noting(*notes)

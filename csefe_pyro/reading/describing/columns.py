@@ -1,0 +1,102 @@
+"""Reads a column that describes rows, items or cells: texts, numbers or times, each with its gaps."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from csefe_pyro.data.facts import ROLES, Facts
+from csefe_pyro.data.scales import numbers_of
+from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import shown
+from csefe_pyro.reading.numerals import is_number, numbers
+from csefe_pyro.reading.options import Options
+from csefe_pyro.reading.table import Table, cell_text, distinct, matches
+from csefe_pyro.reading.times import days_of
+
+AND = " + "
+"""Stands between the names of a date's and a clock's columns, in the name of their time."""
+_GAP = re.compile(r"NA|N/A|n/a|NaN|nan|NaT|NULL|null|<NA>|#N/A|#[A-Z/0]+[!?]")
+_UNITS = "$€£¥%"
+
+
+def parsed(role: str, table: Table, columns: Sequence[int], options: Options, notes: list[str]) -> np.ndarray:
+    """(lines,): a column as ``Facts`` holds it. A time may have several; a ``number`` or an exposure gives floats."""
+    name = table.header[columns[0]]
+    codes, cells, texts = _cells(table, columns[0], options)
+
+    def place(line: int) -> str:
+        return f"{table.source.place(line)}, under {shown(name)},"
+
+    def first_use(code: int) -> str:
+        return place(int((codes == code).argmax()))
+
+    if role == "time":
+        stamps = texts[codes]
+        for codes, _, texts in (_cells(table, at, options) for at in columns[1:]):
+            stamps = np.where((stamps == "") | (texts == "")[codes], stamps, stamps + " " + texts[codes])
+        return days_of(stamps, options.time_format, place, notes)
+    if role in ("owner", "category") or (role == "feature" and is_category(table, columns[0], options)):
+        return texts[codes]
+    units = [unit for unit in _UNITS if any(unit in text for text in texts)]
+    bare = np.array([text.replace("".join(units), "").strip() for text in texts], object) if len(units) == 1 else texts
+    odd = [code for code, text in enumerate(bare) if text and not is_number(text)]
+    if role == "feature" and odd and (texts != "").sum() <= 3 * len(odd):
+        return texts[codes]
+    for code in odd[:1]:
+        raise InputError(
+            f"The value {shown(texts[code])} at {first_use(code)} is not a number. If it means missing, pass "
+            f"`gaps={ {str(name): texts[code]} }`."
+            + f" If the column holds labels, pass `category={name!r}`."
+            * (role == "feature")
+        )
+    typed = [cell if text and isinstance(cell, float) else text for cell, text in zip(cells, bare, strict=True)]
+    values = numbers(pd.Series(typed, dtype=object), first_use, replace(options, uncounted=None), table.semicolons)[0]
+    for code in np.flatnonzero(np.isinf(values) | ((values <= 0) & (role == "exposure")))[:1]:
+        least = " and above 0" * (role == "exposure")
+        raise InputError(
+            f"The value at {first_use(code)} is {values[code]:g}. It must be finite{least}, or be left empty."
+        )
+    if role != "feature":
+        return values[codes]
+    respelled = np.flatnonzero((numbers_of(texts) != values) & (texts != ""))
+    texts[respelled] = list(map(cell_text, values[respelled]))
+    return texts[codes]
+
+
+def is_category(table: Table, at: int, options: Options) -> bool:
+    """Whether a column was declared to hold labels, by the options or by its type."""
+    declared = any(matches([table.header[at]], key) for key in options.category)
+    return declared or isinstance(table.column(at).dtype, pd.CategoricalDtype)
+
+
+def given_gaps(name: Any, options: Options) -> list[str] | None:
+    """The texts that ``gaps`` has for a column, if it names it."""
+    return next((texts for key, texts in options.gaps.items() if matches([name], key)), None)
+
+
+def facts_of(role: str, name: str, column: np.ndarray) -> Facts:
+    """The facts that one (rows,) column gives."""
+    if role in ROLES:
+        held: dict[str, Any] = {role: column}
+        return Facts(columns={role: name}, **held)
+    return Facts({name: column}, categories=frozenset([name] * (role == "category")))
+
+
+def _cells(table: Table, at: int, options: Options) -> tuple[np.ndarray, list[Any], np.ndarray]:
+    """Each line's position among a column's distinct cells, those cells, and their texts, with '' for a gap."""
+    codes, cells = distinct(table.column(at))
+    # A column of whole numbers with a gap is often written as 17850.0.
+    texts = [re.sub(r"^(-?\d+)\.0$", r"\1", cell_text(cell)) for cell in cells]
+    given = set(given_gaps(table.header[at], options) or ())
+    # Among codes of two capitals, NA is Namibia or North America.
+    usual = "" not in given and not (
+        {"NA"} < set(texts) - {""} and all(re.fullmatch("([A-Z]{2})?", text) for text in texts)
+    )
+    texts = ["" if text in given or (usual and _GAP.fullmatch(text)) else text for text in texts]
+    return np.where(codes < 0, len(cells), codes), [*cells, ""], np.array([*texts, ""], object)

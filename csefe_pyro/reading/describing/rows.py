@@ -1,0 +1,139 @@
+"""The features, time, owner and exposure of each row, from the data's own table or from a row table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from csefe_pyro.data.catalogue import several
+from csefe_pyro.data.facts import ONE_VISIT, Facts
+from csefe_pyro.data.scales import dates_of
+from csefe_pyro.data.source import Source
+from csefe_pyro.errors import InputError
+from csefe_pyro.phrases import counted, listed, shown
+from csefe_pyro.reading.describing.columns import AND, facts_of, given_gaps, is_category, parsed
+from csefe_pyro.reading.describing.joins import Joined, Key, joined, open_side, unjoined
+from csefe_pyro.reading.entries import Entries
+from csefe_pyro.reading.options import Options
+from csefe_pyro.reading.table import NoSuchColumnError, Table, matches
+
+_NOBODY = ("0", "-1", "guest", "anonymous", "unknown", "none")
+
+
+class RowColumns:
+    """Every column that the rows have: in the data's own table, in a row table, and among their labels and facts."""
+
+    def __init__(self, entries: Entries, own: Joined | None, options: Options, notes: list[str]) -> None:
+        rows, facts, self.own = entries.rows, entries.facts, own
+        self._options, self._notes, self._each = options, notes, np.arange(len(rows))
+        labels = Table(rows.to_frame(index=False, name=list(range(rows.nlevels))), Source())
+        alias = "row" if rows.nlevels == 1 else None
+        self.labels = [Key(name, labels.texts(at), alias) for at, name in enumerate(rows.names)]
+        held = {key.name: key.texts for key in self.labels if key.name is not None} | dict(facts.features)
+        held |= {} if facts.owner is None else {facts.columns["owner"]: facts.owner}
+        held |= {} if facts.time is None else {facts.columns["time"]: dates_of(facts.time)}
+        table = Table(pd.DataFrame(held, self._each), Source(entries.source.name))
+        self._sources = [*([] if own is None else [own]), Joined(table, self._each, self._each)]
+        self._owner = facts.columns.get("owner") if options.owner is None else options.owner
+        self.side = None if options.row_table is None else self._joined_row_table(rows)
+        self._sources[-1:-1] = [] if self.side is None else [self.side]
+
+    def join_keys(self) -> list[Key]:
+        """The labels, and then each other column that has one value in a row."""
+        found = {key.name: key for key in self.labels}
+        for source in self._sources:
+            for at in (at for at in source.spare if source.table.header[at] not in found):
+                if not source.table.column(at).iloc[:1000].map(type).isin([list, dict, np.ndarray]).any():
+                    texts, _, differing = source.agreed(source.table.texts(at))
+                    found |= {} if len(differing) else {source.table.header[at]: Key(source.table.header[at], texts)}
+        return [*self.labels, *(key for key in found.values() if key not in self.labels)]
+
+    def join(self, side: Table, keys: Sequence[Key], item: int | None = None) -> Joined | None:
+        """A side table on some of ``keys``, if its names say on which."""
+        return joined(side, self.labels, keys[len(self.labels) :], self._owner, self._notes, item)
+
+    def has(self, key: Any) -> bool:
+        """Whether a column is so called."""
+        return any(matches(source.table.header, key) for source in self._sources)
+
+    def find(self, key: Any) -> tuple[Joined, int]:
+        """The table and the position of the column called ``key``, or numbered so in the data's own table."""
+        found = [(source, source.table.find(key)) for source in self._sources if matches(source.table.header, key)]
+        spare = [(source, at) for source, at in found if at in source.spare and source is not self._sources[-1]]
+        if len(spare) > 1 and str(key).isdecimal():
+            raise InputError(
+                f"The data and its row table both have a column {key}. Name the latter's with `row_columns=`."
+            )
+        if found:
+            return (spare or found)[0]
+        if str(key).isdecimal() and len(self._sources) > 1:
+            return self._sources[0], self._sources[0].table.find(key)
+        heads = dict.fromkeys(source.table.header[at] for source in self._sources for at in source.spare)
+        raise NoSuchColumnError(
+            f"No column is called {shown(key)}; the rows have {listed(heads, 60) or 'none'}. Give it in `row_table=`.",
+            key,
+        )
+
+    def facts(self, role: str, key: Any) -> Facts | None:
+        """The facts that a column gives, or None for a feature that varies with the item in most rows."""
+        (source, at), *more = map(self.find, several(key))
+        if any(other is not source for other, _ in more):
+            raise InputError("The columns of `time=` must be in one table.")
+        table, columns = source.table, [at, *(at for _, at in more)]
+        role = "category" if role == "feature" and is_category(table, at, self._options) else role
+        name, lines = (
+            AND.join(str(table.header[at]) for at in columns),
+            parsed(role, table, columns, self._options, self._notes),
+        )
+        column, first, second = source.agreed(lines)
+        of_items, varying = source.item is not None and role in ("feature", "category"), len(set(source.line[second]))
+        if of_items and 2 * varying > (np.bincount(source.line) > 1).sum():
+            return None
+        for n in np.flatnonzero(lines[second] - lines[first] > ONE_VISIT if role == "time" else second >= 0)[:1]:
+            way = (
+                "divide the row by that column with one more `row=`"
+                if source is self.own
+                else "give the data the columns that set those lines apart"
+            )
+            way = f"name it with `cell_feature={name!r}` if it varies by item, as a price does" if of_items else way
+            raise InputError(f"{source.disagreement(columns[-1], first[n], second[n], 'row')} Correct that, or {way}.")
+        if varying:
+            self._notes.append(f"Took the first time of {counted(varying, 'row')} with several in one hour.")
+        if gaps := int(pd.isna(column).sum() + (column == "").sum()):
+            self._notes.append(f"{shown(name)} is missing for {counted(gaps, 'row')}.")
+        if role == "owner" and given_gaps(name, self._options) is None:
+            _check_owners(column, name)
+        return facts_of(role, name, column)
+
+    def _joined_row_table(self, rows: pd.Index) -> Joined:
+        """Rows that have no labels but their numbers meet a table that has none by position."""
+        keys, options = self.join_keys(), self._options
+        side = open_side("row_table", options.row_table, options.row_columns, keys, options)
+        if found := self.join(side, keys):
+            return found
+        if (
+            rows.name is None
+            and len(side.frame) == len(rows)
+            and any(rows.equals(pd.Index(self._each + n)) for n in (0, 1))
+        ):
+            self._notes.append(f"The rows have no labels, so the lines of {side.source.name} are matched by position.")
+            return Joined(side, self._each, self._each)
+        raise unjoined(side, "row", keys, "row")
+
+
+def _check_owners(owners: np.ndarray, name: str) -> None:
+    """Refuses an owner that stands out by its name and by its many rows, as a till's code for a guest does."""
+    counts = pd.Series(owners[owners != ""]).value_counts()
+    if (
+        len(counts) > 1
+        and counts.index[0].casefold() in _NOBODY
+        and counts.iloc[0] >= max(4, min(2 * counts.iloc[1], counts.sum() * 0.6))
+    ):
+        raise InputError(
+            f"The owner {shown(counts.index[0])} has {counts.iloc[0]:,} of the {counted(len(owners), 'row')}. If it "
+            f"stands for nobody, as for guests, pass `gaps={ {name: counts.index[0]} }`. If it is one owner, pass "
+            f"`gaps={ {name: ''} }`."
+        )
