@@ -37,8 +37,8 @@ def read_file(path: str, flags: Mapping[str, Any], remembered: Mapping[str, Any]
         remembered = {name: value for name, value in remembered.items() if name not in _OF_ONE_LAYOUT}
     if "where" in options:
         # Each column that a run chose its lines by must be answered for, since the run does not hold the values.
-        unanswered = {column: [] for column, kept in remembered.get("where", {}).items() if not kept}
-        options["where"] = {c: [] for c in unanswered if not matches(list(options["where"]), c)} | options["where"]
+        earlier, named = remembered.get("where", {}).items(), list(options["where"])
+        options["where"] |= {column: [] for column, kept in earlier if not kept and not matches(named, column)}
     while True:
         try:
             return cs.read(path, **remembered | options)

@@ -16,7 +16,7 @@ from csefe_pyro.phrases import listed, shown
 from csefe_pyro.reading.table import cell_text, matches
 
 NO_COLUMN = "none"
-_CHOICES = {
+_CHOICES: dict[str, list[str | None]] = {
     "layout": [None, "long", "wide", "baskets", "ebird"],
     "decimal": [None, ".", ","],
     "duplicates": [None, "sum", "last", "max", "error"],
@@ -122,7 +122,9 @@ class Options:
 
 def without_chosen_values(reading: Mapping[str, Any]) -> dict[str, Any]:
     """Remembered options as a run saves them. The values of ``where`` may name people, so only its columns stay."""
-    where = {column: kept if kept == ["*"] else [] for column, kept in reading.get("where", {}).items()}
+    where: dict[str, list[str]] = {
+        column: kept if kept == ["*"] else [] for column, kept in reading.get("where", {}).items()
+    }
     return {**reading, "where": where} if where else dict(reading)
 
 

@@ -126,7 +126,7 @@ def of_sales_lines(
         )
     values, levels = _values(own.table, at, options), None
     if values.dtype == object:
-        codes, levels = pd.factorize(np.where(values == "", None, values), sort=True)
+        codes, levels = pd.factorize(np.where(values == "", np.nan, values), sort=True)
         values = np.where(codes < 0, np.nan, codes)
     day = pd.factorize(np.floor(time), sort=True)[0]
     step = -(-(day.max() + 2) * _FOLDS * len(key.texts) // _MOST_FIGURES)

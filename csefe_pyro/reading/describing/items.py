@@ -27,7 +27,7 @@ def side_items(side: Table, at: int, key: Key, kind: str, notes: list[str]) -> t
     if (place < 0).all() and kind != "unobserved":
         raise unjoined(side, kind, [key], "item")
     texts = np.where(place < 0, texts, key.texts[place])
-    item, items = pd.factorize(np.where(texts == "", None, texts), sort=True)
+    item, items = pd.factorize(np.where(texts == "", np.nan, texts), sort=True)
     return item, pd.Index(items, dtype=object)
 
 

@@ -123,15 +123,15 @@ def open_side(kind: str, source: Any, names: Any, keys: Sequence[Key], options: 
     table = table.flat()
     if not names:
         return table
-    header, start = list(table.header), int(table.header[0] == "" and table.source.unit == "position")
+    heads, start = list(table.header), int(table.header[0] == "" and table.source.unit == "position")
     numbered = replace(table, frame=table.frame.iloc[:, start:])
     if not renamed and len(several(names)) != len(numbered.header):
         raise InputError(
             f"{table.source.name} has {counted(len(numbered.header), 'column')}. Give each of them a name."
         )
     for key, name in names.items() if renamed else zip(numbered.header, several(names), strict=True):
-        header[start + numbered.find(key)] = str(name)
-    return replace(table, frame=table.frame.set_axis(header, axis=1), headed=True)
+        heads[start + numbered.find(key)] = str(name)
+    return replace(table, frame=table.frame.set_axis(heads, axis=1), headed=True)
 
 
 def key_column(side: Table, key: Key, place: int = 0, by_name: bool = False) -> tuple[int, int] | None:

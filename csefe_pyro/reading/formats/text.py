@@ -117,7 +117,7 @@ class Text:
                     yield (after_quote.sub("", line) if '" ' in line else line) + "\n"
 
         reader = csv.reader(tidied(), delimiter=sep, skipinitialspace=True, strict=rest is not None)
-        starts, records, usual_limit = [], [], csv.field_size_limit(limits.MAX_LINE_CHARACTERS)
+        starts, records, usual_limit = [], list[list[str]](), csv.field_size_limit(limits.MAX_LINE_CHARACTERS)
         try:
             while reader.line_num < len(lines):
                 starts.append(number + reader.line_num)
