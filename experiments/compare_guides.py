@@ -82,12 +82,12 @@ def first(data: cs.Dataset, rows: int) -> cs.Dataset:
     return data.take(np.arange(min(rows, len(data))))
 
 
-def enumerate_cases(model: cs.CSEFE, data: cs.Dataset) -> list[Case]:
+def enumerate_cases(model: cs.Model, data: cs.Dataset) -> list[Case]:
     """Every non-zero at weight 1, and a tenth of the zeros, which carry the weight of them all at 0.1 each."""
     cases = []
     for length in np.unique(data.lengths[data.lengths > 0]):
         for whole in data.take(data.lengths == length).batches(seed=0):
-            for targets in torch.arange(len(whole)).split(_SUBSETS_AT_ONCE >> int(length)):
+            for targets in np.array_split(np.arange(len(whole)), -(-len(whole) // (_SUBSETS_AT_ONCE >> int(length)))):
                 evidence = cs.Evidence(model, whole.take(targets))
                 subsets = evidence.prior.enumerate_support(expand=False)
                 log_joint = evidence.prior.log_prob(subsets) + evidence.log_likelihood(evidence.predictor(subsets))
@@ -133,7 +133,7 @@ def best_mean_field_kl(steps: int, case: Case) -> Tensor:
     return least
 
 
-def train_guide(guide: cs.Guide, model: cs.CSEFE, data: cs.Dataset, budget: Budget, seed: int) -> float:
+def train_guide(guide: cs.Guide, model: cs.Model, data: cs.Dataset, budget: Budget, seed: int) -> float:
     """Trains a guide in place, from starting weights that the seed decides, and returns the CPU seconds."""
     torch.manual_seed(seed)
     for layer in guide.modules():
@@ -146,7 +146,7 @@ def train_guide(guide: cs.Guide, model: cs.CSEFE, data: cs.Dataset, budget: Budg
     return time.process_time() - start
 
 
-def gradient_variance(guide: cs.Guide, model: cs.CSEFE, batch: cs.Batch, repeats: int) -> float:
+def gradient_variance(guide: cs.Guide, model: cs.Model, batch: cs.Batch, repeats: int) -> float:
     """The variance of the ELBO's gradient on one batch, for a unit of weight, summed over the guide's weights."""
     bound, elbo, gradients = guide.bind(model), cs.ELBO(PARTICLES), []
     with pyro.get_param_store().scope():

@@ -50,12 +50,11 @@ def seasons(folder: Path, on: str) -> Figures:
 
     def peer(penalty: float, weight: float, power: float) -> PoolScorer:
         def score(pools: Batch) -> Tensor:
-            assert pools.facts is not None and pools.row is not None
-            past = pools.facts.recalled(pools.row, (np.inf,))
+            past = pools.recalled((np.inf,))
             assert past is not None
             counts = torch.zeros(len(past.totals), len(train.items))
-            counts.view(-1)[past.cells] = past.counts[:, 0]
-            shares = (counts / (past.totals + 1))[past.line]
+            counts[past.owner, past.item] = past.counts[:, 0]
+            shares = (counts / (past.totals + 1))[past.history]
             return _summed(pools, ease.weights(penalty)) + weight * pools.width**power * shares
 
         return score
@@ -105,7 +104,7 @@ def unseen(folder: Path, on: str) -> Figures:
             matrix[:, count:],
         )
         asked = np.flatnonzero((rows.lengths > 0) & (hidden.sum(1) > 0))
-        scores = score(rows.pools(asked)).masked_fill(torch.from_numpy(rows.matrix[asked].toarray() > 0), -torch.inf)
+        scores = score(rows.lines(asked)).masked_fill(torch.from_numpy(rows.matrix[asked].toarray() > 0), -torch.inf)
         there = torch.from_numpy(hidden[asked].toarray() > 0)
         found = {"hidden": there.sum(1).numpy()}
         for name, among in [("among_all", scores), ("among_withheld", scores[:, count:])]:

@@ -62,9 +62,9 @@ class Ising:
 
 def bounds(ensemble: Ensemble, contexts: np.ndarray) -> np.ndarray:
     """(2, contexts, items): the 90% intervals of ``complete`` as log odds, for all the contexts at once."""
-    pools = ensemble.model.rows(cs.Dataset.from_sparse(contexts)).pools(np.arange(len(contexts)))
+    pools = ensemble.model.rows(cs.Dataset.from_sparse(contexts)).lines(np.arange(len(contexts)))
     with ensemble.answering(presence_only=True):
-        draws = (presence_logits(member, pools, torch.arange(contexts.shape[1]), 16) for member in ensemble.members())
+        draws = (presence_logits(member, pools, np.arange(contexts.shape[1]), 16) for member in ensemble.members())
         return torch.stack(list(Cut(level=0.9).interval(draws).values())).numpy()
 
 

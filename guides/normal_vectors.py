@@ -22,13 +22,13 @@ class NormalVectorsGuide(cs.BinningGuide):
         self.start = start
         self.log_spread = nn.ModuleDict()
 
-    def bind(self, model: cs.CSEFE, latents: Any = None) -> cs.BoundGuide:
+    def bind(self, model: cs.Model, latents: Any = None) -> cs.BoundGuide:
         for name in ("rho", "alpha"):
             if name not in self.log_spread:
                 self.log_spread[name] = cs.PerItem(model.rho.shape[1])
         return super().bind(model, latents)
 
-    def vectors(self, model: cs.CSEFE, batch: cs.Batch) -> tuple[Tensor, Tensor]:
+    def vectors(self, model: cs.Model, batch: cs.Batch) -> tuple[Tensor, Tensor]:
         rho = pyro.sample("rho", cs.OneDraw(Normal(model.rho, self.spread("rho"))))
         alpha = pyro.sample("alpha", cs.OneDraw(Normal(model.alpha, self.spread("alpha"))))
         return rho, alpha

@@ -13,6 +13,6 @@ class BulkCallers(cs.Callers):
         super().__init__(rank)
         self.power = nn.Parameter(torch.zeros(()))
 
-    def links(self, batch: cs.Batch) -> Tensor:
-        amounts = torch.where(batch.mask, batch.pool_values[batch.pool], 1.0)  # (targets, width)
+    def links(self, batch: cs.Contexts) -> Tensor:
+        amounts = torch.where(batch.mask, batch.context_values, 1.0)  # (targets, width)
         return super().links(batch) + self.power * amounts.log()

@@ -26,5 +26,5 @@ class FixedSizePrior(cs.Prior):
         super().__init__()
         self.size, self.support = size, cs.Subsets(size, size)
 
-    def forward(self, batch: cs.Batch) -> cs.SubsetDistribution:
+    def forward(self, batch: cs.Contexts) -> cs.SubsetDistribution:
         return UniformSubsets(self.size, batch.mask)

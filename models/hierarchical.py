@@ -16,6 +16,6 @@ class HierarchicalPrior(cs.Prior):
         self.beta = beta
         self.pi: Any = PyroSample(Beta(float(a), float(b)))  # Inside forward, this is the step's draw.
 
-    def forward(self, batch: cs.Batch) -> cs.SubsetDistribution:
+    def forward(self, batch: cs.Contexts) -> cs.SubsetDistribution:
         probability = self.pi * (self.beta / batch.context_size).clamp(max=1)
         return cs.ConstrainedBernoulli(probability.logit(1e-6)[:, None], batch.mask)

@@ -16,6 +16,6 @@ class LearnedPooling(cs.Pooling):
         super().__init__()
         self.focus, self.growth = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
 
-    def forward(self, scores: Tensor, selection: Tensor, batch: cs.Batch) -> Tensor:
+    def forward(self, scores: Tensor, selection: Tensor, batch: cs.Contexts) -> Tensor:
         weights = selection * (self.focus * scores).clamp(-15, 15).exp()
         return (weights * scores).sum(-1) / weights.sum(-1) * selection.sum(-1) ** self.growth

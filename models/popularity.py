@@ -19,6 +19,6 @@ class PopularityPrior(cs.ConstrainedBernoulliPrior):
         log_rows = np.log1p(np.bincount(data.matrix.indices, minlength=len(data.items)))
         self.popularity.table.copy_(torch.from_numpy(log_rows - log_rows[data.matrix.indices].mean()))
 
-    def forward(self, batch: cs.Batch) -> cs.SubsetDistribution:
-        popularity = self.popularity.of_pools(batch)[batch.pool]
+    def forward(self, batch: cs.Contexts) -> cs.SubsetDistribution:
+        popularity = self.popularity.at(batch, batch.context_items)
         return cs.ConstrainedBernoulli(self.logit(batch.context_size)[:, None] + self.slope * popularity, batch.mask)

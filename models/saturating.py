@@ -27,7 +27,7 @@ class SaturatingModel(cs.CSEFE):
         super().__init__(items, dim, likelihood, prior, **options)
         self.log_limit = nn.Parameter(torch.tensor(limit).log())
 
-    def scores(self, batch: cs.Batch, rho: Tensor, alpha: Tensor) -> cs.Scores:
+    def scores(self, batch: cs.Contexts, rho: Tensor, alpha: Tensor) -> cs.Scores:
         """Training, guides and every answer read the scores from here."""
         scores, limit = super().scores(batch, rho, alpha), self.log_limit.exp()
         scores.dense = limit * torch.tanh(scores.dense / limit)

@@ -39,7 +39,7 @@ class OwnPooling(cs.Pooling):
         return (scores * selection).sum(-1)
 
 class OtherPrior(cs.ConstrainedBernoulliPrior):
-    support = "something else"
+    support = cs.Subsets(2, 3)
 """
 
 

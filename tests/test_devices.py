@@ -10,7 +10,8 @@ import torch
 from pyro import poutine
 
 import csefe_pyro as cs
-from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.lists import ListBatcher
+from csefe_pyro.batching.rows import Rows
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.record import Record
@@ -29,9 +30,8 @@ SETUPS = [
     (cs.Hurdle, cs.AffinityPrior, None, {"objective": "marginal"}),
     (cs.Hurdle, cs.ConstrainedBernoulliPrior, None, {"objective": "marginal"}),
 ]
-# Its batches find their non-zeros and their distinct items, which the meta device cannot do and a GPU is waited on for.
-CAUSES = [(likelihood, cs.Callers, cs.BinningGuide) for likelihood in (cs.Counts, cs.Ratings, cs.Amounts)]
-every_setup = pytest.mark.parametrize(("likelihood", "prior", "guide", "options"), SETUPS)
+CAUSES = [(likelihood, cs.Callers, cs.BinningGuide, {}) for likelihood in (cs.Counts, cs.Ratings, cs.Amounts)]
+every_setup = pytest.mark.parametrize(("likelihood", "prior", "guide", "options"), SETUPS + CAUSES)
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +46,13 @@ def build(data, likelihood, prior, guide):
 
 
 @every_setup
-def test_a_step_leaves_no_tensor_on_the_cpu(data, likelihood, prior, guide, options):
+def test_a_step_reads_nothing_from_the_device_and_leaves_no_tensor_on_the_cpu(data, likelihood, prior, guide, options):
+    """The meta device holds no numbers, so any read from it fails."""
     model, guide = build(data, likelihood, prior, guide)
+    batch = next(model.batcher(data, zero_weight=0.5).epoch(0))
+    batch = dataclasses.replace(batch, _layout=dataclasses.replace(batch.layout, device=torch.device("meta")))
     model.to("meta")
     bound, loss = guide and guide.bind(model), Settings(**options).loss(model)
-    batch = next(data.batches(0, device="meta"))
     with unvalidated():
         if isinstance(loss, cs.ELBO):
             value = loss._loss_and_surrogate_loss(model, bound, (batch,), {})[1]
@@ -63,7 +65,7 @@ def test_a_step_leaves_no_tensor_on_the_cpu(data, likelihood, prior, guide, opti
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(("likelihood", "prior", "guide"), [*(setup[:3] for setup in SETUPS[:9]), *CAUSES])
+@pytest.mark.parametrize(("likelihood", "prior", "guide"), [setup[:3] for setup in SETUPS[:9] + CAUSES])
 def test_log_probabilities_and_gradients_match_the_cpu(data, likelihood, prior, guide):
     model, guide = build(data, likelihood, prior, guide)
     guide.gradient_share = 1.0
@@ -71,10 +73,7 @@ def test_log_probabilities_and_gradients_match_the_cpu(data, likelihood, prior, 
     selection = model.conditional(batch).selecting.prior.sample()
     results = []
     for device in ("cpu", "cuda"):
-        tensors = {
-            name: value.to(device) for name, value in vars(dataclasses.replace(batch)).items() if torch.is_tensor(value)
-        }
-        moved, on_device = dataclasses.replace(batch, **tensors), copy.deepcopy(model).to(device)
+        moved, on_device = next(data.batches(0, device=device)), copy.deepcopy(model).to(device)
         bound = copy.deepcopy(guide).bind(on_device)
         given = {"selection": selection.to(device)}
         sums = [
@@ -119,8 +118,8 @@ def test_a_step_waits_for_the_device_at_most_once(data, likelihood, prior, guide
 @pytest.mark.cuda
 def test_batches_on_the_device_hold_the_same_targets(data):
     def cells(device):
-        batches = Batcher(data.matrix, pairs=500, all_zeros=True, device=device).epoch(0)
-        return [torch.stack([b.row[b.pool], b.item, b.value, b.left_out]).tolist() for b in batches]
+        batches = ListBatcher(Rows(data.matrix, device=device), pairs=500, all_zeros=True).epoch(0)
+        return [torch.stack([b.row[b.pool], b.item, b.value, b.context_size]).tolist() for b in batches]
 
     assert cells("cuda") == cells("cpu")
 
@@ -153,7 +152,7 @@ def test_a_fit_moves_between_devices(themed, themed_fit, tmp_path, trained_on, l
 @pytest.mark.parametrize("likelihood", [cs.Counts, cs.Amounts])
 def test_the_causes_model_trains_and_answers_alike_once_moved(data, likelihood, place):
     here = cs.fit(data, cs.Causes(data.items, 4, likelihood()), epochs=1, device="cpu", progress=False)
-    there, few = cs.Fit(copy.deepcopy(here.model).to(place), zero_weight=1.0), data.take(data.lengths < 6)
+    there, few = cs.Fit(copy.deepcopy(here.model).to(place)), data.take(data.lengths < 6)
     assert there.evaluate(few).log_likelihood == pytest.approx(here.evaluate(few).log_likelihood, abs=1e-4)
     for ask in (lambda f: f.complete([1, 2, 3], None), lambda f: f.explain({1: 2, 2: 1, 3: 3}, 0, value=2)):
         assert (ask(here) - ask(there)).abs().max().max() < 1e-3
@@ -176,6 +175,6 @@ def test_a_run_resumes_and_warm_starts_on_the_device(themed, preset, tmp_path):
 @pytest.mark.cuda
 @pytest.mark.parametrize("preset", ["pooled", "recommended"])
 def test_sparse_updates_train_on_the_device(themed, preset, monkeypatch):
-    monkeypatch.setitem(cs.inference.batches._DENSE_ITEMS, "cuda", 0)
+    monkeypatch.setattr("csefe_pyro.inference.batches._DENSE_ITEMS_ON_A_GPU", 0)
     history = cs.fit(themed[0], valid=themed[1], preset=preset, dim=8, epochs=4, device="cuda").history
     assert history.validation[4] > history.validation[1]

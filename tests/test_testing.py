@@ -139,7 +139,9 @@ FAULTS = {
     "samples: its draws do not": lambda w, b: changed(Bits, draw=one_draw_for_all)(grid(b), b.mask),
     "samples: its mean": lambda w, b: changed(Bits, mean=0.5 * b.mask)(0 * grid(b), b.mask),
     "order": lambda w, b: Bits(w * torch.arange(b.width) * grid(b), b.mask),
-    "padding: the probabilities depend on slots": lambda w, b: Bits(w * b.pool_size[b.pool, None], b.mask),
+    "padding: the probabilities depend on slots": lambda w, b: Bits(
+        w * (b.context_items == 0).sum(-1, keepdim=True), b.mask
+    ),
     "padding: the probabilities depend on": lambda w, b: Bits(w * b.width * grid(b), b.mask),
     "independence": lambda w, b: Bits(w * b.context_size.mean() * grid(b), b.mask),
     "long contexts": lambda w, b: Bits((10 - b.context_size).log()[:, None], b.mask),
@@ -181,7 +183,9 @@ def sizes_of_forward(self, context_size, width):
 
 BROKEN_PRIORS = {
     "preparation: it raised": changed(Paper, prepare=lambda self, data: data.missing),
-    "blindness to the value": changed(Weighted, forward=lambda self, b: Bits(self.weight * b.value[:, None], b.mask)),
+    "shapes: .* would give away": changed(
+        Weighted, forward=lambda self, b: Bits(self.weight * b.value[:, None], b.mask)
+    ),
     "sites: .* calls pyro.param": changed(own.ParamPrior),
     "support": changed(cs.NoSelection, support=cs.Prior.support),
     "support: its support says subsets of size 1 to 3": changed(Paper, support=cs.Subsets(1, 3)),
@@ -325,9 +329,9 @@ BROKEN_LIKELIHOODS = {
     "normalisation": lambda x, b: dist.Exponential(softplus(x)),
     "samples: its draws do not follow": poisson_with(sample=lambda self, shape: dist.Poisson(1.2 * self.rate)(shape)),
     "samples: it draws values outside": poisson_with(sample=lambda *args: dist.Poisson.sample(*args) + 0.25),
-    "blindness to the value": lambda x, b: counts(x + b.value),
+    "shapes: .* would give away": lambda x, b: counts(x + b.value),
     "order": lambda x, b: counts(x + 0.1 * b.context_items[:, 0]),
-    "padding": lambda x, b: counts(x + 0.1 * b.pool_size[b.pool]),
+    "padding": lambda x, b: counts(x + 0.1 * b.width),
     "independence": lambda x, b: counts(x - b.context_size.mean()),
     "extreme predictors": lambda x, b: dist.Poisson((1 + x.exp()).log()),
     "gradients: the gradient of the predictor": lambda x, b: counts(x.detach()),
@@ -349,7 +353,7 @@ def test_a_likelihood_that_forgets_on_loading_fails():
 BROKEN_AMOUNTS = {
     "support: .* nothing from 0 down": lambda x, b: counts(x),
     "support: its support says": lambda x, b: dist.Uniform(0 * x + 0.1, 2.0),
-    "blindness to the value": lambda x, b: dist.LogNormal(x + b.value, 1.0),
+    "shapes: .* would give away": lambda x, b: dist.LogNormal(x + b.value, 1.0),
 }
 
 
@@ -375,13 +379,11 @@ def by_place(self, batch):
 BROKEN_MODELS = {
     "sites: .* site noise for each target": changed(own.NoisyTargets),
     "sites: the site selection must be scaled": changed(cs.CSEFE, forward=unscaled),
-    "blindness to the value": shifted(lambda self, b: b.value),
+    "sites: .* would give away": shifted(lambda self, b: b.value),
     "order": shifted(lambda self, b: 0.1 * b.context_items[:, 0], cs.Causes),
     "padding": shifted(by_place),
     "gradients: the gradient of intercept": shifted(lambda self, b: self.intercept.detach()[b.item]),
-    "answers: .* disagree on the log likelihood": shifted(
-        lambda self, b: float(b.is_grid), cs.Causes, takes_grids=True
-    ),
+    "answers: .* disagree on the log likelihood": shifted(lambda self, b: float(len(b) > 30), cs.Causes),
     "saving and loading": shifted(lambda self, b: self.shift, shift=0, prepare=lambda s, _: setattr(s, "shift", 1)),
 }
 

@@ -17,11 +17,11 @@ from csefe_pyro.data.facts import ROLES, Cells, Past
 from csefe_pyro.data.scales import scales_of
 from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.features import Exposure, RowFeatures, RowTerm
-from csefe_pyro.model.history import History
-from csefe_pyro.model.item_features import ItemFeatures
-from csefe_pyro.model.terms import Term, terms_of
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.terms.features import Exposure, RowFeatures
+from csefe_pyro.model.terms.history import History
+from csefe_pyro.model.terms.item_features import ItemFeatures
+from csefe_pyro.model.terms.term import Term
 from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.given import given_facts
@@ -60,13 +60,13 @@ def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
     return terms
 
 
-def for_training(model: CSEFE, train: Dataset, notes: list[str]) -> Dataset:
+def for_training(model: Model, train: Dataset, notes: list[str]) -> Dataset:
     """The rows, in which an item that is known by its features alone was never looked for."""
     facts = train.facts
     unused = [name for name in [*facts.features, *facts.columns.values()] if name not in roles(model)]
     if unused:
         notes.append(f"The model has no term for {listed(unused)}, so that plays no part in it.")
-    if not terms_of(model, ItemFeatures):
+    if model.item_features is None:
         return train
     unseen = texts(train.items)[np.bincount(train.matrix.indices, minlength=len(train.items)) == 0]
     if len(unseen):
@@ -74,15 +74,15 @@ def for_training(model: CSEFE, train: Dataset, notes: list[str]) -> Dataset:
     return with_facts(train, replace(facts, unobserved_items=tuple(unseen)))
 
 
-def roles(model: CSEFE) -> dict[str, str]:
+def roles(model: Model) -> dict[str, str]:
     """The role of each column that the model's terms read."""
     found: dict[str, str] = {}
-    for term in terms_of(model, RowTerm):
+    for term in model.terms:
         found = term.roles | found
     return found
 
 
-def with_given(model: CSEFE, data: Dataset, given: Any, time_format: str | None) -> Dataset:
+def with_given(model: Model, data: Dataset, given: Any, time_format: str | None) -> Dataset:
     """The rows with the ``given`` values of some columns. A row that is given no value keeps its own."""
     known, own = roles(model), data.facts
     new = given_facts(_by_column(given, known, data.rows), known, len(data), time_format)
@@ -109,12 +109,12 @@ def _by_column(given: Any, known: Mapping[str, str], rows: pd.Index) -> dict[Any
     return {name: keys.for_each("given", value, rows) or value for name, value in columns.items()}
 
 
-def with_history(model: CSEFE, data: Dataset, earlier: Dataset, of_row: np.ndarray | None) -> Dataset:
+def with_history(model: Model, data: Dataset, earlier: Dataset, of_row: np.ndarray | None) -> Dataset:
     """The rows, after the ``earlier`` ones, which are in order and the usual time apart.
 
     ``of_row`` (earlier,) rises, and has the row that each of those comes before. With None, they come before all.
     """
-    if not (terms := terms_of(model, History)):
+    if not (terms := [term for term in model.terms if isinstance(term, History)]):
         raise InputError("This run knows no history. Train on rows that were read with `owner=` and `time=`.")
     if data.facts.owner is not None:
         raise InputError("These rows have owners, whose earlier rows are their history. Use `earlier=`.")
@@ -125,17 +125,17 @@ def with_history(model: CSEFE, data: Dataset, earlier: Dataset, of_row: np.ndarr
     return with_facts(data, replace(data.facts, owner=owners.astype(str).astype(object), past=(past,)))
 
 
-def informative(model: CSEFE, data: Dataset) -> np.ndarray:
+def informative(model: Model, data: Dataset) -> np.ndarray:
     """(rows,): whether each row has a fact that the model can go on."""
     known = np.zeros(len(data), bool)
-    if terms := terms_of(model, RowTerm):
+    if terms := [term for term in model.terms if term.roles]:
         facts = model.rows(data).facts
         for labels in (labels for term in terms if facts is not None for labels in term.labels(facts).values()):
             known |= labels != ""
     return known
 
 
-def warn_of_gaps(model: CSEFE, data: Dataset, what: str, wanted: bool = True) -> None:
+def warn_of_gaps(model: Model, data: Dataset, what: str, wanted: bool = True) -> None:
     """Warns of new categories, and if they are ``wanted``, of columns that the model reads and the rows lack."""
     facts = data.facts
     lacking = [
@@ -146,6 +146,6 @@ def warn_of_gaps(model: CSEFE, data: Dataset, what: str, wanted: bool = True) ->
     ]
     if lacking and wanted:
         warn(f"The model was trained with {listed(lacking)}, which {what} came without.")
-    for scale in (scale for term in terms_of(model, RowFeatures) for scale in term.scales):
+    for scale in (scale for term in model.terms for scale in getattr(term, "scales", ())):
         if (values := scale.values(facts)) is not None and (note := scale.note_on_new(values)):
             warn(f"In {what}, {note}")

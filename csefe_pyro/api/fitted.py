@@ -22,7 +22,7 @@ from csefe_pyro.guide.foreign import PyroGuide
 from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
 from csefe_pyro.notes import warn
 from csefe_pyro.reading.queries import Baskets, Label
 from csefe_pyro.reading.titles import checked_names
@@ -57,7 +57,7 @@ class Fit:
     fit was trained on. A loaded run lacks those, so it needs ``earlier``. With ``earlier=[]`` no rows are added.
 
     :param guide: a ``Guide``, or any Pyro guide. Global latents are drawn from it.
-    :param zero_weight: the weight that zeros had in training, which probabilities must undo.
+    :param zero_weight: the weight that zeros had in training, if the model did not learn that from its batches.
 
     >>> data = cs.Dataset.from_baskets([["tea", "milk"], ["tea", "milk", "sugar"], ["bread", "jam"]] * 20)
     >>> fit = cs.fit(data, epochs=10, progress=False)
@@ -65,7 +65,7 @@ class Fit:
     'jam'
     """
 
-    model: CSEFE = _held("model", "The trained model.")
+    model: Model = _held("model", "The trained model.")
     guide: Any = _held("guide", "The Pyro guide, or None if the objective used none.")
     notes: list[str] = _held("notes", "Sentences on what was decided for you, and what was left out.")
     reading: dict[str, Any] = _held("reading", "The options of ``read`` that the training file was read with.")
@@ -73,10 +73,15 @@ class Fit:
     record: Record
     """For the library's own use."""
 
-    def __init__(self, model: CSEFE, guide: Guide | PyroGuide | None = None, *, zero_weight: float = 0.1) -> None:
+    def __init__(
+        self, model: Model, guide: Guide | PyroGuide | None = None, *, zero_weight: float | None = None
+    ) -> None:
+        model.zero_weight = Settings(zero_weight=model.zero_weight if zero_weight is None else zero_weight).zero_weight
         bound = guide.bind(model) if isinstance(guide, Guide) else guide
         store: Any = pyro.get_param_store().get_state()
-        self.record = Record(model, bound, Settings(zero_weight=zero_weight), store=store)
+        self.record = Record(
+            model, bound, Settings(**{**model.recipe.settings, "zero_weight": model.zero_weight}), store=store
+        )
         self.record.sites  # noqa: B018  A model that cannot be answered is refused here.
 
     @classmethod
@@ -441,6 +446,7 @@ def load(
     pooling: Any = None,
     scorer: Any = None,
     terms: Any = None,
+    callers: Any = None,
 ) -> Fit:
     """Opens a saved run, or the last checkpoint of an unfinished one. It executes no code from the folder.
 
@@ -449,7 +455,8 @@ def load(
     """
     folder = runs.locate(Path(folder).expanduser())
     parts = {"model": model, "prior": prior, "likelihood": likelihood, "guide": guide, "vector_prior": vector_prior}
-    record = records.load(folder, choose_device(device), parts | {"pooling": pooling, "scorer": scorer, "term": terms})
+    parts |= {"pooling": pooling, "scorer": scorer, "term": terms, "caller": callers}
+    record = records.load(folder, choose_device(device), parts)
     if not record.finished:
         warn(f"{folder} is unfinished, after {len(record.epochs)} epochs. Go on with `resume=True`.")
     return Fit.of(record)

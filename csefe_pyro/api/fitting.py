@@ -17,7 +17,7 @@ from tqdm import tqdm
 from csefe_pyro.api import inputs
 from csefe_pyro.api.fitted import Fit, load
 from csefe_pyro.api.guides import attach_guides
-from csefe_pyro.api.presets import MODEL_OPTIONS, PRESET_TRAINING, build_model, choose_preset
+from csefe_pyro.api.presets import MODEL_OPTIONS, build_model, choose_preset, training_settings
 from csefe_pyro.api.warm_start import carry_over, widened
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.overlap import without_rows_of
@@ -32,12 +32,11 @@ from csefe_pyro.inference.objectives import MarginalLoss
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import Trainer
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
 from csefe_pyro.model.inspection import inspect_sites
-from csefe_pyro.model.start import start
 from csefe_pyro.notes import tell
 from csefe_pyro.phrases import counted
-from csefe_pyro.storage.checkpoints import Checkpoints, holds_pooled_checkpoint
+from csefe_pyro.storage.checkpoints import Checkpoints
 from csefe_pyro.storage.codec import encode
 from csefe_pyro.storage.files import as_path
 
@@ -47,7 +46,7 @@ _TRAINING_OPTIONS = tuple(field.name for field in fields(Settings))
 
 def fit(
     train: Dataset,
-    model: CSEFE | type[CSEFE] | str | None = None,
+    model: Model | type[Model] | str | None = None,
     guide: Any = None,
     *,
     valid: Dataset | None = None,
@@ -88,8 +87,8 @@ def fit(
             intervals.
 
     Options that override the preset: ``dim``, ``likelihood``, ``trials``, ``prior``, ``beta``, ``penalty``,
-    ``pooling``, ``size_effect``, ``context_values``, ``terms`` and ``scorer``. See ``CSEFE``; a part may be given by
-    name. One that only the pooled model has selects that model.
+    ``pooling``, ``size_effect``, ``context_values``, ``terms``, ``callers`` and ``scorer``. See ``Causes`` and
+    ``CSEFE``; a part may be given by name. With no ``preset``, one that only the paper's model has selects ``pooled``.
     A prior or likelihood given here is copied, and the trained one is in the fit's ``model``.
 
     Options for training: ``objective`` (``elbo``, ``importance`` or ``marginal``), ``particles``,
@@ -117,22 +116,18 @@ def fit(
 
     notes: list[str] = []
     train = without_rows_of(valid, train, notes, decides="epochs" not in training)
-    earlier = None
-    if old is not None and not old.model.exact_presence:
-        earlier = "the warm start is a run of that model"
-    elif folder is not None and resume and team.on_leader(lambda: holds_pooled_checkpoint(folder)):
-        earlier = "the run to resume is of that model"
-    basis = choose_preset(preset, None if old else model, chosen, earlier, notes if preset or not old else [])
-    defaults = Settings(**PRESET_TRAINING[basis]) if old is None else replace(old.settings, epochs=None)
+    basis = (preset or "") if old else choose_preset(preset, model, chosen, notes)
+    defaults = Settings(**training_settings(basis, model)) if old is None else replace(old.settings, epochs=None)
     settings = replace(defaults, **training)
     if isinstance(loss, MarginalLoss):
         settings = replace(settings, objective="marginal")
 
     if old is not None:
-        model = widened(old, train, chosen, preset and basis)
-        added, kind = len(model.items) - len(old.model.items), " of the pooled model" * bool(earlier)
-        notes.append(f"Started from an earlier fit{kind}, with {counted(added, 'new item')}.")
-    elif not isinstance(model, CSEFE):
+        model = widened(old, train, chosen, preset)
+        notes.append(
+            f"Started from an earlier fit, with {counted(len(model.items) - len(old.model.items), 'new item')}."
+        )
+    elif not isinstance(model, Model):
         values = np.concatenate([part.matrix.data for part in (train, valid) if part is not None])
         model, decided = build_model(basis, chosen, train, values, settings.seed, model)
         notes += decided
@@ -143,7 +138,8 @@ def fit(
     record = Record(model.to(team.device), settings=settings, finished=False, notes=notes, reading=reading)
     with repeatable(settings.seed):
         if not model.started:
-            start(model, train, settings.zero_weight)
+            model.initialize(train, settings.zero_weight)
+        model.zero_weight = settings.zero_weight if model.intercept.requires_grad else model.zero_weight
         if old is not None:
             carry_over(old.point_model(), model)
         attach_guides(record, guide, latents, train, old)
@@ -174,18 +170,19 @@ def fit(
 
 
 def _check_arguments(model: Any, has_options: bool, has_warm_start: bool) -> None:
-    if not isinstance(model, CSEFE | type | str | None):
+    if not isinstance(model, Model | type | str | None):
         raise InputError(
-            f"The model must be a cs.CSEFE, not a {type(model).__name__}. Pass validation rows as `valid=`."
+            f"The model must be a cs.Causes or a cs.CSEFE, not a {type(model).__name__}. "
+            "Pass validation rows as `valid=`."
         )
-    if isinstance(model, CSEFE) and (has_options or has_warm_start):
+    if isinstance(model, Model) and (has_options or has_warm_start):
         raise InputError("Pass a model, or else a preset, model options or a warm start to build one, but not both.")
 
 
 def _earlier(warm_start: Fit | str | os.PathLike[str], model: Any, guide: Any, chosen: dict[str, Any]) -> Record:
     if isinstance(warm_start, Fit):
         return warm_start.record
-    parts = {name: chosen.get(name) for name in ("prior", "likelihood", "pooling", "scorer", "terms")}
+    parts = {name: chosen.get(name) for name in ("prior", "likelihood", "pooling", "scorer", "terms", "callers")}
     return load(warm_start, model=model, guide=part_of(guide) or guide, **parts).record
 
 

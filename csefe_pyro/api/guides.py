@@ -20,10 +20,10 @@ from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.foreign import PyroGuide, autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents, check_autoguide, latent_guide
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.inspection import Sites, aside, inspect_sites, probe, stray_parameters
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.inspection import Sites, inspect_sites, stray_parameters
 from csefe_pyro.model.parts import Part
-from csefe_pyro.model.sites import keep_parameters
+from csefe_pyro.model.sites import keep_parameters, unrecorded
 from csefe_pyro.storage.registry import build, shipped
 
 
@@ -56,10 +56,10 @@ def attach_guides(record: Record, guide: Any, latents: Latents | None, train: Da
         _try_out(bound, part, model)
 
 
-def _try_out(guide: PyroGuide, part: Guide, model: CSEFE) -> None:
+def _try_out(guide: PyroGuide, part: Guide, model: Model) -> None:
     """Runs a guide once, which makes an autoguide's parameters, and refuses any that a run would not keep."""
-    with aside(), pyro.get_param_store().scope(), plain_torch(), torch.no_grad():
-        nodes = poutine.trace(guide).get_trace(probe(model)).nodes
+    with unrecorded(), pyro.get_param_store().scope(), plain_torch(), torch.no_grad():
+        nodes = poutine.trace(guide).get_trace(model.probe()).nodes
         owned = nn.ModuleList([model, part, *autoguides_of(guide)]).parameters()
         Sites(stray_parameters=stray_parameters(nodes, owned)).refuse_stray_parameters()
 

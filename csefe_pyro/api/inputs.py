@@ -18,8 +18,8 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import EPOCHS_WITHOUT_VALIDATION
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.start import check_values
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.values import check_values
 from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.baskets import is_pair
@@ -44,7 +44,7 @@ def check_training_data(train: Dataset, valid: Dataset | None) -> None:
 
 
 def for_training(
-    model: CSEFE, train: Dataset, valid: Dataset | None, settings: Settings, notes: list[str]
+    model: Model, train: Dataset, valid: Dataset | None, settings: Settings, notes: list[str]
 ) -> tuple[Dataset, Dataset | None, Settings]:
     """The training and validation rows on the model's items, and the settings, which may gain ``epochs``."""
     train = on_model_items(model, train, "the training rows")[0]
@@ -69,7 +69,7 @@ def past_to_keep(train: Dataset, valid: Dataset | None, old: Record | None) -> t
     return tuple({id(part.cells.table): part for part in [*(old.past or () if old else ()), *rows]}.values())
 
 
-def on_model_items(model: CSEFE, data: Dataset, what: str = "the data") -> tuple[Dataset, pd.Series]:
+def on_model_items(model: Model, data: Dataset, what: str = "the data") -> tuple[Dataset, pd.Series]:
     """``data`` on the model's items, checked against its likelihood, and the non-zeros of each unknown item.
 
     Warns if there are any.

@@ -12,23 +12,25 @@ import numpy as np
 from csefe_pyro.api.facts import catalogue, terms_for
 from csefe_pyro.data.catalogue import is_collection
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.value_kinds import pick_amount_likelihood, pick_likelihood
+from csefe_pyro.data.value_kinds import pick_likelihood
 from csefe_pyro.errors import InputError
-from csefe_pyro.model.amounts import AmountLikelihood
-from csefe_pyro.model.callers import Callers
-from csefe_pyro.model.causes import Causes
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.causes.amounts import AmountLikelihood
+from csefe_pyro.model.causes.callers import Callers
+from csefe_pyro.model.causes.causes import Causes
+from csefe_pyro.model.paper.csefe import CSEFE
 from csefe_pyro.model.parts import Part
 from csefe_pyro.storage.registry import build, find, shipped
 
 MODEL_OPTIONS = (
     "dim", "likelihood", "trials", "prior", "beta", "penalty", "pooling", "size_effect", "context_values",
-    "terms", "scorer",
+    "terms", "callers", "scorer",
 )  # fmt: skip
 PRESETS: dict[str, dict[str, Any]] = {
     "recommended": {"prior": "callers"},
     "pooled": {
         "dim": 50,
+        "likelihood": {"presence": "bernoulli", "ratings": "hurdle", "counts": "hurdle", "amounts": "hurdle-lognormal"},
         "prior": "constrained",
         "beta": math.inf,
         "pi": 0.95,
@@ -39,44 +41,47 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper": {"dim": 50, "likelihood": "poisson", "prior": "constrained", "beta": 5.0},
 }
-PRESET_TRAINING: dict[str, dict[str, Any]] = {
-    "recommended": {"zero_weight": 1.0, "learning_rate": 0.025, "max_zeros": 2000, "patience": 2},
-    "pooled": {"zero_weight": 1.0, "learning_rate": 0.03},
-    "paper": {},
-}
+"""A likelihood that is left out is picked from the values, and a dict translates that pick."""
+_TRAINING: dict[str, dict[str, Any]] = {"pooled": {"zero_weight": 1.0, "learning_rate": 0.03}}
 # More items get more themes, up to this many items. Past it the themes' tables would be half of a fit's memory.
 _MOST_ITEMS_FOR_THEMES = 16_000
 
 
-def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], earlier: str | None, notes: list[str]) -> str:
-    """The preset to build from and train by. ``earlier`` is what goes on from a run of the pooled model, if any."""
+def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], notes: list[str]) -> str:
+    """The preset to build from and train by. If none is given, the model or the parts that are given decide."""
     if preset not in (None, *PRESETS):
         raise InputError(f"The preset is one of {', '.join(PRESETS)}, not {preset!r}.")
     if model is not None:
         causes = issubclass(find("model", model), Causes)
-        if preset is not None and causes and preset != "recommended":
-            raise InputError(f"The {preset} preset is not for a causes model. Leave `preset=` out.")
-        return "recommended" if causes else {None: "paper", "recommended": "pooled"}.get(preset, str(preset))
-    if preset not in (None, "recommended"):
-        return str(preset)
+        if preset is not None and causes != (preset == "recommended"):
+            raise InputError(f"The {preset} preset is not for a {find('model', model).__name__}. Leave `preset=` out.")
+        return preset or ("recommended" if causes else "paper")
     bases = {"prior": Callers, "likelihood": AmountLikelihood}
-    pooled_only = [
+    foreign = [
         name for name, base in bases.items() if name in chosen and not issubclass(find(name, chosen[name]), base)
     ]
-    pooled_only += ["beta"] * ("beta" in chosen)
-    if not (pooled_only or earlier):
-        return "recommended"
-    why = (
-        earlier
-        or f"this {' and '.join(f'`{name}=`' for name in pooled_only)} belongs to it and not to the causes model"
-    )
+    foreign += ["beta"] * ("beta" in chosen)
+    if not foreign or preset not in (None, "recommended"):
+        return preset or "recommended"
+    why = f"this {' and '.join(f'`{name}=`' for name in foreign)} belongs to it and not to the causes model"
+    if preset is not None:
+        raise InputError(f"Use `preset='pooled'` or `preset='paper'`, because {why.replace(' it ', ' those ')}.")
     notes.append(f"Used the pooled preset, because {why}.")
     return "pooled"
 
 
+def training_settings(preset: str | None, model: Any) -> dict[str, Any]:
+    """The model's own settings for training, and any that the preset changes."""
+    return {**_family(preset, model).recipe.settings, **_TRAINING.get(preset or "", {})}
+
+
+def _family(preset: str | None, model: Any) -> Any:
+    return find("model", model or (Causes if preset == "recommended" else CSEFE))
+
+
 def build_model(
     preset: str, chosen: dict[str, Any], train: Dataset, values: np.ndarray, seed: int, model: Any = None
-) -> tuple[CSEFE, list[str]]:
+) -> tuple[Model, list[str]]:
     """A new model from a preset and the ``MODEL_OPTIONS`` that override it, and notes on what was decided.
 
     ``values`` are all the non-zero values that the model must be able to produce. ``model`` names its class.
@@ -85,13 +90,12 @@ def build_model(
     if preset == "recommended":
         # On few rows the full penalty would shrink the vectors to zero.
         options.setdefault("penalty", max(1.0, round(15 * min(1, math.sqrt(train.matrix.nnz / 60_000)), 1)))
-    if preset != "paper":
-        name, trials, reason = (
-            pick_likelihood(values) if preset == "pooled" else pick_amount_likelihood(values, chosen.get("trials"))
-        )
-        if "likelihood" not in options:
-            notes.append(f"Picked the {name} likelihood, because {reason}.")
-        if options.setdefault("likelihood", name) in ("binomial", "beta-binomial", "ratings"):
+    if isinstance(translated := PRESETS[preset].get("likelihood", {}), dict):
+        name, trials, reason = pick_likelihood(values, chosen.get("trials"))
+        options["likelihood"] = chosen.get("likelihood", translated.get(name, name))
+        if "likelihood" not in chosen:
+            notes.append(f"Picked the {options['likelihood']} likelihood, because {reason}.")
+        if options["likelihood"] in ("binomial", "beta-binomial", "ratings"):
             trials = int(np.ceil(values.max()))
         if trials is not None:
             options.setdefault("trials", trials)
@@ -109,16 +113,18 @@ def build_model(
     for kind in ("pooling", "scorer"):
         if not isinstance(options.get(kind, 0), int | float | np.number):
             options[kind] = build(kind, copy.deepcopy(options[kind]))
-    if "terms" in options:
-        terms = options["terms"] if is_collection(options["terms"]) else [options["terms"]]
-        options["terms"] = [build("term", copy.deepcopy(term)) for term in terms]
+    for kind in ("term", "caller"):
+        if (parts := options.get(f"{kind}s")) is not None:
+            options[f"{kind}s"] = [
+                build(kind, copy.deepcopy(each)) for each in (parts if is_collection(parts) else [parts])
+            ]
     items = catalogue(train)
     if preset == "recommended":
         options["themes"] = 32 if len(items) > _MOST_ITEMS_FOR_THEMES else 32 * min(4, max(1, len(items) // 64))
     if described := terms_for(train, items, notes):
         options["terms"] = [*options.get("terms", ()), *described]
 
-    family = find("model", model or (Causes if preset == "recommended" else CSEFE))
+    family = _family(preset, model)
     taken = _taken(family, options | {"seed": seed}, or_any=True)
     if refused := [name for name in [*chosen, "terms"] if name in options and name not in taken]:
         raise InputError(

@@ -22,7 +22,7 @@ from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.start import value_support
+from csefe_pyro.model.values import value_support
 from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.baskets import unwrapped
@@ -179,8 +179,7 @@ def check_open(record: Record, open: bool) -> None:
     if open and not record.model.answers_open_rows:
         raise InputError(
             "This run was trained on whole rows alone, so it cannot say what an open row ends up with. "
-            "That takes cs.fit and the recommended preset. Any term of your own must set broadcasts = True, and "
-            "the links, scores, pooling and intercepts must be the library's."
+            "That takes the default model. One that your own loop trained needs `fit.finish(train)`."
         )
 
 

@@ -105,9 +105,9 @@ def tune(
 
 
 def _fixed_by(trial: Fit) -> list[str]:
-    """The settings to leave alone: under causes, those that would change the model or its calibration."""
+    """The settings to leave alone: a pooling of one's own, and those that the model's recipe holds."""
     own_pooling = ["pooling"] * isinstance(trial.options["pooling"], str)
-    return own_pooling + ["beta", "zero_weight"] * trial.model.exact_presence
+    return own_pooling + list(trial.model.recipe.untuned)
 
 
 def _neighbours(settings: dict[str, Any], fixed: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -15,15 +15,15 @@ from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.item_features import ItemFeatures
-from csefe_pyro.model.terms import terms_of
+from csefe_pyro.model.base import Model
 from csefe_pyro.storage.registry import find
 
 
-def widened(old: Record, data: Dataset, chosen: dict[str, Any], preset: str | None) -> CSEFE:
+def widened(old: Record, data: Dataset, chosen: dict[str, Any], preset: str | None) -> Model:
     """A model like the old one, for its items and then those of ``data`` or of its item table that it lacks."""
     for name, value in (PRESETS.get(preset or "", {}) | chosen).items():
+        if isinstance(value, dict):
+            continue
         is_part = name in ("prior", "likelihood", "pooling") and not isinstance(value, int | float)
         wanted = find(name, value).name if is_part else value
         if wanted != old.options.get(name, wanted):
@@ -33,14 +33,14 @@ def widened(old: Record, data: Dataset, chosen: dict[str, Any], preset: str | No
                 f"{flag} asks for {wanted}. Leave that out, or train from the beginning."
             )
     table = data.facts.item_table
-    described = [] if table is None else terms_of(old.model, ItemFeatures)
+    described = None if table is None else old.model.item_features
     items = catalogue(data) if described else data.items
     new = items[~texts(items).isin(texts(old.model.items))]
     settings = old.model.settings | {"items": old.model.items.append(new) if len(new) else old.model.items}
     if table is not None and described and len(new):
-        held = tokens_of(table, settings["items"], described[0].tokens)[1]
-        more = described[0].with_items(held, len(old.model.items))
-        settings["terms"] = [more if isinstance(term, ItemFeatures) else term for term in settings["terms"]]
+        held = tokens_of(table, settings["items"], described.tokens)[1]
+        more = described.with_items(held, len(old.model.items))
+        settings["terms"] = [more if term.name == more.name else term for term in settings["terms"]]
     model = type(old.model)(**copy.deepcopy(settings)).to(old.model.rho.dtype)
     model.latent_vectors = old.model.latent_vectors
     return model

@@ -1,211 +1,147 @@
-"""The batch: pools of context items, and the targets that share them."""
+"""The batch: contexts and targets, with what was observed and how much each target counts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import pandas as pd
+import numpy as np
 import torch
 from torch import Tensor
 
-from csefe_pyro.batching.row_facts import RowFacts
+from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.batching.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    """What the model and the guide are called with.
+class Batch(Contexts):
+    """What a model and its guide are called with. The model hands its parts the ``contexts`` alone.
 
-    A pool is the items that several targets share, usually a row. A target's context is its pool, less the one
-    slot that the target leaves out. Targets are listed pool by pool, and each has at least one context item,
-    unless the batch is open or ``bare``.
-
-    In a *grid*, every pool has the same targets and none leaves a slot out. Its ``item`` is (1, n), its ``pool``
-    is (pools, 1), and whatever is (targets,) in a list broadcasts to (pools, n). Only a part that says that it
-    ``broadcasts`` is given a grid.
+    Targets on a grid are absent, or else do not count. Listed ones have any value.
     """
 
-    pool_items: Tensor
-    """(pools, width): positions in the model's items. Padding holds some valid position."""
-    pool_values: Tensor
-    """(pools, width): positive, and zero on the padding that ends a pool."""
-    item: Tensor
-    """(targets,): the position of each target's item."""
-    value: Tensor
-    """(targets,): the observed value, zero when the item is absent."""
-    weight: Tensor
-    """(targets,): the target's weight in the objective."""
-    pool: Tensor
-    """(targets,): the index of the target's pool, in rising order."""
-    left_out: Tensor
-    """(targets,): the slot of the pool that is not in the target's context, or -1."""
-    depth: int
-    """No pool has more targets than this."""
-    leading: int
-    """Only the first this many targets of a pool may leave a slot out."""
+    values: np.ndarray | None = None
+    """(listed,). By default all are absent."""
+    weights: np.ndarray | None = None
+    """(listed,): how many targets each stands for. By default one."""
+    grid_weights: np.ndarray | None = None
+    """The same for the grid, as (lines, columns), with zero at a cell that does not count."""
+    zero_weight: float = 1.0
+    """What multiplies the weight of each zero in the objective."""
     scale: float = 1.0
     """The number of batches in the epoch, which makes this one stand for the whole data set."""
-    row: Tensor | None = None
-    """(pools,): where each pool came from in its data set."""
-    touched: tuple[Tensor, Tensor] | None = None
+    subsample: tuple[np.ndarray, float] | None = None
+    """The listed non-zeros (n,) whose amounts count, and how many each stands for. By default, all of them."""
+    prior_shares: tuple[Tensor, Tensor] | None = None
     """For sparse updates: items (n,), and how much of each one's prior this batch counts (n,)."""
-    labels: pd.Index | None = None
-    """The items that the positions refer to, for a model to check against its own."""
-    zeros: Batch | None = None
-    """More targets, all absent, as a grid over the same pools. Its items rise, and include every listed target's.
-    A cell that is not a zero has weight 0."""
-    valued: tuple[Tensor, float] | None = None
-    """A sample of the non-zero targets (n,) whose values stand for all, and how many each stands for."""
-    open: bool = False
-    """Whether the pools are parts of rows, so that an item outside them may be present or not."""
-    facts: RowFacts | None = None
-    """What is known of the data set's rows beside their items. A pool's facts are at its ``row``."""
-    bare: bool = False
-    """Whether every pool is empty, so that the facts are all there is to go on."""
-
-    def __len__(self) -> int:
-        return len(self.pool) * self.item.shape[1] if self.is_grid else len(self.item)
 
     @property
-    def is_grid(self) -> bool:
-        """Whether the targets are a grid, and not a list."""
-        return self.item.dim() == 2
+    def layout(self) -> Layout:
+        """Where the contexts and the targets lie."""
+        return self._layout
+
+    @cached_property
+    def contexts(self) -> Contexts:
+        """The batch without its answers."""
+        return Contexts(self._layout, self.labels, self.facts, self.open, self.sparse)
+
+    @cached_property
+    def value(self) -> Tensor:
+        """(targets,): the observed value, which is zero where the item is absent."""
+        return self._after_grid(self._values)
+
+    @cached_property
+    def present(self) -> Tensor:
+        """(targets,): 1 or 0. It carries the places of its ones, as ``nonzeros``."""
+        present: Any = self._after_grid((self._values > 0).astype(float))
+        present.nonzeros = self._layout.tensor(self.nonzero_targets)
+        return present
+
+    @cached_property
+    def weight(self) -> Tensor:
+        """(targets,): the target's weight in the objective."""
+        layout = self._layout
+        listed = layout.tensor(self._weights * np.where(self._values > 0, 1.0, self.zero_weight))
+        on_grid = listed.new_ones(()) if self.grid_weights is None else layout.tensor(self.grid_weights)
+        return layout.joined(on_grid if self.zero_weight == 1 else on_grid * self.zero_weight, listed)
 
     @property
-    def width(self) -> int:
-        """The number of slots in a pool, and so the length of a selection."""
-        return self.pool_items.shape[1]
+    def all_count(self) -> bool:
+        """Whether every target's weight is above zero."""
+        return self.grid_weights is None and bool(self._weights.all())
+
+    @property
+    def nonzero_targets(self) -> np.ndarray:
+        """(n,): the places of the targets that are present."""
+        return self._layout.cells + np.flatnonzero(self._values)
+
+    @property
+    def sampled_targets(self) -> tuple[np.ndarray, float]:
+        """The places of those whose amounts count, and how many each stands for."""
+        if self.subsample is None:
+            return self.nonzero_targets, 1.0
+        return self._layout.cells + self.subsample[0], self.subsample[1]
 
     @cached_property
-    def pool_size(self) -> Tensor:
-        """(pools,): the number of items in each pool."""
-        return (self.pool_values > 0).sum(-1)
-
-    @cached_property
-    def context_size(self) -> Tensor:
-        """(targets,): the paper's C, as a float."""
-        return (self.pool_size[self.pool] - (self.left_out >= 0).long()).to(self.value.dtype)
-
-    @cached_property
-    def mask(self) -> Tensor:
-        """(targets, width): which slots are in each target's context."""
-        slot = self.left_out[:, None]
-        real = (self.pool_values > 0).index_select(0, self.pool)
-        return real.scatter_(1, slot.clamp(min=0), (slot < 0) & real[:, :1])
-
-    @cached_property
-    def context_items(self) -> Tensor:
-        """(targets, width): the item in each slot. Read it together with ``mask``."""
-        return self.pool_items.index_select(0, self.pool)
-
-    @cached_property
-    def filled(self) -> tuple[Tensor, Tensor]:
-        """The slots that are not padding, as places (n,) in a flattened (pools, width) table; and where in that
-        list each pool starts (pools,)."""
-        return self.pool_values.reshape(-1).nonzero()[:, 0], self.pool_size.cumsum(0) - self.pool_size
-
-    def dot(self, of_targets: Tensor, of_pools: Tensor) -> Tensor:
-        """Inner products of each target's vector with the vectors of its own pool.
-
-        Takes (targets, dim) and (pools, n, dim), and returns (targets, n). It is one batched matrix
-        product: no pool is copied for each of its targets.
-        """
-        return self.from_grid(torch.bmm(self.to_grid(of_targets), of_pools.mT))
-
-    def to_grid(self, of_targets: Tensor) -> Tensor:
-        """Lays (targets, ...) out as (pools, depth, ...), with zeros where a pool has fewer targets."""
-        pools, rest = len(self.pool_items), of_targets.shape[1:]
-        if pools * self.depth != len(self):
-            of_targets = of_targets.new_zeros(pools * self.depth, *rest).index_copy_(0, self._cell, of_targets)
-        return of_targets.reshape(pools, self.depth, *rest)
-
-    def from_grid(self, grid: Tensor) -> Tensor:
-        """The inverse of ``to_grid``."""
-        flat = grid.flatten(0, 1)
-        return flat if len(flat) == len(self) else flat.index_select(0, self._cell)
-
-    def lookup(self, table: Tensor, items: Tensor) -> Tensor:
-        """``table[items]`` for a parameter of shape (items,) or (items, dim).
-
-        Its gradient is sparse when the batch asks for sparse updates.
-        """
-        if self.touched is None:
-            return table.index_select(0, items.reshape(-1)).view(items.shape + table.shape[1:])
-        if table.dim() == 1:
-            return table.gather(0, items.reshape(-1), sparse_grad=True).view(items.shape)
-        return torch.nn.functional.embedding(items, table, sparse=True)
-
-    def prior_term(self, table: Tensor, log_density: Callable[[Tensor], Tensor]) -> Tensor:
-        """For parts written for version 0.1: this batch's part of a log prior on an (items, ...) table."""
-        items, share = self.touched or (torch.arange(len(table), device=table.device), 1.0)
-        return (log_density(self.lookup(table, items)).movedim(0, -1) * share).sum()
+    def nonzeros(self) -> Batch:
+        """The list of those, weighted to stand for all the non-zeros."""
+        return self.take(*self.sampled_targets)
 
     def with_targets(
-        self, pool: Tensor, item: Tensor, value: Tensor | None = None, *, left_out: Tensor | None = None, depth: int
+        self, line: np.ndarray, item: np.ndarray, value: np.ndarray | None = None, *, left_out: np.ndarray | None = None
     ) -> Batch:
-        """These pools with other (targets,) targets, of weight 1. By default they are absent and leave nothing out."""
-        weight = self.pool_values.new_ones(len(item))
-        return replace(
-            self,
-            item=item,
-            value=torch.zeros_like(weight) if value is None else value,
-            weight=weight,
-            pool=pool,
-            left_out=torch.full_like(item, -1) if left_out is None else left_out,
-            depth=depth,
-            leading=0 if left_out is None else depth,
-            zeros=None,
-            valued=None,
-        )
+        """These lines with other listed targets. By default they are absent, and leave nothing out."""
+        return self._laid_out(self._layout.with_targets(line, item, left_out), value)
 
-    def crossed(self, items: Tensor, weight: Tensor | None = None) -> Batch:
-        """The grid of these pools by (n,) items, each absent. ``weight`` is (pools, n), and 1 by default."""
-        pool = torch.arange(len(self.pool_items), device=items.device)[:, None]
-        absent = self.pool_values.new_zeros(1, 1)
-        return replace(
-            self,
-            item=items[None],
-            value=absent,
-            weight=absent + 1 if weight is None else weight,
-            pool=pool,
-            left_out=torch.full_like(pool, -1),
-            depth=len(items),
-            leading=0,
-            zeros=None,
-            valued=None,
-        )
+    def crossed(self, items: np.ndarray) -> Batch:
+        """The grid of these lines by rising (n,) items, each absent."""
+        return self._laid_out(self._layout.with_targets(grid=items))
 
-    def listed(self) -> Batch:
-        """A grid's targets as a list, pool by pool."""
-        names = "item", "value", "weight", "pool", "left_out"
-        grids = torch.broadcast_tensors(*(getattr(self, name) for name in names))
-        columns: dict[str, Any] = {name: grid.flatten() for name, grid in zip(names, grids, strict=True)}
-        return replace(self, **columns)
+    def of_lines(self, lines: np.ndarray) -> Batch:
+        """Some of the lines, with no targets."""
+        return self._laid_out(self._layout.of_lines(lines))
 
-    def take(self, targets: Tensor) -> Batch:
-        """The batch cut down to some of its listed targets, given as (n,) indices in rising order."""
-        used, pool, counts = self.pool[targets].unique_consecutive(return_inverse=True, return_counts=True)
-        left_out = self.left_out[targets]
-        kept = self.of_pools(used).with_targets(
-            pool, self.item[targets], self.value[targets], left_out=left_out, depth=int(counts.max())
-        )
-        return replace(kept, weight=self.weight[targets], leading=self.leading)
-
-    def trimmed(self) -> Batch:
-        """The batch without the slots that are padding in every pool."""
-        width = max(1, int(self.pool_size.max()))
-        return replace(self, pool_items=self.pool_items[:, :width], pool_values=self.pool_values[:, :width])
-
-    def of_pools(self, pools: Tensor) -> Batch:
-        """Some of the pools, given as (n,) indices, with no targets."""
-        row = None if self.row is None else self.row[pools]
-        kept = replace(self, pool_items=self.pool_items[pools], pool_values=self.pool_values[pools], row=row)
-        return kept.with_targets(pools[:0], pools[:0], depth=0)
+    def take(self, targets: np.ndarray, stands_for: float = 1.0) -> Batch:
+        """A list of some targets, given by their (n,) places in rising order: all on the grid, or all listed."""
+        layout, (line, item, left_out) = self._layout, self._layout.targets(targets)
+        used, line = np.unique(line, return_inverse=True)
+        if len(targets) and targets[0] < layout.cells:
+            values = np.zeros(len(targets))
+            weights = values + 1 if self.grid_weights is None else self.grid_weights.ravel()[targets]
+        else:
+            values, weights = self._values[targets - layout.cells], self._weights[targets - layout.cells]
+        return self._laid_out(layout.of_lines(used).with_targets(line, item, left_out), values, weights * stands_for)
 
     @cached_property
-    def _cell(self) -> Tensor:
-        """(targets,): each target's place in a flattened (pools, depth) grid."""
-        first_of_pool = torch.searchsorted(self.pool, self.pool)
-        return self.pool * self.depth + torch.arange(len(self), device=self.pool.device) - first_of_pool
+    def with_first_slot(self) -> Batch:
+        """The batch with one more slot at the start of each context, which stands for no item."""
+        return replace(self, _layout=self._layout.with_first_slot())
+
+    @cached_property
+    def as_if_present(self) -> Batch:
+        """The batch in which the ``value`` of each absent target reads 1."""
+        batch = replace(self)
+        vars(batch)["value"] = torch.where(self.value > 0, self.value, 1.0)
+        return batch
+
+    def line_sums(self, of_targets: Tensor) -> Tensor:
+        """(lines,): the sums of (targets,) figures, in double precision."""
+        layout = self._layout
+        on_grid, listed = of_targets.split([layout.cells, len(layout.line)])
+        sums = on_grid.view(len(layout.row), len(layout.grid)).sum(1).double()
+        return sums.index_add(0, layout.tensor(layout.line), listed.double())
+
+    @property
+    def _values(self) -> np.ndarray:
+        return np.zeros(len(self._layout.line)) if self.values is None else self.values
+
+    @property
+    def _weights(self) -> np.ndarray:
+        return np.ones(len(self._layout.line)) if self.weights is None else self.weights
+
+    def _after_grid(self, listed: np.ndarray) -> Tensor:
+        return torch.nn.functional.pad(self._layout.tensor(listed), (self._layout.cells, 0))
+
+    def _laid_out(self, layout: Layout, values: np.ndarray | None = None, weights: np.ndarray | None = None) -> Batch:
+        return replace(self, _layout=layout, values=values, weights=weights, grid_weights=None, subsample=None)

@@ -1,31 +1,31 @@
-"""Deals rows out as their non-zeros and a grid of zeros, for a model whose zeros are matrix products."""
+"""Batches whose rows share their zeros as a grid, for a model whose zeros are matrix products."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import torch
 
 from csefe_pyro.batching.batch import Batch
-from csefe_pyro.batching.lists import PriorShares
+from csefe_pyro.batching.batcher import Batcher
+from csefe_pyro.batching.layout import NOTHING, ranks
+from csefe_pyro.batching.link_sums import MOST_LINKS
 from csefe_pyro.batching.rows import Rows
 
-# The most links, between a batch's context items and its grid's items, that a step forms.
-MOST_LINKS = 8_000_000
 
+class GridBatcher(Batcher):
+    """A batch holds about ``cells`` targets, or fewer for the sake of ``min_batches``.
 
-class GridBatcher:
-    """Each epoch has every non-zero that has a context once, with weight 1, and zeros of ``zero_weight`` each.
+    Its grid has all items, or past ``max_zeros``, the batch's own items and so many others at random. Where one row is
+    so long that even its own items would make too many links, they are sampled too.
 
-    A batch holds about ``cells`` targets. Its rows share the items of its grid: all of them, or past ``max_zeros``,
-    the batch's own items and so many others at random, which are weighted to stand for the rest. Where one row is so
-    long that even its own items would make too many links, they are sampled too.
-
-    ``valued_pairs`` samples the non-zeros whose values count, to about that many target-context pairs a batch, from
-    rows in random order, in one batch of every ``valued_every``. Without it all count, and rows of like length go
-    together.
+    :param pairs: for a model that works pair by pair, the most target-context pairs in a batch. Rows of like length
+        then go together, and the grid is ``max_zeros`` items at random.
+    :param amount_pairs: samples the non-zeros whose amounts count, to about that many pairs, in one batch of every
+        ``amounts_every``. Without it all count, and rows of like length go together.
     """
 
     def __init__(
@@ -34,119 +34,100 @@ class GridBatcher:
         *,
         cells: int,
         min_batches: int = 1,
-        zero_weight: float = 1.0,
-        max_zeros: int | None = None,
-        valued_pairs: int | None = None,
-        valued_every: int = 1,
-        sparse_updates: bool = False,
+        pairs: int | None = None,
+        amount_pairs: int | None = None,
+        amounts_every: int = 1,
+        **options: Any,
     ) -> None:
-        self._rows, self._zero_weight, self._valued_pairs = rows, zero_weight, valued_pairs
-        self._every = valued_every
-        self._used = np.flatnonzero(rows.lengths)
-        self._lengths = lengths = rows.lengths[self._used]
-        self._others = rows.items if max_zeros is None else min(max_zeros, rows.items)
-        self._shares = PriorShares(rows) if sparse_updates else None
+        super().__init__(rows, **options)
+        self._pairs, self._amount_pairs, self._amounts_every = pairs, amount_pairs, amounts_every
+        self._like_lengths = pairs is not None or amount_pairs is None
+        lengths, others = np.sort(rows.lengths[self._used]), self._max_zeros
         count = max(1, len(lengths))
-        size = max(1, min(cells // self._others, -(-count // min_batches)))
-        mean = max(1.0, float(lengths.sum()) / count)
-        if self._others < rows.items:
-            while size > 1 and (own := min(rows.items, size * mean)) * min(rows.items, own + self._others) > MOST_LINKS:
+        size, mean = max(1, min(cells // others, -(-count // min_batches))), max(1.0, float(lengths.sum()) / count)
+        if others < rows.items and pairs is None:
+            while size > 1 and (own := min(rows.items, size * mean)) * min(rows.items, own + others) > MOST_LINKS:
                 size = size * 9 // 10
-        self._size, self._batches = size, -(-len(lengths) // size)
+        ends = np.linspace(0, len(lengths), -(-len(lengths) // size) + 1).astype(int)
+        if pairs is not None:
+            spent = (lengths * (lengths + others)).cumsum() // pairs
+            ends = np.union1d(ends, np.flatnonzero(np.diff(spent)) + 1)
+        self._size, self._spans = size, list(pairwise(ends.tolist()))
         # A few rows together are about twice as wide as the row of a typical non-zero.
         self._usual_width = 2 * max(1.0, float(lengths @ lengths) / count / mean)
 
-    def __len__(self) -> int:
-        return self._batches
-
-    @property
-    def total_weight(self) -> float:
-        """The summed weight of an epoch's targets."""
-        lengths = self._lengths
-        return float(lengths[lengths > 1].sum() + self._zero_weight * self._rows.zeros[self._used].sum())
-
-    def epoch(self, seed: int | None = None, *, rank: int = 0, ranks: int = 1) -> Iterator[Batch]:
-        """Yields the batches, or with ``ranks`` above 1, one process's share of them."""
-        rng = np.random.default_rng(seed)
-        order = np.argsort(self._lengths) if self._valued_pairs is None else rng.permutation(len(self._used))
-        groups, seeds = np.array_split(self._used[order], max(1, len(self))), rng.integers(2**62, size=len(self))
-        for step in range(rank, len(self), ranks):
-            batch = self._build(groups[step], np.random.default_rng(seeds[step]), step % self._every == 0)
-            yield batch if self._shares is None else self._shares.added_to(batch, step, len(self))
-
     def parts(self, steps: int, most_shown: int, seed: int) -> Iterator[Batch]:
-        """Batches whose pools are random parts of rows, and whose targets are all the items that are not shown.
+        """Batches whose contexts are random parts of rows, and whose targets are all the items that are not shown.
 
         How many items to show is drawn first, in inverse proportion, and then a row that has more. Otherwise the
         number shown would give away the number hidden. Rows that have facts may show nothing.
         """
-        rng, by_length = np.random.default_rng(seed), self._used[np.argsort(self._lengths, kind="stable")]
-        fewest = 0 if self._rows.facts is not None and self._rows.facts.facts.of_rows else 1
-        sizes = np.arange(fewest, min(most_shown + 1, self._lengths.max()))
-        too_short = np.searchsorted(np.sort(self._lengths), sizes, side="right")
+        rng, rows = np.random.default_rng(seed), self._rows
+        by_length = self._used[np.argsort(rows.lengths[self._used], kind="stable")]
+        fewest = 0 if rows.facts is not None and rows.facts.facts.of_rows else 1
+        sizes = np.arange(fewest, min(most_shown + 1, rows.lengths.max()))
+        too_short = np.searchsorted(rows.lengths[by_length], sizes, side="right")
         chances = (len(by_length) - too_short) / sizes.clip(1)
+        size = min(self._size, max(1, self._pairs // (self._max_zeros * most_shown))) if self._pairs else self._size
         for _ in range(steps):
-            drawn = rng.choice(len(sizes), self._size, p=chances / chances.sum())
+            drawn = rng.choice(len(sizes), size, p=chances / chances.sum())
             group = by_length[rng.integers(too_short[drawn], len(by_length))]
-            yield replace(self._build(group, rng, False, sizes[drawn]), scale=len(by_length) / self._size)
+            line, slot = ranks(rows.lengths[group])
+            shown = slot[np.argsort(line + rng.random(len(line)))] < sizes[drawn][line]
+            batch = self._filled(rows.lines(group, shown, open=True), ~shown, np.full(len(line), -1), rng)
+            yield replace(batch, scale=len(by_length) / size, subsample=(NOTHING, 0.0))
 
-    def _build(
-        self, group: np.ndarray, rng: np.random.Generator, has_values: bool, shown: np.ndarray | None = None
-    ) -> Batch:
-        """The batch of some rows, or of so many items of each as are ``shown``."""
-        rows, lengths = self._rows, self._rows.lengths[group]
-        pool, starts = np.repeat(np.arange(len(group)), lengths), lengths.cumsum() - lengths
-        slot = np.arange(len(pool)) - starts[pool]
-        cell = rows.matrix.indptr[group][pool] + slot
-        item = rows.matrix.indices[cell].astype(np.int64)
-        items, stands_for = self._grid_items(item, rng)
-        column = np.searchsorted(items, item).clip(max=len(items) - 1)
-        on_grid = items[column] == item
-        if shown is None:
-            pools, listed, left_out = rows.pools(group), on_grid & (lengths[pool] > 1), slot
-        else:
-            # The place of each slot in a random order of its row.
-            turn = np.argsort(np.argsort(pool + rng.random(len(pool)))) - starts[pool]
-            seen, slots = turn < shown[pool], np.full((len(group), max(1, shown.max())), -1)
-            slots[pool[seen], turn[seen]] = slot[seen]
-            pools, listed, left_out = rows.pools(group, slots, open=True), on_grid & ~seen, np.full_like(slot, -1)
-        pools = replace(pools, scale=len(self))
-        of_items = rows.tensor(stands_for).to(pools.value)
-        weight = (self._zero_weight * of_items).repeat(len(group), 1)
-        weight[rows.tensor(pool[on_grid]), rows.tensor(column[on_grid])] = 0
-        if (unobserved := rows.unobserved(group[:, None], items)) is not None:
-            weight.masked_fill_(rows.tensor(unobserved), 0)
-        of_pool, of_item, of_slot, of_column = rows.tensor(np.stack([pool, item, left_out, column]).compress(listed, 1))
-        value = rows.tensor(rows.matrix.data[cell[listed]]).to(pools.value)
-        batch = pools.with_targets(of_pool, of_item, value, left_out=of_slot, depth=int(lengths.max()))
-        zeros, valued = pools.crossed(rows.tensor(items), weight), self._valued(lengths[pool[listed & has_values]], rng)
-        return replace(batch, weight=of_items[of_column], zeros=zeros, valued=valued)
+    def _build(self, rows: np.ndarray, rng: np.random.Generator, step: int, *more: int) -> Batch:
+        # Each of the shortest rows comes once more, without one of its items, for the zeros of all such contexts.
+        count, again = len(rows), rows[self._shortest[rows] > 0]
+        rows, lacks = np.append(rows, again), np.append(np.full(count, -1), rng.integers(self._shortest[again]))
+        line, slot = ranks(self._rows.lengths[rows])
+        listed = (line < count) & (self._rows.lengths[rows] > 1)[line]
+        batch = self._filled(self._rows.lines_without(rows, lacks), listed, slot, rng)
+        assert batch.grid_weights is not None
+        batch.grid_weights[count:] *= self._shortest[again, None]
+        if self._amount_pairs is None:
+            return batch
+        widths = batch.layout.lengths[batch.layout.line]
+        wanted = self._amount_pairs and len(widths) and step % self._amounts_every == 0
+        return replace(batch, subsample=self._subsample(widths, self._amount_pairs, rng) if wanted else (NOTHING, 0.0))
 
-    def _grid_items(self, own: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _filled(self, batch: Batch, listed: np.ndarray, left_out: np.ndarray, rng: np.random.Generator) -> Batch:
+        """Gives lines their targets: a grid of zeros, and those of their whole rows' non-zeros that are ``listed``."""
+        rows = batch.layout.row
+        whole = self._rows.lines(rows).layout
+        grid, stands_for = self._grid(whole.items, rng)
+        column = np.searchsorted(grid, whole.items).clip(max=len(grid) - 1)
+        on_grid = grid[column] == whole.items
+        grid_weights = np.tile(stands_for.astype(np.float32), (len(rows), 1))
+        grid_weights[whole.entry_line[on_grid], column[on_grid]] = 0
+        if (unobserved := self._rows.unobserved(rows[:, None], grid)) is not None:
+            grid_weights[unobserved] = 0
+        listed, weights = (listed, np.ones(len(listed))) if self._pairs else (listed & on_grid, stands_for[column])
+        layout = batch.layout.with_targets(whole.entry_line[listed], whole.items[listed], left_out[listed], grid)
+        return replace(
+            batch, _layout=layout, values=whole.values[listed], weights=weights[listed], grid_weights=grid_weights
+        )
+
+    def _grid(self, own: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The grid's (n,) items in rising order, and how many items each stands for."""
         catalogue = self._rows.items
-        if self._others == catalogue:
+        if self._max_zeros == catalogue:
             return np.arange(catalogue), np.ones(catalogue)
-        own = np.unique(own)
-        rest, budget = catalogue - len(own), max(64, MOST_LINKS // len(own))
+        own = NOTHING if self._pairs else np.unique(own)
+        rest, budget = catalogue - len(own), max(64, MOST_LINKS // max(1, len(own)))
         kept = own if len(own) <= budget else rng.choice(own, budget, replace=False)
-        nth = rng.choice(rest, min(rest, self._others, budget), replace=False)
+        nth = rng.choice(rest, min(rest, self._max_zeros, budget), replace=False)
         others = nth + np.searchsorted(own - np.arange(len(own)), nth, side="right")
         items = np.concatenate([kept, others])
-        stands_for = np.repeat([len(own) / len(kept), rest / max(1, len(others))], [len(kept), len(others)])
+        stands_for = np.repeat([len(own) / max(1, len(kept)), rest / max(1, len(others))], [len(kept), len(others)])
         order = items.argsort()
         return items[order], stands_for[order]
 
-    def _valued(self, widths: np.ndarray, rng: np.random.Generator) -> tuple[torch.Tensor, float] | None:
-        """A run of neighbouring targets, which share few rows, from (targets,) whose rows have these lengths."""
-        if self._valued_pairs is None:
-            return None
-        if not len(widths):
-            return self._rows.tensor(widths), 0.0
-        count = min(len(widths), max(8, int(self._valued_pairs / self._usual_width)))
+    def _subsample(self, widths: np.ndarray, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        """A run of neighbouring targets, which share few rows, from (listed,) whose rows have these lengths."""
+        count = min(len(widths), max(8, int(pairs / self._usual_width)))
         run = (rng.integers(len(widths)) + np.arange(count)) % len(widths)
         # A run that meets a far longer row is thinned.
-        chosen = np.sort(
-            rng.choice(run, min(count, max(8, 2 * self._valued_pairs // widths[run].max())), replace=False)
-        )
-        return self._rows.tensor(chosen), len(self) / -(-len(self) // self._every) * len(widths) / len(chosen)
+        chosen = np.sort(rng.choice(run, min(count, max(8, 2 * pairs // widths[run].max())), replace=False))
+        return chosen, len(self) / -(-len(self) // self._amounts_every) * len(widths) / len(chosen)

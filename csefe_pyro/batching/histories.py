@@ -29,6 +29,7 @@ class Histories:
         keys = of_past * (len(moments) + 1) + rank
         order = np.argsort(keys, kind="stable")
         self._held = sparse.vstack([part.cells.on(items) for part in past], format="csr")[known.index[order]]
+        self.items = len(items)
         self._then, self._now = known["time"].to_numpy()[order], time
         start = np.where(np.isnan(time), -1, owners.get_indexer(owner)) * (len(moments) + 1)
         self._end = np.searchsorted(keys[order], start + np.searchsorted(moments, time, side="left"))

@@ -21,12 +21,12 @@ LOADING = [
     click.Option(["--device"], metavar="NAME", help="cpu, cuda or cuda:N.  [default: cpu]"),
     *(
         click.Option(
-            [f"--{kind}", "terms" if kind == "term" else kind],
+            [f"--{kind}", f"{kind}s" if kind in ("term", "caller") else kind],
             metavar="FILE.py:CLASS",
             multiple=True,
             help=f"The run's {kind}, if it is your own.",
         )
-        for kind in ("prior", "likelihood", "guide", "model", "pooling", "scorer", "term")
+        for kind in ("prior", "likelihood", "guide", "model", "pooling", "scorer", "term", "caller")
     ),
 ]
 

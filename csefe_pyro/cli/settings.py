@@ -37,6 +37,7 @@ MODEL = [
     ),
     click.Option(["--scorer"], metavar="FILE.py:CLASS", help="In place of the inner product."),
     click.Option(["--term", "terms"], metavar="FILE.py:CLASS", multiple=True, help="One more term of the predictor."),
+    click.Option(["--caller", "callers"], metavar="FILE.py:CLASS", multiple=True, help="One more source of calls."),
     click.Option(["--size-effect/--no-size-effect"], default=None, help="Let the row's length shift the intercepts."),
     click.Option(
         ["--context-values"],

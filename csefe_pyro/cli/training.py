@@ -21,14 +21,14 @@ _TUNING = [option for option in TRAINING if option.name not in ("resume", "warm_
 @click.argument("file")
 def inspect(file: str, **flags: Any) -> Report:
     """Say how FILE is read, and what it holds."""
-    from csefe_pyro.data.value_kinds import pick_amount_likelihood
+    from csefe_pyro.data.value_kinds import pick_likelihood
     from csefe_pyro.phrases import listed
 
     steps = given(flags, PREPARATION)
     as_read = read_file(file, {name: value for name, value in flags.items() if name not in steps})
     data = as_read.prepare(**steps)
     values, lengths = data.matrix.data, data.lengths
-    likelihood, _, reason = pick_amount_likelihood(values)
+    likelihood, _, reason = pick_likelihood(values)
     facts = _sizes(as_read) | ({f"prepared_{name}": size for name, size in _sizes(data).items()} if steps else {})
     facts |= {
         "shortest_row": int(lengths.min()),

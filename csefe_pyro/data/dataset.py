@@ -265,15 +265,16 @@ class Dataset:
     ) -> Iterator[Batch]:
         """One epoch of batches for ``SVI.step``, each of at most ``batch_pairs`` target-context pairs.
 
-        Pass another ``seed`` each epoch: it fixes the order, and which zeros are sampled.
+        Pass another ``seed`` each epoch: it fixes the order, and which zeros are sampled. These batches suit the
+        paper's model. For the default model, ``model.batches(data)`` is several times faster.
         """
         # Imported here so that reading and inspecting a file need not wait for torch.
-        from csefe_pyro.batching.lists import DEFAULT_PAIRS, Batcher
+        from csefe_pyro.batching.lists import DEFAULT_PAIRS, ListBatcher
         from csefe_pyro.batching.rows import Rows
 
         pairs = DEFAULT_PAIRS if batch_pairs is None else batch_pairs
         rows = Rows.of(self, labels=self.items, device=device)
-        return Batcher(rows, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros).epoch(seed)
+        return ListBatcher(rows, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros).epoch(seed)
 
     def _select(
         self,

@@ -11,8 +11,6 @@ from torch.distributions import constraints
 class Subsets(constraints.Constraint):
     """Selections of ``fewest`` to ``most`` items. A context with fewer than ``fewest`` is selected whole.
 
-    It is equal to the words that it prints as, which is how parts written for version 0.1 state their support.
-
     >>> Subsets(2, 2).check(torch.tensor([[1.0, 1.0, 0.0], [1.0, 0.0, 0.0]]), torch.ones(2, 3, dtype=bool))
     tensor([ True, False])
     """
@@ -37,10 +35,10 @@ class Subsets(constraints.Constraint):
         return named.get(self.fewest, f"subsets of size {self.fewest:g} or more")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Subsets | str) and str(self) == str(other)
+        return isinstance(other, Subsets) and (self.fewest, self.most) == (other.fewest, other.most)
 
     def __hash__(self) -> int:
-        return hash(str(self))
+        return hash((self.fewest, self.most))
 
 
 NON_EMPTY = Subsets()

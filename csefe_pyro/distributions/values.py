@@ -163,3 +163,31 @@ class HurdleValues(BroadcastDistribution):
     @cached_property
     def _amount(self) -> Distribution:
         return self._make_amount(self.logits)
+
+
+class Reweighted(BroadcastDistribution):
+    """``values``, with the odds of anything but zero multiplied by ``factor``.
+
+    Those odds have the (targets,) ``logit`` once the selection is summed out, so the result is right after that sum.
+    Non-zeros are thinned. A factor above 1 first takes the first non-zero of several tries.
+    """
+
+    def __init__(self, values: Any, logit: Tensor, factor: float) -> None:
+        self.values, self._tries, self._like = values, math.ceil(factor), logit
+        found = -(self._tries * logsigmoid(-logit)).expm1()
+        self._kept = ((logit + math.log(factor)).sigmoid() / found.clamp(min=1e-37)).clamp(max=1)
+        super().__init__(values.batch_shape, validate_args=False)
+
+    @property
+    def support(self) -> Any:
+        return self.values.support
+
+    def draw(self, shape: torch.Size) -> Tensor:
+        tries = self.values.sample((self._tries, *shape[: len(shape) - len(self.values.batch_shape)]))
+        first = tries.gather(0, (tries > 0).byte().argmax(0, keepdim=True))[0].expand(shape)
+        return first * (torch.rand(shape, device=first.device) < self._kept)
+
+    def log_mass(self, value: Tensor) -> Tensor:
+        chance = -(self._tries * log_absent(self.values, self._like)).expm1() * self._kept
+        given_presence = self.values.log_prob(value) - log_present(self.values, self._like)
+        return torch.where(value > 0, given_presence + chance.log(), (-chance).log1p())

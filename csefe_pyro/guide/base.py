@@ -18,8 +18,10 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.guide.evidence import Evidence
 from csefe_pyro.guide.latents import Latents, latent_guide
 from csefe_pyro.model import sites
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.parts import Part, allocate
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.latents import SharedGlobals, drawn_so_far
+from csefe_pyro.model.parts import Part
+from csefe_pyro.model.per_item import allocate
 from csefe_pyro.model.traced import conditional_given
 
 
@@ -30,7 +32,7 @@ class Guide(Part):
     prior's. ``max_context`` is the longest context that it takes.
     """
 
-    support: Subsets | str | None = NON_EMPTY
+    support: Subsets | None = NON_EMPTY
     max_context: int | None = None
     trained = False
     """Whether ``cs.fit`` has trained it, or it came from a saved run."""
@@ -44,7 +46,7 @@ class Guide(Part):
             raise InputError("A guide must be bound to its model first: give Pyro guide.bind(model).")
         return super().__call__(evidence, *args, **kwargs)
 
-    def vectors(self, model: CSEFE, batch: Batch) -> tuple[Tensor, Tensor]:
+    def vectors(self, model: Model, batch: Batch) -> tuple[Tensor, Tensor]:
         """The (items, dim) ``rho`` and ``alpha``. A guide over a model's latent vectors may sample them here."""
         return model.rho, model.alpha
 
@@ -53,12 +55,16 @@ class Guide(Part):
         """Whether it has a ``vectors`` of its own."""
         return type(self).vectors is not Guide.vectors
 
-    def bind(self, model: CSEFE, latents: Latents | None = None) -> BoundGuide:
+    def bind(self, model: Model, latents: Latents | None = None) -> BoundGuide:
         """The Pyro guide for this model, to hand to ``SVI``.
 
         ``latents`` infers the model's global latents: an autoguide's class, such as ``AutoNormal``, or one that is
         built on those sites.
         """
+        if not (isinstance(self.support, Subsets | None) and isinstance(model.prior.support, Subsets)):
+            raise InputError(
+                "The support of a prior or a guide is a cs.Subsets, such as cs.Subsets(1, 1) for one item."
+            )
         if self.support not in (None, model.prior.support) and model.prior.support != WHOLE_CONTEXT:
             raise InputError(
                 f"The {self.name} guide selects {self.support}, but the {model.prior.name} prior selects "
@@ -76,7 +82,7 @@ class BoundGuide:
     itself be the last part of an ``AutoGuideList``, or be called by a function that has sampled the global sites.
     """
 
-    def __init__(self, guide: Guide, model: CSEFE, latents: AutoGuide | None = None) -> None:
+    def __init__(self, guide: Guide, model: Model, latents: AutoGuide | None = None) -> None:
         self.part, self.model, self.latents = guide, model, latents
 
     def __call__(self, batch: Batch, observe: bool = True) -> Any:
@@ -84,7 +90,7 @@ class BoundGuide:
         values = self.sample_globals(batch, part)
         with torch.no_grad():
             conditional = conditional_given(self.model, batch, values)
-            selecting = conditional.selecting if observe else conditional.imagined
+            selecting = conditional.selecting if observe else conditional.of_every_target
         if selecting is None:
             return None
         evidence = Evidence.of(selecting)
@@ -101,12 +107,12 @@ class BoundGuide:
     def sample_globals(self, batch: Batch, part: Guide | None = None) -> dict[str, Tensor]:
         """Samples the global latents, and returns them with any that an enclosing guide has sampled."""
         part = part or self.part
-        with sites.SharedGlobals():
+        with SharedGlobals():
             values = {} if self.latents is None else dict(self.latents(batch))
             if part.samples_vectors:
                 values |= dict(zip(("rho", "alpha"), part.vectors(self.model, batch), strict=True))
-        values = sites.drawn_so_far() | values
-        if part.samples_vectors and not self.model.latent_vectors and "rho" in sites.drawn_so_far():
+        values = drawn_so_far() | values
+        if part.samples_vectors and not self.model.latent_vectors and "rho" in drawn_so_far():
             raise InputError(
                 f"The {part.name} guide samples the vectors, and the model holds them fixed. "
                 "Build the model with latent_vectors=True."

@@ -13,10 +13,10 @@ from csefe_pyro.distributions.base import masked
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.errors import InputError
+from csefe_pyro.model.base import Model
 from csefe_pyro.model.conditional import Conditional
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.sites import Module, replaced
-from csefe_pyro.model.terms import Pooling
+from csefe_pyro.model.scores import Pooling
+from csefe_pyro.model.substitution import Module, replaced
 from csefe_pyro.model.traced import conditional_given
 
 
@@ -32,10 +32,9 @@ class Evidence:
     conditional: Conditional
 
     @torch.no_grad()
-    def __init__(self, model: CSEFE, batch: Batch, vectors: tuple[Tensor, Tensor] | None = None) -> None:
-        tables = dict(zip(("rho", "alpha"), vectors or (model.rho, model.alpha), strict=True))
-        selecting = conditional_given(replaced(model, tables), batch, tables).selecting
-        if selecting is None:
+    def __init__(self, model: Model, batch: Batch) -> None:
+        tables = {name: model.get_parameter(name) for name in model.latent_tables}
+        if (selecting := conditional_given(model, batch, tables).selecting) is None:
             raise InputError("No target of this batch makes a selection.")
         self._hold(selecting)
 

@@ -14,7 +14,7 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.guide.evidence import Evidence
 from csefe_pyro.model.conditional import Conditional
-from csefe_pyro.model.inspection import aside
+from csefe_pyro.model.sites import unrecorded
 
 PyroGuide = Callable[..., Any]
 
@@ -50,7 +50,7 @@ def proposal(
         return selecting.prior
     if isinstance(guide, BoundGuide):
         return guide.posterior(Evidence.of(selecting))
-    with aside(store):
+    with unrecorded(store):
         site: Any = poutine.trace(guide).get_trace(batch).nodes.get("selection")
     if site is None:
         raise InputError(f'The guide {name_of(guide)} does not sample the site "selection".')

@@ -14,32 +14,32 @@ from pyro.poutine.guide import GuideMessenger
 from torch import Tensor
 
 from csefe_pyro.errors import InputError
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.inspection import aside, inspect_sites, probe
-from csefe_pyro.model.sites import keep_parameters
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.inspection import inspect_sites
+from csefe_pyro.model.sites import keep_parameters, unrecorded
 
 Latents = AutoGuide | Callable[..., AutoGuide]
 """An autoguide over the global sites, or its class, such as ``AutoNormal``."""
 
 
 def latent_guide(
-    model: CSEFE, latents: Latents, but: Collection[str] = (), start: Mapping[str, Tensor] | None = None
+    model: Model, latents: Latents, but: Collection[str] = (), start: Mapping[str, Tensor] | None = None
 ) -> AutoGuide:
     """The autoguide with its parameters made. One that is built here covers all the global latents ``but`` some.
-    It starts latent vectors at the model's own, and the others at ``start`` or at their priors' medians."""
+    It starts latent tables at the model's own, and the others at ``start`` or at their priors' medians."""
     names = [name for name in inspect_sites(model).latents if name not in but]
     if not names:
         raise InputError("The model has no global latents for `latents=` to infer. Give a part a PyroSample attribute.")
     guide: Any = latents
     if not isinstance(guide, AutoGuide | GuideMessenger):
-        vectors = {name: getattr(model, name).detach().clone() for name in ("rho", "alpha")}
+        vectors = {name: model.get_parameter(name).detach().clone() for name in model.latent_tables}
         starts = {"init_loc_fn": init_to_value(values={**(start or {}), **vectors}, fallback=init_to_median)}
         takes_start = "init_loc_fn" in inspect.signature(guide).parameters and guide is not AutoIAFNormal
         guide = guide(poutine.block(model, expose=list(names)), **(starts if takes_start else {}))
     check_autoguide(guide)
     try:
-        with aside(), pyro.get_param_store().scope(), torch.no_grad():
-            guide(probe(model))
+        with unrecorded(), pyro.get_param_store().scope(), torch.no_grad():
+            guide(model.probe())
     except (NotImplementedError, ValueError) as error:
         raise InputError(
             f"{type(guide).__name__} cannot infer the global latents {', '.join(names)}. Each must be continuous, and "

@@ -15,8 +15,7 @@ from csefe_pyro.inference.isolation import repeatable
 from csefe_pyro.inference.open_rows import train_open_rows
 from csefe_pyro.inference.posterior.laplace import laplace
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.causes import Causes
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
 
 
 def finish(
@@ -39,7 +38,6 @@ def finish(
         conclude(record, train)
     model = record.point_model()
     if _learns_open_rows(model) and not model.answers_open_rows:
-        assert isinstance(model, Causes)
         steps = sum(epoch.get("steps", math.inf) for epoch in record.epochs) or math.inf
         with torch.enable_grad(), freed_memory_kept():
             train_open_rows(model, train, valid, record.settings, int(min(steps, 2**31)))
@@ -62,12 +60,11 @@ def conclude(record: Record, train: Dataset) -> None:
         record.point_model().conclude(train)
 
 
-def forget_open_rows(model: CSEFE) -> None:
+def forget_open_rows(model: Model) -> None:
     """For a model whose weights change, which its open rows would not follow."""
     if _learns_open_rows(model):
-        assert isinstance(model, Causes)
         model.open_rows.trained.fill_(False)
 
 
-def _learns_open_rows(model: CSEFE) -> bool:
-    return isinstance(model, Causes) and model.takes_grids and model.intercept.requires_grad
+def _learns_open_rows(model: Model) -> bool:
+    return model.open_rows is not None and model.intercept.requires_grad

@@ -16,10 +16,12 @@ from torch.nn.functional import logsigmoid
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.isolation import repeatable
+from csefe_pyro.model.base import Model
 from csefe_pyro.model.conditional import Conditional
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.inspection import Sites, aside, inspect_sites, probe
-from csefe_pyro.model.sites import is_global, latent_attributes, replaced
+from csefe_pyro.model.inspection import Sites, inspect_sites
+from csefe_pyro.model.latents import latent_attributes
+from csefe_pyro.model.sites import is_global, unrecorded
+from csefe_pyro.model.substitution import replaced
 from csefe_pyro.model.traced import conditional_given
 
 Draws = Sequence[Mapping[str, Tensor]]
@@ -31,12 +33,11 @@ _FEWEST_DRAWS, _MOST_DRAWS, _NUMBERS = 16, 32, 20_000
 class Ensemble:
     """The model at each of some ``draws``. A model of point estimates is an ensemble of one.
 
-    :param zero_weight: the weight that zeros had in training.
     :param sites: what ``inspect_sites`` found, if that is known already.
     """
 
-    def __init__(self, model: CSEFE, zero_weight: float = 1.0, draws: Draws = (), sites: Sites | None = None) -> None:
-        self.model, self.zero_weight, self.draws = model, zero_weight, draws
+    def __init__(self, model: Model, draws: Draws = (), sites: Sites | None = None) -> None:
+        self.model, self.zero_weight, self.draws = model, model.zero_weight, draws
         self.sites = sites or inspect_sites(model)
 
     def __len__(self) -> int:
@@ -49,7 +50,7 @@ class Ensemble:
             return self
         means = {name: sum(draw[name].double() for draw in self.draws) / len(self) for name in self.draws[0]}
         typed = {name: torch.as_tensor(mean).to(self.draws[0][name]) for name, mean in means.items()}
-        return Ensemble(self.model, self.zero_weight, [typed], self.sites)
+        return Ensemble(self.model, [typed], self.sites)
 
     @property
     def varies_vectors(self) -> bool:
@@ -59,9 +60,9 @@ class Ensemble:
 
     def members(self) -> Iterator[Ensemble]:
         """An ensemble of one for each draw."""
-        return (Ensemble(self.model, self.zero_weight, [draw], self.sites) for draw in self.draws or [{}])
+        return (Ensemble(self.model, [draw], self.sites) for draw in self.draws or [{}])
 
-    def models(self) -> Iterator[CSEFE]:
+    def models(self) -> Iterator[Model]:
         """The model with each draw in place of its attributes."""
         for draw in self.draws or [{}]:
             known = {*dict(self.model.named_parameters()), *latent_attributes(self.model)} if draw else set()
@@ -84,43 +85,35 @@ class Ensemble:
     def shares_draws(self) -> bool:
         """Whether a target's cost is free of its context's size."""
         with self.answering():
-            return self.conditional(probe(self.model)).shares_draws
+            return self.conditional(self.model.probe()).shares_draws
 
     def log_marginal(self, batch: Batch, draws: int) -> Tensor:
         """(targets,): log p(value | context), as the model was trained."""
         return self._log_mean(each.log_marginal(self._share(draws)) for each in self.conditionals(batch))
 
     def log_likelihoods(self, batch: Batch, draws: int, shift: float = 0.0) -> Tensor:
-        """(2, pools), in double precision: each pool's weighted sum of ``log_marginal``, and its sum of weights.
+        """(2, lines), in double precision: each line's weighted sum of ``log_marginal``, and its sum of weights.
 
         ``shift`` is added to the log odds of presence, and leaves the values of present items as they are.
         """
-        conditionals = list(self.conditionals(batch)) if len(self) == 1 else None
-        listed = self._log_mean(
-            _shifted(each, self._share(draws), shift) for each in conditionals or self.conditionals(batch)
-        )
-        terms = torch.stack([batch.weight * listed, batch.weight]).double()
-        sums = terms.new_zeros(2, len(batch.pool_items)).index_add_(1, batch.pool, terms)
-        if batch.zeros is not None:
-            grids = (each.zeros for each in conditionals or self.conditionals(batch))
-            absent = self._log_mean(_shifted(grid, draws, shift) for grid in grids if grid is not None)
-            sums += torch.stack([(batch.zeros.weight * absent).sum(1), batch.zeros.weight.sum(1)])
-        return sums
+        log_prob = self._log_mean(_shifted(each, self._share(draws), shift) for each in self.conditionals(batch))
+        return torch.stack([batch.line_sums(batch.weight * log_prob), batch.line_sums(batch.weight)])
 
     def presence_logit(self, batch: Batch, draws: int) -> Tensor:
-        """(targets,), or (pools, n) for a grid: the log odds that each target's item is present.
+        """(targets,): the log odds that each target's item is present.
 
         A model trained with zeros at a lower weight has seen that much too little absence, so its odds are
         multiplied by the weight.
         """
-        if batch.is_grid and not self.model.takes_grids:
-            return self.presence_logit(batch.listed(), draws).view(len(batch.pool_items), -1)
-        shift = 0.0 if batch.open else math.log(self.zero_weight)
-        logits = (each.presence_logit(self._share(draws)) for each in self.conditionals(batch))
+        logits = (self._true_logit(each, self._share(draws)) for each in self.conditionals(batch))
         if len(self) == 1:
-            return next(logits) + shift if shift else next(logits)
-        present, absent = self._log_mean(logsigmoid(torch.stack([logit + shift, -logit - shift])) for logit in logits)
+            return next(logits)
+        present, absent = self._log_mean(logsigmoid(torch.stack([logit, -logit])) for logit in logits)
         return present - absent
+
+    def _true_logit(self, conditional: Conditional, draws: int) -> Tensor:
+        logit = conditional.presence_logit(draws)
+        return logit if conditional.open or self.zero_weight == 1 else logit + math.log(self.zero_weight)
 
     def _share(self, draws: int) -> int:
         return -(-draws // len(self))
@@ -134,25 +127,23 @@ class Ensemble:
 
 def _shifted(conditional: Conditional, draws: int, shift: float) -> Tensor:
     """``log_marginal``, with ``shift`` added to the log odds of presence."""
-    log_prob = log_absent = conditional.log_marginal(draws)
+    log_prob = conditional.log_marginal(draws)
     if not shift:
         return log_prob
-    if not conditional.batch.is_grid:
-        present = conditional.batch.value > 0
-        log_absent = torch.where(present, logsigmoid(-conditional.presence_logit(draws)), log_prob)
-        log_prob = log_prob + shift * present
-    return log_prob - (log_absent.exp() - math.exp(shift) * log_absent.expm1()).log()
+    present = conditional.batch.value > 0
+    log_absent = torch.where(present, logsigmoid(-conditional.presence_logit(draws)), log_prob)
+    return log_prob + shift * present - (log_absent.exp() - math.exp(shift) * log_absent.expm1()).log()
 
 
 def draw_latents(
-    model: CSEFE, guide: Callable[[Batch], Any] | None, names: Sequence[str], store: Mapping[str, Any] | None
+    model: Model, guide: Callable[[Batch], Any] | None, names: Sequence[str], store: Mapping[str, Any] | None
 ) -> Draws:
     """Draws of the model's global latents from any Pyro guide, the same ones each time."""
     if not names:
         return []
     draws: list[dict[str, Tensor]] = []
-    with aside(store), repeatable(0):
-        batch, wanted = probe(model), 1
+    with unrecorded(store), repeatable(0):
+        batch, wanted = model.probe(), 1
         while len(draws) < wanted:
             nodes: Any = {} if guide is None else poutine.trace(guide).get_trace(batch).nodes
             if missing := [name for name in names if name not in nodes or not is_global(nodes[name])]:

@@ -18,13 +18,15 @@ from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.distributions.present import Present
 from csefe_pyro.distributions.subsets import WholeContext
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import network, squashed
 from csefe_pyro.guide.evidence import Evidence
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.latents import SharedGlobals
 from csefe_pyro.model.parts import Part
-from csefe_pyro.model.sites import SharedGlobals, is_global, register
+from csefe_pyro.model.sites import PLATES, is_global, register
 
 BASELINES = ("leave-one-out", "learned", "none")
 
@@ -63,6 +65,9 @@ class ELBO(TraceGraph_ELBO):
         super().__init__(num_particles=particles, max_plate_nesting=1, vectorize_particles=True)
         self.baseline = baseline
         self.network = _LearnedBaseline() if baseline == "learned" else None
+
+    def _vectorized_num_particles(self, fn: Any) -> Any:
+        return _PresenceOnce(self.num_particles)(super()._vectorized_num_particles(fn))
 
     def _get_vectorized_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> Any:
         return super()._get_vectorized_trace(model, SharedGlobals()(guide), args, kwargs)
@@ -105,9 +110,9 @@ class ImportanceLoss:
             raise InputError(f"Importance weights need at least 2 particles, not {particles}.")
         self.particles = particles
 
-    def __call__(self, model: CSEFE, guide: Callable[[Batch], Any], batch: Batch) -> Tensor:
+    def __call__(self, model: Model, guide: Callable[[Batch], Any], batch: Batch) -> Tensor:
         particles = pyro.plate("particles", self.particles, dim=-2)
-        programs = particles(model), particles(SharedGlobals()(guide))
+        programs = _PresenceOnce(self.particles)(particles(model)), particles(SharedGlobals()(guide))
         model_trace, guide_trace = get_importance_trace("flat", 2, *programs, (batch,), {})
         shared = (_summed_exactly(model_trace) - _summed_exactly(guide_trace)) / self.particles
         if "selection" not in model_trace.nodes:
@@ -133,7 +138,7 @@ class MarginalLoss:
             raise InputError(f"The marginal objective needs at least 1 particle, not {particles}.")
         self.particles = particles
 
-    def __call__(self, model: CSEFE, guide: Callable[[Batch], Any] | None, batch: Batch) -> Tensor:
+    def __call__(self, model: Model, guide: Callable[[Batch], Any] | None, batch: Batch) -> Tensor:
         guide_trace = poutine.Trace() if guide is None else poutine.trace(guide).get_trace(batch)
         if "selection" in guide_trace.nodes:
             raise InputError("The marginal objective draws from the prior, and uses no guide. Pass None for it.")
@@ -148,6 +153,19 @@ class MarginalLoss:
             log_marginal = (site["fn"].log_prob(site["value"]) + draws.log_weight).logsumexp(0)
             total = total + (site["scale"] * log_marginal).sum()
         return -total
+
+
+class _PresenceOnce(Messenger):
+    """Takes the site ``present`` out of the plate of particles, on which it does not depend, to count for them all."""
+
+    def __init__(self, particles: int) -> None:
+        super().__init__()
+        self.particles = particles
+
+    def _pyro_sample(self, msg: Message) -> None:
+        if isinstance(fn := msg["fn"], Present) and msg["is_observed"]:
+            msg["fn"], msg["scale"] = Present(fn.rate), msg["scale"] * self.particles
+            msg["cond_indep_stack"] = tuple(frame for frame in msg["cond_indep_stack"] if frame.name in PLATES)
 
 
 class _DrawSelections(Messenger):

@@ -3,56 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import pyro
 from pyro.infer import SVI
-from torch import Tensor, nn
+from torch import nn
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import TrainingError
 from csefe_pyro.inference.averaging import RunningMean
-from csefe_pyro.inference.batches import part_batcher
 from csefe_pyro.inference.isolation import derive_seed
 from csefe_pyro.inference.objectives import ELBO
 from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.settings import Settings
-from csefe_pyro.model.causes import Causes
-from csefe_pyro.model.open_rows import MOST_SHOWN
-from csefe_pyro.model.sites import PYRO_LOCK, replaced
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.sites import PYRO_LOCK
+from csefe_pyro.model.substitution import replaced
 
 _STEPS, _CALIBRATION_STEPS = 240, 100
 _LEARNING_RATE, _CALIBRATION_RATE = 0.03, 0.06
 _FEWEST_TO_CALIBRATE = 50
 
 
-def train_open_rows(
-    model: Causes, train: Dataset, valid: Dataset | None, settings: Settings, steps_so_far: int
-) -> None:
+def train_open_rows(model: Model, train: Dataset, valid: Dataset | None, settings: Settings, steps_so_far: int) -> None:
     """Trains ``model.open_rows`` in place, for no more steps than the model itself took. Its calibration is fitted
     to the validation rows, if there are enough."""
     opening = model.open_rows
     opening.restart(train)
-    learned = dict(opening.named_parameters("open_rows"))
-    calibration = {"open_rows.calibration": learned.pop("open_rows.calibration")}
+    learned = dict(opening.named_parameters())
+    calibration = {"calibration": learned.pop("calibration")}
     stages = [(learned, train, min(_STEPS, steps_so_far), _LEARNING_RATE)]
     if valid is not None and (valid.lengths > 1).sum() >= _FEWEST_TO_CALIBRATE:
         stages.append((calibration, valid, min(_CALIBRATION_STEPS, steps_so_far), _CALIBRATION_RATE))
     for parameters, data, steps, rate in stages:
-        parts = part_batcher(model, data, settings).parts(steps, MOST_SHOWN, derive_seed(settings.seed, len(data)))
+        parts = opening.parts(model, data, steps, settings.max_zeros, derive_seed(settings.seed, len(data)))
         _train(model, parameters, parts, steps, rate)
     opening.trained.fill_(True)
 
 
 def _train(
-    model: Causes, parameters: dict[str, nn.Parameter], batches: Iterable[Batch], steps: int, rate: float
+    model: Model, parameters: dict[str, nn.Parameter], batches: Iterable[Batch], steps: int, rate: float
 ) -> None:
     learning = {name: nn.Parameter(parameter.data) for name, parameter in parameters.items()}
-    fixed: dict[str, Tensor] = {name: parameter.detach() for name, parameter in model.named_parameters()}
-    program = replaced(model, fixed | learning)
-    program.latent_vectors = False
+    closed = replaced(model, {name: parameter.detach() for name, parameter in model.named_parameters()})
+    program = partial(replaced(model.open_rows, learning).program, closed)
     optim, mean = Adam(rate), RunningMean(steps)
     svi = SVI(program, lambda batch: None, optim, ELBO(particles=1, baseline="none"))
     mean.begin([parameter.data for parameter in learning.values()], 0)

@@ -23,10 +23,12 @@ from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.inference.ensemble import Draws, Ensemble, draw_latents
 from csefe_pyro.inference.posterior.gaussian import Gaussian, GaussianDraws
 from csefe_pyro.inference.settings import Settings
+from csefe_pyro.model.base import Model
 from csefe_pyro.model.conditional import Conditional
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.inspection import Sites, aside, inspect_sites, probe
-from csefe_pyro.model.sites import latent_attributes, replaced
+from csefe_pyro.model.inspection import Sites, inspect_sites
+from csefe_pyro.model.latents import latent_attributes
+from csefe_pyro.model.sites import unrecorded
+from csefe_pyro.model.substitution import replaced
 
 _HISTORY = ["epoch", "objective", "validation", "learning_rate", "seconds", "cpu_seconds"]
 
@@ -35,7 +37,7 @@ _HISTORY = ["epoch", "objective", "validation", "learning_rate", "seconds", "cpu
 class Record:
     """``Fit`` documents the fields that it shows."""
 
-    model: CSEFE
+    model: Model
     guide: foreign.PyroGuide | None = None
     """The Pyro guide that samples the selection, if the objective used one."""
     settings: Settings = field(default_factory=Settings)
@@ -79,11 +81,11 @@ class Record:
         trained = self.as_trained()
         if self.gaussian is None:
             return trained
-        estimates, weight = dict(self.model.named_parameters()), trained.zero_weight
+        estimates = dict(self.model.named_parameters())
         draws = GaussianDraws(self.gaussian, estimates, trained.draws, count or self.gaussian.count)
-        ensemble = Ensemble(self.model, weight, draws, self.sites)
+        ensemble = Ensemble(self.model, draws, self.sites)
         centre = {**self.gaussian.centre(estimates), **next(iter(trained.centre.draws), {})}
-        ensemble.centre = Ensemble(self.model, weight, [centre], self.sites)
+        ensemble.centre = Ensemble(self.model, [centre], self.sites)
         return ensemble
 
     def as_trained(self) -> Ensemble:
@@ -92,9 +94,9 @@ class Record:
         if draws is None:
             guide = self.guide.sample_globals if isinstance(self.guide, BoundGuide) else self.guide
             draws = draw_latents(self.model, guide or self.latents, self.sites.latents, self.store)
-        return Ensemble(self.model, self.settings.zero_weight, draws, self.sites)
+        return Ensemble(self.model, draws, self.sites)
 
-    def point_model(self) -> CSEFE:
+    def point_model(self) -> Model:
         """The model with each global latent at its guide's centre."""
         attributes = latent_attributes(self.model)
         means = self.as_trained().centre.draws[0] if attributes else {}
@@ -104,7 +106,7 @@ class Record:
     def settle(self) -> None:
         """Once training has ended: keeps what an autoguide has learned as the model's vectors, and as draws."""
         for name, centre in self._centres().items():
-            getattr(self.model, name).copy_(centre)
+            self.model.get_parameter(name).copy_(centre)
         self.draws = self.draws_to_keep()
 
     def draws_to_keep(self) -> Draws | None:
@@ -162,12 +164,14 @@ class Record:
         return float(pi) if number and not math.isnan(pi) else None
 
     def _centres(self) -> dict[str, Tensor]:
-        if not self.model.latent_vectors or self.draws is not None or (self.part and self.part.samples_vectors):
+        own = ("rho", "alpha") if self.part and self.part.samples_vectors else ()
+        tables = [name for name in self.model.latent_tables if name not in own]
+        if not tables or self.draws is not None:
             return {}
         medians: dict[str, Tensor] = {}
-        with aside(self.store):
+        with unrecorded(self.store):
             for autoguide in foreign.autoguides_of(self.guide or self.latents):
                 with suppress(NotImplementedError):  # A flow has no median, and the mean of its draws stands in.
-                    medians |= autoguide.median(probe(self.model))
-        centre = medians if {"rho", "alpha"} <= set(medians) else self.as_trained().centre.draws[0]
-        return {name: centre[name].detach() for name in ("rho", "alpha")}
+                    medians |= autoguide.median(self.model.probe())
+        centre = medians if set(tables) <= set(medians) else self.as_trained().centre.draws[0]
+        return {name: centre[name].detach() for name in tables}

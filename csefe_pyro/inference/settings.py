@@ -11,7 +11,7 @@ import numpy as np
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.objectives import ELBO, ImportanceLoss, MarginalLoss
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
 
 OBJECTIVES = ("elbo", "importance", "marginal")
 
@@ -44,7 +44,7 @@ class Settings:
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"`{name}=` must be above 0, not {getattr(self, name)}.")
 
-    def loss(self, model: CSEFE) -> Any:
+    def loss(self, model: Model) -> Any:
         """The objective, as a loss for ``SVI``."""
         particles = {} if self.particles is None else {"particles": self.particles}
         if self.objective == "marginal":

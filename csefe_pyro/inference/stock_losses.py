@@ -11,8 +11,8 @@ from pyro import infer
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import InputError
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.inspection import aside
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.sites import unrecorded
 
 _UNSUITED: dict[tuple[type, ...], str] = {
     (infer.ReweightedWakeSleep, infer.RenyiELBO, infer.TraceTailAdaptive_ELBO): (
@@ -28,7 +28,7 @@ _UNSUITED: dict[tuple[type, ...], str] = {
 }
 
 
-def check_loss(loss: Any, model: CSEFE, guide: Any, batch: Batch) -> None:
+def check_loss(loss: Any, model: Model, guide: Any, batch: Batch) -> None:
     """One of Pyro's losses that is not known to be unsuited is tried on the batch."""
     if isinstance(loss, type):
         raise InputError(f"`loss=` takes a loss that is built, such as {loss.__name__}(), and not its class.")
@@ -41,7 +41,7 @@ def check_loss(loss: Any, model: CSEFE, guide: Any, batch: Batch) -> None:
     if guide is None:
         raise InputError(f"{name} needs a guide, and `objective='marginal'` has none. Leave one of them out.")
     try:
-        with aside(), unvalidated(), torch.no_grad():
+        with unrecorded(), unvalidated(), torch.no_grad():
             copy.copy(loss).loss(model, guide, batch)
     except InputError:
         raise

@@ -31,19 +31,15 @@ from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded
 from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.stock_losses import check_loss
-from csefe_pyro.model.parts import per_item_modules
+from csefe_pyro.model.per_item import per_item_modules
 from csefe_pyro.model.sites import PYRO_LOCK
 
 MAX_EPOCHS = 300
 EPOCHS_WITHOUT_VALIDATION = 30
 _VALIDATION_DRAWS = 64
 _VALIDATION_ROWS = 10_000
-# A gain in the validation log-likelihood below this is not progress.
-_MIN_GAIN = 2e-4
-# Under causes it is this share of the log-likelihood, for an epoch of at least so many steps, and less for fewer.
-_MIN_SHARE, _FULL_EPOCH = 2e-3, 30
-# The links take about this many steps to form, so no epoch before them counts as a stall.
-_FEWEST_STEPS = 120
+# A shorter epoch than this needs to gain less.
+_FULL_EPOCH = 30
 _MOST_HALVINGS = 6
 # An epoch that goes wrong is taken again from the best state, at this share of the rate, so many times in a run.
 _SETBACK_SHARE, _MOST_SETBACKS = 0.25, 4
@@ -51,8 +47,6 @@ _CHECK_DRAWS = 8
 # A guide's or a baseline's network takes this share of the learning rate, and its ``PerItem`` tables the whole.
 # At the full rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
 _NETWORK_SHARE = 0.125
-# Under causes the amounts are seen in every other step, and would otherwise be the last to converge.
-_AMOUNT_SHARE = 2.0
 
 
 class _DivergedError(Exception):
@@ -86,34 +80,26 @@ class Trainer:
         self.modules.to(team.device)
         self._store = record.store = {"params": {}, "constraints": {}}
         ensemble = record.ensemble().centre
-        self.batcher = training_batcher(ensemble, train, settings, optim is None and not model.latent_vectors)
-        self.steps = -(-len(self.batcher) // team.size)
-        pairwise = not model.takes_grids and not (settings.objective == "marginal" and ensemble.shares_draws)
-        self._fixed_batch = next(self.batcher.epoch(0))
+        # The validation score is the model's alone, so it says nothing of a guide for a frozen model.
+        if not (record.sites.latents or any(each.requires_grad for each in model.parameters())):
+            valid = None
+        if valid is not None and len(valid) > _VALIDATION_ROWS:
+            valid = valid.take(np.linspace(0, len(valid) - 1, _VALIDATION_ROWS).astype(int))
+        self._rows, self._may_be_sparse = (train, valid), optim is None
+        self._make_batchers()
+        pairwise = model.pairwise and not (settings.objective == "marginal" and ensemble.shares_draws)
         check_training(self.modules, loss, self._fixed_batch, pairwise and not model.exact_presence)
         check_loss(loss, model, guide, self._fixed_batch)
         if pairwise:
             record.notes += long_row_notes(train)
         shares = _network_shares(networks.values())
-        if model.exact_presence:
-            shares |= dict.fromkeys(model.likelihood.parameters(), _AMOUNT_SHARE)
-        self._mean = (RunningMean if model.exact_presence else TailMean)(self.steps)
+        shares |= dict.fromkeys(model.likelihood.parameters(), model.recipe.likelihood_rate)
+        self._mean = (RunningMean if model.recipe.running_mean else TailMean)(self.steps)
         self._optim = optim or Adam(settings.learning_rate, shares)
         self._svi = SVI(model, guide, self._optim if team.size == 1 else AveragedGradients(self._optim), loss)
         self._waiting_state: dict[str, Any] = {}
         self._setbacks = 0
         self._first_score = self._best_score = self._fixed_score()
-        if model.exact_presence and not model.takes_grids:
-            record.notes.append(
-                "A part of your own needs each target listed, so training is slower and leaves out open rows. "
-                "A term can avoid that by setting broadcasts = True."
-            )
-        self._validation = None
-        # The validation score is the model's alone, so it says nothing of a guide for a frozen model.
-        if valid is not None and (record.sites.latents or any(each.requires_grad for each in model.parameters())):
-            if len(valid) > _VALIDATION_ROWS:
-                valid = valid.take(np.linspace(0, len(valid) - 1, _VALIDATION_ROWS).astype(int))
-            self._validation = validation_batcher(ensemble, valid, settings)
 
     @property
     def history(self) -> list[dict[str, float]]:
@@ -128,10 +114,9 @@ class Trainer:
         patience, stalls = self.settings.patience, self._stalls()
         if len(self.history) >= MAX_EPOCHS or sum(stalls[-patience:]) < patience:
             return len(self.history) >= MAX_EPOCHS
-        # A lucky epoch at a high learning rate can stand for a while. Unless the score is still falling, as it does
-        # when the model overfits, the rate gets two more halvings in which to pass it.
+        # The score still falls when the model overfits. Otherwise the best epoch may have been a lucky one.
         recent = [record["validation"] for record in self.history[-patience:]]
-        return isinstance(self._mean, RunningMean) or recent[-1] == min(recent) or sum(stalls) >= patience + 2
+        return recent[-1] == min(recent) or sum(stalls) >= patience + self.record.model.recipe.extra_halvings
 
     def run_epoch(self, on_step: Callable[[], object] = lambda: None) -> None:
         """Trains on every batch once, validates, and adds a record to ``history``."""
@@ -164,12 +149,20 @@ class Trainer:
 
     def restore(self, state: dict[str, Any], history: list[dict[str, float]], best: dict[str, Tensor]) -> None:
         """Goes back to the end of an epoch."""
+        best = {name: tensor.clone() for name, tensor in self.modules.state_dict().items()} | best
         self.modules.load_state_dict(best)
+        self._make_batchers()  # They follow what the model knows of its training rows.
         self._best_score, self._setbacks = self._fixed_score(), state.get("setbacks", 0)
         self.modules.load_state_dict(best | state["weights"])
         self._mean.latest = state.get("latest")
         self._optim.set_state(state["optimizer"])
         self._waiting_state, self.record.epochs, self.best = state["optimizer"], history, best
+
+    def _make_batchers(self) -> None:
+        (train, valid), ensemble = self._rows, self.record.ensemble().centre
+        self.batcher = training_batcher(ensemble, train, self.settings, self._may_be_sparse)
+        self._validation = None if valid is None else validation_batcher(ensemble, valid, self.settings)
+        self.steps, self._fixed_batch = -(-len(self.batcher) // self.team.size), next(self.batcher.epoch(0))
 
     def _attempt(self, epoch: int, on_step: Callable[[], object]) -> tuple[dict[str, float], float]:
         """The epoch's record, and the ``_fixed_score`` at its end."""
@@ -251,10 +244,9 @@ class Trainer:
         """For each epoch, whether it failed to improve on the best before it."""
         scores = np.array([record["validation"] for record in self.history])
         best = np.maximum.accumulate(scores)[:-1]
-        if not self.record.model.exact_presence:
-            return [False, *(scores[1:] < best + _MIN_GAIN)]
-        wanted = _MIN_SHARE * min(1, self.steps / _FULL_EPOCH) ** 1.5 * abs(best)
-        return [False, *((scores[1:] < best + wanted) & (np.arange(2, len(scores) + 1) * self.steps > _FEWEST_STEPS))]
+        recipe, steps = self.record.model.recipe, np.arange(2, len(scores) + 1) * self.steps
+        wanted = recipe.min_gain + recipe.min_share * min(1, self.steps / _FULL_EPOCH) ** 1.5 * abs(best)
+        return [False, *((scores[1:] < best + wanted) & (steps > recipe.fewest_steps))]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
         weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]
@@ -300,6 +292,6 @@ class Trainer:
 def _network_shares(parts: Iterable[nn.Module | None]) -> dict[Tensor, float]:
     shares: dict[Tensor, float] = {}
     for part in filter(None, parts):
-        tables = {table.table for table in per_item_modules(part)}
+        tables = {table.table for table in per_item_modules(part).values()}
         shares |= {parameter: _NETWORK_SHARE for parameter in part.parameters() if parameter not in tables}
     return shares

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
+from torch.nn.functional import softplus
 
 from csefe_pyro.batching.batch import Batch
-from csefe_pyro.distributions.shared import SharedSelections
 from csefe_pyro.distributions.subsets import (
     EnumeratedSubsets,
     SubsetDistribution,
@@ -22,9 +22,10 @@ from csefe_pyro.distributions.subsets import (
     over_subsets,
     selection_probabilities,
 )
-from csefe_pyro.distributions.values import log_absent, log_present
-from csefe_pyro.model.likelihoods import Likelihood
+from csefe_pyro.distributions.values import Reweighted, log_absent, log_present
+from csefe_pyro.model.likelihood import Likelihood
 from csefe_pyro.model.scores import Scores
+from csefe_pyro.model.shared_selections import SharedSelections
 
 MAX_EXACT_CONTEXT = 12
 """The widest batch whose posterior is found by listing its subsets."""
@@ -32,6 +33,7 @@ MAX_EXACT_CONTEXT = 12
 SUMMED_WIDTH = 6
 _SHARED_ELEMENTS_AT_ONCE = 600_000
 _ELEMENTS_AT_ONCE = 4_000_000
+_DRAWS_FOR_ODDS = 256
 SizeLaw = Callable[[Tensor, int], Tensor | None]
 
 
@@ -51,6 +53,8 @@ class Conditional:
 
     plate = "targets"
     """The name of the Pyro plate that holds these targets' selections."""
+    open = False
+    """Whether it is of rows that are still being filled, whose zeros always count in full."""
 
     def __init__(
         self,
@@ -64,20 +68,29 @@ class Conditional:
         self.batch, self.prior, self.intercepts, self.scores = batch, prior, intercepts, scores
         self.likelihood, self._size_law = likelihood, size_law
 
+    @cached_property
+    def rate(self) -> Tensor:
+        """(targets,): minus the log probability of absence. Under causes that is the sum of the callers' rates."""
+        return softplus(self.presence_logit(_DRAWS_FOR_ODDS))
+
     @property
     def selecting(self) -> Conditional | None:
         """The conditional of the targets that make a selection, which here is all of them."""
         return self
 
     @property
-    def zeros(self) -> Conditional | None:
-        """The conditional of the batch's grid of zeros. Only a model that ``takes_grids`` is given one."""
-        return None
+    def selects(self) -> Tensor:
+        """(targets,): which those are."""
+        return torch.ones_like(self.batch.value, dtype=torch.bool)
 
     @property
-    def imagined(self) -> Conditional:
+    def of_every_target(self) -> Conditional:
         """The conditional of every target's selection, for when the values are drawn and not observed."""
         return self
+
+    def log_selecting(self) -> Tensor:
+        """(targets,): the log probability of what was observed before any selection was made."""
+        return torch.zeros_like(self.batch.value)
 
     @property
     def signals(self) -> Tensor | None:
@@ -124,6 +137,11 @@ class Conditional:
         influence = weights * (selections - prior - change) - even * (selections - prior)
         return (prior + change).clamp(0, 1), influence.square().sum(0).sqrt()
 
+    @property
+    def slot_scores(self) -> Tensor:
+        """(targets, width): the ``score`` that answers show."""
+        return self.scores.dense
+
     def explanation(self, presence: bool) -> dict[str, Tensor]:
         """(targets, width) columns of ``Fit.explain``, and the (targets, 1) ``background``."""
         probability, error = self.posterior(presence)
@@ -131,7 +149,7 @@ class Conditional:
             "probability": probability,
             "error": error,
             "prior": selection_probabilities(self.prior),
-            "score": self.scores.dense,
+            "score": self.slot_scores,
             "background": torch.zeros_like(probability[:, :1]),
         }
 
@@ -145,27 +163,37 @@ class Conditional:
         shared = self.shared_selections(draws)
         return self.value(self.prior.sample((draws,)) if shared is None else shared).sample()
 
+    def replicate(self, draws: int, zero_weight: float, selections: Tensor | None = None) -> Tensor:
+        """(draws, targets): values as the data would show them, from new selections or from given ones."""
+        selections = self.prior.sample((draws,)) if selections is None else selections
+        return self.at_true_odds(self.value(selections), zero_weight).sample()
+
+    def at_true_odds(self, values: Any, zero_weight: float) -> Any:
+        """A model that was trained with lighter zeros has seen that much too little absence. This undoes that."""
+        if zero_weight == 1:
+            return values
+        return Reweighted(values, self.presence_logit(_DRAWS_FOR_ODDS), zero_weight)
+
     @cached_property
     def _size_log_prob(self) -> Tensor | None:
         if self._size_law is None:
             return None
-        batch = self.batch
-        sizes = torch.stack([batch.pool_size, batch.pool_size - 1], 1).clamp(min=1).view(-1)
-        return self._size_law(sizes.to(batch.value.dtype), batch.width)
+        layout = self.batch.layout
+        return self._size_law(layout.tensor((layout.lengths[:, None] - [0.0, 1.0]).clip(1).ravel()), layout.width)
 
     @property
     def shares_draws(self) -> bool:
-        """Whether a pool's targets can share their draws, which makes a target's cost free of its context's size.
+        """Whether a row's targets can share their draws, which makes a target's cost free of its context's size.
 
         That takes a prior that treats context items alike, and scores that are linear in the vectors.
         """
         return self.scores.linear and self._size_log_prob is not None
 
     def shared_selections(self, draws: int) -> SharedSelections | None:
-        """Draws from the prior that a pool's targets share, if they can."""
+        """Draws from the prior that a row's targets share, if they can."""
         if self._size_log_prob is None or not self.shares_draws:
             return None
-        return SharedSelections(self.batch, self._size_log_prob.view(-1, 2, self.batch.width), draws)
+        return SharedSelections(self.batch.layout, self._size_log_prob.view(-1, 2, self.batch.width), draws)
 
     def _log_likelihood(self, values: Distribution, presence: bool) -> Tensor:
         return log_present(values, self.batch.value) if presence else values.log_prob(self.batch.value)
@@ -180,16 +208,16 @@ class Conditional:
         if isinstance(self.prior, WholeContext):
             draws = 1
         elif batch.width <= SUMMED_WIDTH:
-            subsets = all_subsets(batch.width, batch.item.device).to(batch.value.dtype)[:, None]
+            subsets = all_subsets(batch.width, batch.layout.device).to(batch.value.dtype)[:, None]
             for part in subsets.split(max(8, _ELEMENTS_AT_ONCE // (len(batch) * batch.width))):
                 yield self.value(part), self.prior.log_prob(part)
             return
         if shared:
-            cells = max(len(batch), len(batch.pool_items) * max(batch.width, self.scores.contexts.shape[-1]))
+            cells = max(len(batch), len(batch.layout.row) * max(batch.width, self.scores.dim))
             at_once = _SHARED_ELEMENTS_AT_ONCE // cells
         else:
             at_once = _ELEMENTS_AT_ONCE // (len(batch) * batch.width)
-        runs = -(-draws // max(8, at_once if batch.item.is_cpu else 64 * at_once))
+        runs = -(-draws // max(8, at_once if batch.value.is_cpu else 64 * at_once))
         for run in range(runs):
             count = (draws + run) // runs
             selections = self.shared_selections(count)

@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pyro
 import torch
 from pyro import poutine
-from pyro.infer.autoguide.initialization import InitMessenger, init_to_median
 from pyro.poutine.util import site_is_subsample
-from scipy import sparse
 from torch import Tensor
 
-from csefe_pyro.batching.batch import Batch
-from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.answering import plain_torch
-from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.errors import InputError
-from csefe_pyro.model.csefe import CSEFE, overrides
-from csefe_pyro.model.sites import PLATES, PYRO_LOCK, is_global, latent_attributes, own_parameter, with_latents_drawn
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.latents import at_medians, latent_attributes
+from csefe_pyro.model.parts import overrides
+from csefe_pyro.model.sites import PLATES, is_global, own_parameter, unrecorded
 
 _TARGET_SITES = ("present", "selection", "value")
 _AS_ATTRIBUTE = (
     "A latent for the whole data set is an attribute of its part, as in self.pi = PyroSample(Beta(2.0, 2.0))."
 )
-_AS_PENALTY = "A factor for the whole data set goes in the model's log_priors."
+_AS_PENALTY = "A factor for the whole data set goes in its part's log_priors."
 
 
 @dataclass(frozen=True)
@@ -52,47 +46,14 @@ class Sites:
             )
 
 
-def probe(model: CSEFE, rows: int = 1) -> Batch:
-    """A tiny batch for the model: in each row the first two items, both of value 1, are the targets."""
-    width = min(2, len(model.items))
-    cells = np.ones(rows * width), np.tile(np.arange(width), rows), np.arange(rows + 1) * width
-    data = Dataset(sparse.csr_array(cells, shape=(rows, len(model.items))), range(rows), model.items)
-    pools = model.rows(data).pools(np.arange(rows))
-    place = torch.arange(rows * width, device=pools.pool_items.device)
-    slot = place % width
-    return pools.with_targets(place // width, slot, pools.pool_values.flatten(), left_out=slot, depth=width)
-
-
-@contextmanager
-def aside(state: Mapping[str, Any] | None = None) -> Iterator[None]:
-    """For running a Pyro program without a mark on the parameter store, the random state or a running handler.
-
-    The program sees the store's parameters, and before them those of another store's ``state``.
-    """
-    store = pyro.get_param_store()
-    with PYRO_LOCK:
-        merged: Any = {key: own | (state or {}).get(key, {}) for key, own in store.get_state().items()}
-        with store.scope(merged), poutine.block(), OwnRandomNumbers(0):
-            yield
-
-
-def at_medians(model: CSEFE) -> CSEFE:
-    """The model with each ``PyroSample`` attribute at about its prior's median."""
-    if not latent_attributes(model):
-        return model
-    with aside(), InitMessenger(init_to_median):
-        return with_latents_drawn(model)
-
-
-def inspect_sites(model: CSEFE) -> Sites:
+def inspect_sites(model: Model) -> Sites:
     """Raises an ``InputError`` for a site that could be neither summed out nor counted once."""
-    shipped = all(type(part).__module__.startswith(("csefe_pyro.", "torch.nn.")) for part in model.modules())
-    if shipped and not (model.latent_vectors or latent_attributes(model) or overrides(model, "forward")):
+    if not (model.has_own_parts or model.latent_tables or latent_attributes(model) or overrides(model, "forward")):
         return Sites()
     if model.exact_presence and overrides(model, "forward"):
         raise InputError(
             f"{type(model).__name__} has a forward of its own, which answers cannot follow under causes. "
-            "Override scores or intercepts instead, or give the model other terms, callers or another likelihood."
+            "Override rate or log_scale instead, or give the model other terms, callers or another likelihood."
         )
     if model.exact_presence and overrides(model.prior, "forward"):
         raise InputError(
@@ -113,7 +74,7 @@ def inspect_sites(model: CSEFE) -> Sites:
                 f"{_AS_PENALTY}"
             )
     latents = tuple(name for name, site in extra.items() if is_global(site))
-    if extra.keys() - {"parameter_prior", "rho", "alpha", *latent_attributes(model)}:
+    if extra.keys() - {"parameter_prior", *model.latent_tables, *latent_attributes(model)}:
         _refuse_late_sites(model, latents)
     values = [name for name, site in small.items() if site["type"] == "param"]
     stray = stray_parameters(small, model.parameters())
@@ -132,25 +93,29 @@ def stray_parameters(nodes: Mapping[str, Any], owned: Iterable[Tensor]) -> tuple
     return tuple(name for name, site in nodes.items() if site["type"] == "param" and not is_known(site))
 
 
-def _check_terms(model: CSEFE) -> None:
-    batch = probe(model, 3)
-    for term in model.terms:
-        with aside(), plain_torch(), torch.no_grad():
-            shape = tuple(torch.as_tensor(term(batch)).shape)
-        if shape not in ((), (1,), (len(batch),)):
+def _check_terms(model: Model) -> None:
+    batch = model.probe(3).contexts
+    with unrecorded(), plain_torch(), torch.no_grad():
+        figures = [("term", term, term(batch)) for term in model.terms]
+        log_scale = torch.zeros_like(batch.context_size)
+        figures += [("caller", caller, caller.call_rate(batch, log_scale)) for caller in getattr(model, "callers", ())]
+    for kind, part, figure in figures:
+        if (shape := tuple(torch.as_tensor(figure).shape)) not in ((), (1,), (len(batch),)):
             raise InputError(
-                f"The term {type(term).__name__} must return one number for each target, but for {len(batch)} "
-                f"targets its forward gave the shape {shape}."
+                f"The {kind} {type(part).__name__} must return one number for each target, but for {len(batch)} "
+                f"targets it gave the shape {shape}."
             )
+        if kind == "caller" and (torch.as_tensor(figure) < 0).any():
+            raise InputError(f"The caller {type(part).__name__} gave a rate below zero. Return a rate, not its log.")
 
 
-def _refuse_late_sites(model: CSEFE, latents: tuple[str, ...]) -> None:
+def _refuse_late_sites(model: Model, latents: tuple[str, ...]) -> None:
     """Answers call some methods on their own, where a site would be drawn from its prior and not from the guide."""
-    batch, fixed = probe(model), at_medians(model)
-    late = [name for name in latents if name not in ("rho", "alpha", *latent_attributes(model))]
+    batch, fixed = model.probe(), at_medians(model)
+    late = [name for name in latents if name not in (*model.latent_tables, *latent_attributes(model))]
     if not model.exact_presence:
-        with aside(), plain_torch(), torch.no_grad(), poutine.trace() as tracer:
-            fixed.scores(batch, model.rho, model.alpha)
+        with unrecorded(), plain_torch(), torch.no_grad(), poutine.trace() as tracer:
+            fixed.scores(batch.contexts, model.rho, model.alpha)
             fixed.prior.size_log_prob(batch.context_size, batch.width)
         late = [name for name, site in tracer.trace.nodes.items() if site["type"] == "sample"]
     if late:
@@ -160,10 +125,10 @@ def _refuse_late_sites(model: CSEFE, latents: tuple[str, ...]) -> None:
         )
 
 
-def _trace(model: CSEFE, rows: int) -> dict[str, Any]:
-    with aside(), plain_torch(), torch.no_grad():
+def _trace(model: Model, rows: int) -> dict[str, Any]:
+    with unrecorded(), plain_torch(), torch.no_grad():
         try:
-            nodes = poutine.trace(model).get_trace(probe(model, rows)).nodes
+            nodes = poutine.trace(model).get_trace(model.probe(rows)).nodes
         except RuntimeError as error:
             if "Multiple sample sites" not in str(error):
                 raise

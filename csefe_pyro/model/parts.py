@@ -1,13 +1,12 @@
-"""What priors, likelihoods, guides and models share: their settings, and per-item parameters."""
+"""What every part of a model or a guide has: its settings, its priors, and its say in open rows."""
 
 from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-import torch
 from pyro.nn import PyroParam, PyroSample
 from torch import Tensor, nn
 from torch.distributions import Distribution, Transform
@@ -19,6 +18,17 @@ from csefe_pyro.errors import InputError
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
+
+
+class Opening(NamedTuple):
+    """How a parameter changes in open rows."""
+
+    precision: float = 2.5
+    """Of the normal prior on the change. A single number has none."""
+    start: float | None = None
+    """If it means something else in an open row: it starts here, and owes nothing to its value in whole rows."""
+    gain: float | None = None
+    """It starts at this multiple of its value, and learns the multiple for each dimension."""
 
 
 class _Recorded(type):
@@ -55,9 +65,14 @@ class Part(nn.Module, metaclass=_Recorded):
 
     name: ClassVar[str]
     settings: dict[str, Any]
+    bears_on_presence = True
+    """Whether its own parameters shape the rates, and so change in open rows."""
 
     def __init__(self) -> None:
         super().__init__()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*(each.contexts if isinstance(each, Batch) else each for each in args), **kwargs)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -65,6 +80,18 @@ class Part(nn.Module, metaclass=_Recorded):
 
     def prepare(self, data: Dataset) -> None:
         """Called with the training rows before a new model's first step, to set buffers or starting values."""
+
+    def log_priors(self, batch: Any = None) -> Iterable[Tensor]:
+        """Log priors on any parameters, each counted once for the data set. Yours need not take the batch."""
+        return ()
+
+    def item_priors(self, batch: Batch) -> Iterable[Tensor]:
+        """The batch's part of the library's own priors on tables with a line for each item."""
+        return ()
+
+    def openings(self) -> dict[Tensor, Opening]:
+        """How some of its parameters or buffers change in open rows. Any other parameter takes ``Opening()``."""
+        return {}
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # Distributions among the attributes follow the module to its device and its precision.
@@ -75,53 +102,6 @@ class Part(nn.Module, metaclass=_Recorded):
     def extra_repr(self) -> str:
         shown = {key: value for key, value in self.settings.items() if isinstance(value, int | float | str | tuple)}
         return ", ".join(f"{key}={value!r}" for key, value in shown.items())
-
-
-class PerItem(nn.Module):
-    """A learned number for each item, or a vector of ``dim``, for use inside a part.
-
-    The model gives it its size, counts its normal prior of spread ``scale`` once for the data set, and
-    carries it over to a warm start. With ``around``, the values are offsets from one learned number
-    that starts there. Vectors start at small random values, and numbers at zero.
-    """
-
-    def __init__(self, dim: int | None = None, *, scale: float = 1.0, around: float | None = None) -> None:
-        super().__init__()
-        self.scale = scale
-        self.table = nn.Parameter(torch.zeros((0,) if dim is None else (0, dim)))
-        self.shared = None if around is None else nn.Parameter(torch.tensor(float(around)))
-
-    def of_targets(self, batch: Batch) -> Tensor:
-        """(targets,) or (targets, dim)."""
-        return self.at(batch, batch.item)
-
-    def of_pools(self, batch: Batch) -> Tensor:
-        """(pools, width) or (pools, width, dim). Index it by ``batch.pool``, or use ``batch.dot``."""
-        return self.at(batch, batch.pool_items)
-
-    def at(self, batch: Batch, items: Tensor) -> Tensor:
-        """The values of any items, given as positions."""
-        values = batch.lookup(self.table, items)
-        return values if self.shared is None else values + self.shared
-
-
-def outdated(cls: type, shortcut: str, method: str = "forward") -> bool:
-    """Whether a class gets a method from further down its ancestry than the shortcut that stands for it."""
-    return shortcut not in next(vars(each) for each in cls.__mro__ if {shortcut, method} & vars(each).keys())
-
-
-def per_item_modules(module: nn.Module) -> list[PerItem]:
-    """The ``PerItem`` parameters anywhere inside a module."""
-    return [child for child in module.modules() if isinstance(child, PerItem)]
-
-
-def allocate(module: nn.Module, items: int, generator: torch.Generator) -> None:
-    """Sizes a module's per-item tables, but for those that already have that size."""
-    for child in per_item_modules(module):
-        if len(child.table) != items:
-            start = torch.randn(items, *child.table.shape[1:], generator=generator)
-            start = (start * 0.1 * child.scale * (start.dim() > 1)).to(child.table)
-            child.table = nn.Parameter(start, child.table.requires_grad)
 
 
 def _mapped(value: Any, fn: Callable[[Tensor], Tensor]) -> Any:
@@ -142,3 +122,14 @@ def _mapped(value: Any, fn: Callable[[Tensor], Tensor]) -> Any:
     moved = object.__new__(type(value))
     vars(moved).update(held | changed)
     return moved
+
+
+def overrides(part: Part, method: str) -> bool:
+    """Whether a part's method is the researcher's and not the library's."""
+    owner = next(each for each in type(part).__mro__ if method in vars(each))
+    return method in vars(part) or not owner.__module__.startswith("csefe_pyro.")
+
+
+def stated_priors(part: Part, batch: Batch) -> Iterable[Tensor]:
+    """A part's ``log_priors``, whether or not that takes the batch."""
+    return part.log_priors(*[batch.contexts][: part.log_priors.__code__.co_argcount - 1])

@@ -2,65 +2,87 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from pyro.ops.provenance import track_provenance
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
-from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.contexts import Contexts, Weight
 from csefe_pyro.distributions.base import masked, untrack
-from csefe_pyro.distributions.shared import SharedSelections
-from csefe_pyro.model.terms import Pooling
+from csefe_pyro.model.parts import Part
+from csefe_pyro.model.shared_selections import SharedSelections
+
+
+class Scorer(Part):
+    """Scores each context item for each target, in place of the inner product. Write ``forward``."""
+
+    def forward(self, batch: Contexts, rho: Tensor, alpha: Tensor) -> Tensor:
+        """(targets, width), from the targets' (targets, dim) ``rho`` and the pools' (pools, width, dim) ``alpha``.
+
+        ``alpha`` is already multiplied by the context values, and ``batch.dot(rho, alpha)`` is the paper's score.
+        """
+        raise NotImplementedError
+
+
+class Pooling(Part):
+    """Turns the selected scores into one number, in place of their sum over a power of their count.
+
+    Write ``forward``.
+    """
+
+    def forward(self, scores: Tensor, selection: Tensor, batch: Contexts) -> Tensor:
+        """(..., targets), from (targets, width) scores and a (..., targets, width) selection of zeros and ones."""
+        raise NotImplementedError
 
 
 class Scores:
-    """``x_k * <rho_j, alpha_k>`` for each target j and slot k, computed only if someone needs them all.
+    """``weight(x_k) * <rho_j, alpha_k>`` for each target j and slot k, computed only if someone needs them all.
 
     Set ``dense`` to change them. Everything that pools them then starts from it.
 
-    :param rho: (items, dim).
-    :param alpha: (pools, width, dim), already multiplied by the context values. Or else (items, dim), with those
-        ``values`` given as (pools, width).
+    :param rho: (items, dim), as is ``alpha``.
     :param pooling: the power of the number selected that divides their sum, or a ``Pooling``.
     """
 
     def __init__(
-        self, batch: Batch, rho: Tensor, alpha: Tensor, pooling: float | Pooling, values: Tensor | None = None
+        self, batch: Contexts, rho: Tensor, alpha: Tensor, pooling: float | Pooling, weight: Weight = None
     ) -> None:
-        self._batch, self._rho, self._alpha, self.pooling, self._values = batch, rho, alpha, pooling, values
+        self._batch, self._alpha, self.pooling, self._weight = batch, alpha, pooling, weight
+        self._rho, self._of_targets = rho, partial(batch.lookup, rho)
 
     @classmethod
-    def of(cls, batch: Batch, dense: Tensor, pooling: float | Pooling = 1.0) -> Scores:
+    def of(cls, batch: Contexts, dense: Tensor, pooling: float | Pooling = 1.0) -> Scores:
         """Any (targets, width) scores."""
         scores = cls(batch, dense, dense, pooling)
         scores.dense = dense
         return scores
 
     @property
+    def dim(self) -> int:
+        """The length of the vectors."""
+        return self._rho.shape[1]
+
+    @property
     def linear(self) -> bool:
         """Whether a selection's pooled score is still an inner product with a sum of vectors, as shortcuts need."""
         return type(self) is Scores and "dense" not in vars(self) and not isinstance(self.pooling, Pooling)
 
-    @cached_property
-    def contexts(self) -> Tensor:
-        """(pools, width, dim): each slot's ``alpha``, times its value."""
-        if self._values is None:
-            return self._alpha
-        return self._batch.lookup(self._alpha, self._batch.pool_items) * self._values[..., None]
+    def of_contexts(self, items: Tensor, values: Tensor) -> Tensor:
+        """(..., dim): the ``alpha`` of any context items, times the weights of their values."""
+        vectors = self._batch.lookup(self._alpha, items)
+        return vectors if self._weight is None else vectors * self._weight(values)[..., None]
 
     @cached_property
     def dense(self) -> Tensor:
         """(targets, width). Slots outside ``batch.mask`` mean nothing."""
-        batch = self._batch
-        return batch.dot(batch.lookup(self._rho, batch.item), self.contexts)
+        return self._batch.pair_products(self._of_targets, partial(self._batch.lookup, self._alpha), self._weight)
 
     def pool(self, selection: Tensor | SharedSelections) -> Tensor:
         """(..., targets): ``sum_k b_k s_k / B ** pooling`` for a selection (..., targets, width)."""
         if isinstance(selection, SharedSelections):
             assert not isinstance(self.pooling, Pooling)
-            return selection.pool(self._batch.lookup(self._rho, self._batch.item), self.contexts, self.pooling)
+            return selection.pool(self._batch.of_items(self._of_targets), self.of_contexts, self.pooling)
         selection, provenance = untrack(selection)
         scores = self.dense
         if isinstance(self.pooling, Pooling):
@@ -70,22 +92,11 @@ class Scores:
         return track_provenance(total / (size if self.pooling == 1 else size**self.pooling), provenance)
 
     def whole(self) -> Tensor:
-        """(targets,), or a grid's (pools, n): ``pool`` with every context item selected."""
+        """(targets,): ``pool`` with every context item selected. An empty context gives zero."""
         batch = self._batch
-        if isinstance(self.pooling, Pooling) or not self.linear or self._values is None:
-            # An empty context pools to zero. Its first slot stands in, so that no pooling divides by zero.
-            empty = batch.context_size == 0
-            selection = masked(torch.ones_like(self.dense), batch.mask)
-            selection[:, 0] += empty
-            return masked(self.pool(selection), ~empty)
-        cells, starts = batch.filled
-        items, values = batch.pool_items.reshape(-1)[cells], self._values.reshape(-1)[cells]
-        sums = embedding_bag(
-            items, self._alpha, starts, mode="sum", sparse=batch.touched is not None, per_sample_weights=values
-        )
-        share = batch.context_size.clamp(min=1) ** -self.pooling
-        if batch.is_grid:
-            return (sums * share) @ batch.lookup(self._rho, batch.item[0]).T
-        slot = batch.pool, batch.left_out.clamp(min=0)
-        own = batch.lookup(self._alpha, batch.pool_items[slot]) * (self._values[slot] * (batch.left_out >= 0))[:, None]
-        return ((sums.index_select(0, batch.pool) - own) * batch.lookup(self._rho, batch.item)).sum(-1) * share
+        if self.linear and not isinstance(self.pooling, Pooling):
+            return batch.pooled(self._rho, self._alpha, batch.pool_size.clamp(min=1) ** -self.pooling, self._weight)
+        # The first slot of an empty context stands in, so that no pooling divides by zero.
+        empty, selection = batch.context_size == 0, masked(torch.ones_like(self.dense), batch.mask)
+        selection[:, 0] += empty
+        return masked(self.pool(selection), ~empty)

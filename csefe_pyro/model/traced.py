@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.model.base import Model, as_it_stands
 from csefe_pyro.model.conditional import Conditional
-from csefe_pyro.model.csefe import CSEFE, overrides
-from csefe_pyro.model.sites import Given
+from csefe_pyro.model.latents import Given
+from csefe_pyro.model.parts import overrides
 
 
-def conditional_given(model: CSEFE, batch: Batch, values: Mapping[str, Tensor]) -> Conditional:
+def conditional_given(model: Model, batch: Batch, values: Mapping[str, Tensor]) -> Conditional:
     """The conditional at these values of the global latents, out of sight of any Pyro handler that is running."""
     with Given(values):
         model = model.with_globals()
@@ -30,7 +31,7 @@ class TracedConditional(Conditional):
     ``intercepts``, ``scores`` and ``predictor`` are those of the model's methods. They only inform guides.
     """
 
-    def __init__(self, model: CSEFE, own: Conditional, values: Mapping[str, Tensor]) -> None:
+    def __init__(self, model: Model, own: Conditional, values: Mapping[str, Tensor]) -> None:
         self._model, self._values, self.batch = model, values, own.batch
         prior = self._run(own.batch.mask.to(own.batch.value.dtype))["selection"]
         super().__init__(own.batch, prior, own.intercepts, own.scores, own.likelihood)
@@ -39,7 +40,7 @@ class TracedConditional(Conditional):
         return self._run(selection.expand(*selection.shape[:-2], *self.batch.mask.shape))["value"]
 
     def _run(self, selection: Tensor) -> dict[str, Any]:
-        with Given(self._values), self._model.answering(), _Selecting(selection) as run:
+        with Given(self._values), as_it_stands(), _Selecting(selection) as run:
             self._model.forward(self.batch)
         return run.distributions
 

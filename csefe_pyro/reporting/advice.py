@@ -12,7 +12,7 @@ from csefe_pyro.analysis.answers.targets import Targets
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.guide.reference import PriorGuide
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
 from csefe_pyro.phrases import counted
 
 KL_WORTH_REMOVING = 0.01
@@ -152,7 +152,7 @@ def on_calibration(calibration: pd.DataFrame) -> dict[str, str]:
     }
 
 
-def on_dispersion(model: CSEFE, dispersion: float, error: float) -> dict[str, str]:
+def on_dispersion(model: Model, dispersion: float, error: float) -> dict[str, str]:
     """Whether the non-zero values vary more than the model's own."""
     if not (dispersion > _MOST_DISPERSION and dispersion - 1 > _ERRORS * error):
         return {}

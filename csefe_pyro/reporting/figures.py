@@ -48,7 +48,7 @@ def item_map(
 
 def links(ax: Axes, record: Record, items: np.ndarray) -> Axes:
     """See ``cs.plots.links``."""
-    return maps.links(ax, _scores(record, items), titles(record, items), _meaning(record))
+    return maps.links(ax, _scores(record, items), titles(record, items), record.model.score_name)
 
 
 def callers(ax: Axes, record: Record, targets: np.ndarray, top: int) -> Axes:
@@ -57,7 +57,7 @@ def callers(ax: Axes, record: Record, targets: np.ndarray, top: int) -> Axes:
     items = np.union1d(targets, found["item"])
     arrows: dict[str, Any] = {name: np.searchsorted(items, found[name]) for name in ("item", "query")}
     lines = pd.DataFrame(arrows | {"score": found["score"]})
-    return maps.callers(ax, lines, _scores(record, items), titles(record, items), _meaning(record))
+    return maps.callers(ax, lines, _scores(record, items), titles(record, items), record.model.score_name)
 
 
 def _scores(record: Record, items: np.ndarray) -> np.ndarray:
@@ -67,10 +67,6 @@ def _scores(record: Record, items: np.ndarray) -> np.ndarray:
         places = torch.from_numpy(items).to(model.rho.device)
         rising, back = places.sort()[0], places.argsort().argsort()
         return neighbours.scores_of(model, places, rising)[:, back].double().cpu().numpy()
-
-
-def _meaning(record: Record) -> str:
-    return "log rate of the call" if record.model.exact_presence else "score"
 
 
 def rarest_explained(ax: Axes, record: Record, data: Dataset, row: int) -> Axes:

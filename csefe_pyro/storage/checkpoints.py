@@ -12,13 +12,11 @@ from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.overlap import history_digest
 from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.inference.training import Trainer
-from csefe_pyro.model.csefe import CSEFE
 from csefe_pyro.storage import records, runs
 from csefe_pyro.storage.codec import encode
 from csefe_pyro.storage.files import write_whole
 
 _HISTORY = "the history in the data"
-_SINCE_FORMAT_1: dict[str, Any] = {"terms": str({"$": "tuple", "parts": []})}
 
 
 class Checkpoints:
@@ -108,9 +106,8 @@ class Checkpoints:
         return None
 
     def _check_same(self, before: dict[str, Any], epochs_done: int) -> None:
-        # A setting that is newer than the checkpoint's format had its default then.
-        before, now = _SINCE_FORMAT_1 | before, _SINCE_FORMAT_1 | self._identity
-        before.setdefault(_HISTORY, now[_HISTORY])
+        # A setting that is newer than the checkpoint is not compared.
+        now = {name: value for name, value in self._identity.items() if name in before}
         # No epoch depends on how many are to come, so a run may be made longer.
         if before["epochs"] is not None and now["epochs"] is not None and now["epochs"] >= epochs_done:
             now["epochs"] = before["epochs"]
@@ -126,12 +123,6 @@ class Checkpoints:
                 f"Cannot resume {self.folder}: {'; '.join(differences)}. Repeat the first command with `resume=True`, "
                 "or start anew from its weights with `warm_start=`."
             )
-
-
-def holds_pooled_checkpoint(folder: Path) -> bool:
-    """Whether a run that is to be resumed here is of the pooled model, as every run of version 0.1 is."""
-    checkpoint = folder / runs.CHECKPOINT
-    return runs.holds_run(checkpoint) and runs.read(checkpoint, {}, ("identity",))["identity"]["model"] == CSEFE.name
 
 
 def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -115,7 +115,11 @@ def _part_class(fields: dict[str, Any], custom: Mapping[str, Any]) -> type[Part]
 
 def _given(custom: Mapping[str, Any], kind: str, name: str) -> Any:
     if custom.get(kind) is None:
-        way = "`vector_prior=`" if kind == "vector_prior" else f"`{kind}{'s' * (kind == 'term')}='FILE.py:{name}'`"
+        way = (
+            "`vector_prior=`"
+            if kind == "vector_prior"
+            else f"`{kind}{'s' * (kind in ('term', 'caller'))}='FILE.py:{name}'`"
+        )
         raise InputError(
             f"This run was trained with a {kind} of your own, {name}, and a saved run never executes code by "
             f"itself. Name it again, with {way}."

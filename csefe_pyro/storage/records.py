@@ -1,4 +1,4 @@
-"""A ``Record`` as the contents of a run on disk. Keys that format 1 lacks are optional."""
+"""A ``Record`` as the contents of a run on disk."""
 
 from __future__ import annotations
 
@@ -20,7 +20,6 @@ from csefe_pyro.inference.settings import Settings
 from csefe_pyro.reading.options import without_chosen_values
 from csefe_pyro.storage import runs
 
-_SINCE_FORMAT_1: dict[str, Any] = {"draws": None, "support": None, "sketch": None, "gaussian": None}
 _COUNTS = ("items", "codes", "counts", "missed", "neither")
 
 
@@ -64,10 +63,8 @@ def save(record: Record, folder: Path, overwrite: bool) -> None:
 
 def load(folder: Path, device: torch.device, custom: Mapping[str, Any]) -> Record:
     """See ``cs.load``. ``custom`` holds the user's own parts, by kind."""
-    run = _SINCE_FORMAT_1 | runs.read(folder, custom)
+    run = runs.read(folder, custom)
     model, part = run["model"].to(device, run["weights"]["model.rho"].dtype), run["guide"]
-    if part is not None and part.samples_vectors:
-        model.latent_vectors = True  # Format 1 left that to the guide.
     if part is not None:
         part.trained = True
     record = Record(model, part and part.bind(model), Settings(**run["settings"]))

@@ -14,22 +14,31 @@ from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.binning import BinningGuide
 from csefe_pyro.guide.reference import ExactGuide, PriorGuide
 from csefe_pyro.guide.tilted import TiltedGuide
-from csefe_pyro.model import amounts, features, likelihoods, priors, terms
-from csefe_pyro.model.callers import Callers
-from csefe_pyro.model.causes import Causes
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.history import History
-from csefe_pyro.model.item_features import ItemFeatures
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.caller import Caller
+from csefe_pyro.model.causes import amounts
+from csefe_pyro.model.causes.callers import Callers
+from csefe_pyro.model.causes.causes import Causes
+from csefe_pyro.model.likelihood import Likelihood
+from csefe_pyro.model.paper import likelihoods, priors
+from csefe_pyro.model.paper.csefe import CSEFE
 from csefe_pyro.model.parts import Part
+from csefe_pyro.model.prior import Prior
+from csefe_pyro.model.scores import Pooling, Scorer
+from csefe_pyro.model.terms import features
+from csefe_pyro.model.terms.history import History
+from csefe_pyro.model.terms.item_features import ItemFeatures
+from csefe_pyro.model.terms.term import Term
 
 _KINDS: dict[str, type[Part]] = {
-    "model": CSEFE,
-    "prior": priors.Prior,
-    "likelihood": likelihoods.Likelihood,
+    "model": Model,
+    "prior": Prior,
+    "likelihood": Likelihood,
     "guide": Guide,
-    "term": terms.Term,
-    "scorer": terms.Scorer,
-    "pooling": terms.Pooling,
+    "term": Term,
+    "caller": Caller,
+    "scorer": Scorer,
+    "pooling": Pooling,
 }
 _SHIPPED: list[type[Part]] = [
     CSEFE,

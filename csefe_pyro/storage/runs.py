@@ -21,8 +21,9 @@ from csefe_pyro import __version__
 from csefe_pyro.errors import InputError
 from csefe_pyro.storage.codec import decode, encode
 from csefe_pyro.storage.files import write_whole
+from csefe_pyro.storage.migrations import migrated, with_fixed_settings
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint"
 
@@ -103,7 +104,10 @@ def read(folder: Path, custom: Mapping[str, Any], keys: tuple[str, ...] | None =
         raise _damaged(folder, f"{type(error).__name__}: {error}") from error
     if not intact:
         raise _damaged(folder, "its checksums do not match")
-    return decode({key: run[key] for key in keys or run}, safetensors.torch.load(data), custom)
+    contents, tensors = {key: run[key] for key in keys or run}, safetensors.torch.load(data)
+    if manifest["format"] == FORMAT:
+        return decode(contents, tensors, custom)
+    return migrated(decode(with_fixed_settings(contents), tensors, custom))
 
 
 def remove(folder: Path) -> None:

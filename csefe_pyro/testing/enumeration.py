@@ -17,8 +17,8 @@ from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.subsets import all_subsets
 from csefe_pyro.inference.ensemble import Draws
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.inspection import aside
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.sites import unrecorded
 
 
 class Answers(NamedTuple):
@@ -50,7 +50,7 @@ def answered(fit: Fit, data: Dataset) -> Answers:
 
 
 @torch.no_grad()
-def enumerated(model: CSEFE, data: Dataset, draws: Draws = ()) -> Answers:
+def enumerated(model: Model, data: Dataset, draws: Draws = ()) -> Answers:
     """What ``answered`` should give at a zero weight of 1, averaged over ``draws`` of the global latents."""
     matrix = data.matrix.toarray()
     row, item = np.indices(matrix.shape).reshape(2, -1)
@@ -75,12 +75,12 @@ def _explained(values: np.ndarray) -> tuple[int, int]:
     return int((values > 0).argmax()), int((values == 0).argmax())
 
 
-def _masses(model: CSEFE, batch: Batch, draw: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+def _masses(model: Model, batch: Batch, draw: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     """The (targets,) log probability of a zero. And (2, targets, 1 + width): the probability of presence and of
     the value, first alone and then together with each slot's being selected."""
     subsets = all_subsets(batch.width + model.exact_presence, batch.item.device)
     zero, valued = (
-        _site_log_probs(model, replace(batch, value=value), {**draw, "selection": subsets[:, None]})
+        _site_log_probs(model, replace(batch, values=value.numpy()), {**draw, "selection": subsets[:, None]})
         for value in (torch.zeros_like(batch.value), torch.where(batch.value > 0, batch.value, 1.0))
     )
     if "present" in valued:
@@ -93,9 +93,9 @@ def _masses(model: CSEFE, batch: Batch, draw: Mapping[str, Tensor]) -> tuple[Ten
     return log_absent, torch.stack([present, value]).mT @ counted
 
 
-def _site_log_probs(model: CSEFE, batch: Batch, given: dict[str, Tensor]) -> dict[str, Tensor]:
+def _site_log_probs(model: Model, batch: Batch, given: dict[str, Tensor]) -> dict[str, Tensor]:
     given["selection"] = given["selection"].expand(-1, len(batch), -1)
-    with aside():
+    with unrecorded():
         nodes: Any = poutine.trace(poutine.condition(model, given)).get_trace(batch).nodes
     sites = [nodes[name] for name in ("present", "selection", "value") if name in nodes]
     return {site["name"]: site["fn"].log_prob(site["value"]).double() for site in sites}

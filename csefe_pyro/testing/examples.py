@@ -20,16 +20,20 @@ from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.inference.isolation import seeded
-from csefe_pyro.model.amounts import AmountLikelihood
-from csefe_pyro.model.callers import Callers
-from csefe_pyro.model.causes import Causes
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.inspection import aside, inspect_sites, probe
-from csefe_pyro.model.likelihoods import Likelihood
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.causes.amounts import AmountLikelihood
+from csefe_pyro.model.causes.callers import Callers
+from csefe_pyro.model.causes.causes import Causes
+from csefe_pyro.model.inspection import inspect_sites
+from csefe_pyro.model.latents import Given, latent_attributes
+from csefe_pyro.model.likelihood import Likelihood
+from csefe_pyro.model.paper.csefe import CSEFE
 from csefe_pyro.model.parts import Part
-from csefe_pyro.model.priors import Prior
-from csefe_pyro.model.sites import Given, latent_attributes, replaced
-from csefe_pyro.model.start import value_support
+from csefe_pyro.model.per_item import per_item_modules
+from csefe_pyro.model.prior import Prior
+from csefe_pyro.model.sites import unrecorded
+from csefe_pyro.model.substitution import replaced
+from csefe_pyro.model.values import value_support
 from csefe_pyro.storage.registry import build
 
 CPU = torch.device("cpu")
@@ -44,9 +48,8 @@ _SHORT_ROWS = (1, 2, 3, 4, 6, 6)
 class Example:
     """A small model with scattered weights, the rows it was prepared on, and two batches of those."""
 
-    model: CSEFE
-    untouched: CSEFE
-    """A copy of the model as it was built."""
+    model: Model
+    as_built: Model
     data: Dataset
     batch: Batch
     """Contexts of 1 to 6 items with padding, and targets both present and absent."""
@@ -56,7 +59,7 @@ class Example:
     @property
     def selecting(self) -> Batch:
         """The targets of ``batch`` that make a selection: under causes, the non-zeros."""
-        return self.batch.take(self.batch.value.nonzero()[:, 0]) if self.model.exact_presence else self.batch
+        return self.batch.nonzeros if self.model.exact_presence else self.batch
 
 
 @contextmanager
@@ -78,17 +81,17 @@ def example_items() -> pd.Index:
     return pd.RangeIndex(ITEMS)
 
 
-def model_around(prior: Prior | None = None, likelihood: Likelihood | None = None) -> CSEFE:
+def model_around(prior: Prior | None = None, likelihood: Likelihood | None = None) -> Model:
     """The model that these parts are for. It takes them over, so hand it copies."""
     family: Any = Causes if isinstance(prior, Callers) or isinstance(likelihood, AmountLikelihood) else CSEFE
     return family(example_items(), DIM, likelihood, prior)
 
 
-def example(model: CSEFE, values: Sequence[float] = ()) -> Example:
+def example(model: Model, values: Sequence[float] = ()) -> Example:
     """Takes a new model over. The rows' non-zeros are ``values``, or else those of 1, 2 and 3 that it can produce."""
     counts = torch.tensor([1.0, 2.0, 3.0])
     data = example_rows([*_SHORT_ROWS, LONG_ROW], values or counts[value_support(model).check(counts)].tolist())
-    untouched = copy.deepcopy(model)
+    as_built = copy.deepcopy(model)
     with torch.no_grad():
         for part in model.modules():
             if isinstance(part, Part):
@@ -97,7 +100,7 @@ def example(model: CSEFE, values: Sequence[float] = ()) -> Example:
     short, long = (
         next(data.take(rows).batches(0, max_zeros=3)) for rows in (data.lengths < LONG_ROW, data.lengths == LONG_ROW)
     )
-    return Example(model, untouched, data, short, long)
+    return Example(model, as_built, data, short, long)
 
 
 def example_rows(lengths: Sequence[int], values: Sequence[float]) -> Dataset:
@@ -109,23 +112,25 @@ def example_rows(lengths: Sequence[int], values: Sequence[float]) -> Dataset:
 
 
 @torch.no_grad()
-def prior_draw(model: CSEFE) -> dict[str, Tensor]:
-    """A value for each global latent, the same each time. Latent vectors are the model's own."""
+def prior_draw(model: Model) -> dict[str, Tensor]:
+    """A value for each global latent, the same each time. Latent tables are the model's own."""
     names = inspect_sites(model).latents
     if not names:
         return {}
-    with aside():
-        nodes: Any = poutine.trace(model).get_trace(probe(model)).nodes
-    return {name: getattr(model, name).detach() if name in ("rho", "alpha") else nodes[name]["value"] for name in names}
+    with unrecorded():
+        nodes: Any = poutine.trace(model).get_trace(model.probe()).nodes
+    tables = {name: model.get_parameter(name).detach() for name in model.latent_tables}
+    return {name: nodes[name]["value"] for name in names} | tables
 
 
-def pinned(model: CSEFE) -> CSEFE:
+def pinned(model: Model) -> Model:
     """The model with its global latents held at ``prior_draw``, so that its parts can be called like any others."""
     if not inspect_sites(model).calls_pyro:
         return model
     values = prior_draw(model)
     attributes: dict[str, Any] = {name: values[name] for name in latent_attributes(model) if name in values}
     attributes["latent_vectors"] = False
+    attributes |= {f"{name.removesuffix('.table')}.latent": False for name in per_item_modules(model)}
     fixed = replaced(model, attributes)
     vars(fixed.prior)["forward"] = Given(values)(fixed.prior.forward)
     return fixed

@@ -13,7 +13,7 @@ from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.guide.base import BoundGuide
 from csefe_pyro.guide.evidence import Evidence
 from csefe_pyro.inference.objectives import ELBO, MarginalLoss
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model, as_it_stands
 from csefe_pyro.testing.failures import require
 from csefe_pyro.testing.selections import Selector, every_selection, log_probs
 
@@ -75,12 +75,12 @@ def check_elbo_gradient(guide: BoundGuide, batch: Batch, tensors: Mapping[str, T
     )
 
 
-def check_marginal_gradient(model: CSEFE, batch: Batch, tensors: Mapping[str, Tensor]) -> None:
+def check_marginal_gradient(model: Model, batch: Batch, tensors: Mapping[str, Tensor]) -> None:
     """What the marginal objective estimates must be near the gradient of the enumerated marginal."""
     exact = gradient(-batch.scale * batch.weight @ _log_joint(model, batch).logsumexp(0), tensors)
 
     def estimate() -> dict[str, Tensor]:
-        with model.answering():
+        with as_it_stands():
             return gradient(MarginalLoss(8 * _PARTICLES)(model, None, batch), tensors)
 
     _check_estimates(estimate, exact, "marginal objective", "size_log_prob must carry the gradient that forward does.")
@@ -91,15 +91,15 @@ def posterior_of(guide: BoundGuide) -> Selector:
 
     def posterior(batch: Batch) -> SubsetDistribution:
         with torch.no_grad():
-            selecting = guide.model.conditional(batch).imagined
+            selecting = guide.model.conditional(batch).of_every_target
         return guide.posterior(Evidence.of(selecting))
 
     return posterior
 
 
-def _log_joint(model: CSEFE, batch: Batch) -> Tensor:
+def _log_joint(model: Model, batch: Batch) -> Tensor:
     """(subsets, targets): log p(selection, value), with its gradient. Under causes, that is given presence."""
-    selecting = model.conditional(batch).imagined
+    selecting = model.conditional(batch).of_every_target
     return selecting.log_joint(every_selection(selecting.batch))
 
 

@@ -13,8 +13,9 @@ from csefe_pyro.api.fitted import Fit
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.inference.objectives import ELBO
-from csefe_pyro.model.callers import Callers
-from csefe_pyro.model.priors import AffinityPrior, ConstrainedBernoulliPrior, Prior
+from csefe_pyro.model.causes.callers import Callers
+from csefe_pyro.model.paper.priors import AffinityPrior, ConstrainedBernoulliPrior
+from csefe_pyro.model.prior import Prior
 from csefe_pyro.testing import examples, gradients
 from csefe_pyro.testing.examples import LONG_ROW, Example, copy_of, learned, pinned
 from csefe_pyro.testing.failures import checking, require
@@ -54,7 +55,7 @@ def _check(part: Guide, example: Example) -> None:
         )
     examples.scatter(part, 0.15)
     with torch.no_grad():
-        selecting = model.conditional(batch).imagined
+        selecting = model.conditional(batch).of_every_target
     posterior, selections = gradients.posterior_of(bound), every_selection(selecting.batch)
     check_selections(part, posterior, batch, selecting.batch)
     with checking(part, "support"), torch.no_grad():

@@ -15,10 +15,11 @@ from torch.distributions import Distribution
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.guide.tilted import TiltedGuide
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.inspection import at_medians, inspect_sites
-from csefe_pyro.model.likelihoods import Likelihood
-from csefe_pyro.model.start import EXTREME_PREDICTOR
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.inspection import inspect_sites
+from csefe_pyro.model.latents import at_medians
+from csefe_pyro.model.likelihood import Likelihood
+from csefe_pyro.model.values import EXTREME_PREDICTOR
 from csefe_pyro.testing import examples, gradients
 from csefe_pyro.testing.examples import learned, pinned
 from csefe_pyro.testing.failures import checking, require, require_total_of_one
@@ -53,7 +54,7 @@ def check_likelihood(likelihood: Likelihood | type[Likelihood] | str) -> None:
         model, batch = pinned(model), example.selecting
         predictor = torch.linspace(-3, 2, len(batch))[torch.randperm(len(batch))].requires_grad_()
 
-        def log_prob(of: CSEFE = model) -> Tensor:
+        def log_prob(of: Model = model) -> Tensor:
             return _values(of, predictor, batch).log_prob(batch.value)
 
         _check_distribution(part, partial(_values, model, predictor, batch))
@@ -77,10 +78,10 @@ def check_likelihood(likelihood: Likelihood | type[Likelihood] | str) -> None:
         check_training(part, example, ["elbo"])
 
 
-def _values(model: CSEFE, predictor: Tensor, batch: Batch) -> Any:
+def _values(model: Model, predictor: Tensor, batch: Batch) -> Any:
     """The likelihood at a predictor, called as its model calls it."""
     with torch.no_grad():
-        selecting = model.conditional(batch).imagined
+        selecting = model.conditional(batch).of_every_target
     return selecting.likelihood(predictor, selecting.batch)
 
 
@@ -102,7 +103,7 @@ def _check_support(likelihood: Likelihood, support: Any, with_zero: bool) -> Non
 
 
 @torch.no_grad()
-def _checked_shapes(model: CSEFE, batch: Batch) -> TorchDistributionMixin:
+def _checked_shapes(model: Model, batch: Batch) -> TorchDistributionMixin:
     for shape in [(len(batch),), (3, len(batch)), (2, 3, len(batch))]:
         distribution = _values(model, torch.zeros(shape), batch)
         require(

@@ -6,16 +6,17 @@ import torch
 
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.batching.batch import Batch
-from csefe_pyro.distributions.supports import NON_EMPTY, WHOLE_CONTEXT, Subsets
+from csefe_pyro.distributions.supports import Subsets
 from csefe_pyro.guide.reference import ExactGuide
-from csefe_pyro.model.callers import Callers
-from csefe_pyro.model.inspection import aside, at_medians, inspect_sites
-from csefe_pyro.model.priors import Prior
+from csefe_pyro.model.caller import Caller
+from csefe_pyro.model.inspection import inspect_sites
+from csefe_pyro.model.latents import at_medians
+from csefe_pyro.model.prior import Prior
+from csefe_pyro.model.sites import unrecorded
 from csefe_pyro.testing import examples, gradients
 from csefe_pyro.testing.examples import Example, learned, pinned
 from csefe_pyro.testing.failures import agree, checking, require
-from csefe_pyro.testing.models import check_answers
-from csefe_pyro.testing.rearranging import revalued
+from csefe_pyro.testing.models import check_within
 from csefe_pyro.testing.runs import check_saving, check_training
 from csefe_pyro.testing.selections import (
     Selector,
@@ -31,33 +32,30 @@ from csefe_pyro.testing.selections import (
 def check_prior(prior: Prior | type[Prior] | str) -> None:
     """Raises an ``AssertionError`` unless the prior is a distribution over the non-empty subsets of each context.
 
-    It checks shapes, padding, the empty set, normalisation, samples against ``log_prob``, indifference to order
-    and to the target's value, the stated ``support``, the ``size_log_prob`` shortcut, long contexts, gradients
-    against enumeration, saving and loading, and training. ``Callers`` are checked through their ``links``.
+    It checks shapes, padding, the empty set, normalisation, samples against ``log_prob``, indifference to order,
+    the stated ``support``, the ``size_log_prob`` shortcut, long contexts, gradients
+    against enumeration, saving and loading, and training. ``Callers`` are checked as part of a causes model.
     """
     with examples.isolated():
         part: Prior = examples.copy_of("prior", prior)
         model = examples.model_around(prior=part)
+        if isinstance(part, Caller):
+            return check_within(model, part)
         with checking(part, "preparation"):
             example = examples.example(model)
-        with checking(part, "shapes"), aside(), torch.no_grad():
-            check_shapes(_selector(at_medians(model).prior)(example.batch), example.batch)
+        with checking(part, "shapes"), unrecorded(), torch.no_grad():
+            check_shapes(at_medians(model).prior(example.batch), example.batch)
         with checking(part, "sites"):
             inspect_sites(model).refuse_stray_parameters()
         _check(part, example)
-        check_saving(part, Fit(example.model), lambda fit: log_probs(_selector(pinned(fit.model).prior), example.batch))
+        check_saving(part, Fit(example.model), lambda fit: log_probs(pinned(fit.model).prior, example.batch))
         check_training(part, example, ["marginal", "elbo"])
 
 
 def _check(part: Prior, example: Example) -> None:
     model, batch = pinned(example.model), example.batch
-    selector = _selector(model.prior)
+    selector = model.prior
     check_selections(part, selector, batch, batch)
-    with checking(part, "blindness to the value"), torch.no_grad():
-        require(
-            agree(log_probs(selector, batch).exp(), log_probs(selector, revalued(batch)).exp()),
-            "it reads the target's value or weight, which the model is meant to predict.",
-        )
     with checking(part, "support"):
         _check_support(part.support, selector, batch)
     with checking(part, "the size_log_prob shortcut"):
@@ -65,24 +63,15 @@ def _check(part: Prior, example: Example) -> None:
     check_long_contexts(part, selector, example.long_batch)
     with checking(part, "gradients"):
         gradients.check_derivatives(lambda: log_probs(selector, batch), learned(part))
-        if not model.exact_presence:
-            gradients.check_elbo_gradient(ExactGuide().bind(model), batch, learned(part))
-            gradients.check_marginal_gradient(model, batch, learned(part))
-    if model.exact_presence:
-        check_answers(part, example)
-
-
-def _selector(prior: Prior) -> Selector:
-    return (lambda batch: prior(batch, prior.links(batch))) if isinstance(prior, Callers) else prior
+        gradients.check_elbo_gradient(ExactGuide().bind(model), batch, learned(part))
+        gradients.check_marginal_gradient(model, batch, learned(part))
 
 
 @torch.no_grad()
-def _check_support(support: Subsets | str, selector: Selector, batch: Batch) -> None:
-    # Other words than these two say only that the support is neither.
-    stated = next((each for each in (NON_EMPTY, WHOLE_CONTEXT) if each == support), support)
+def _check_support(support: Subsets, selector: Selector, batch: Batch) -> None:
     require(
-        isinstance(stated, str)
-        or stated.check(every_selection(batch), batch.mask) == (log_probs(selector, batch) > -torch.inf),
+        isinstance(support, Subsets)
+        and support.check(every_selection(batch), batch.mask) == (log_probs(selector, batch) > -torch.inf),
         f"its support says {support}, but that is not where its mass is. Set support to the cs.Subsets that have "
         "mass, so that a guide with another support is refused.",
     )

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.model.parts import Part
-from csefe_pyro.testing.examples import ITEMS
 from csefe_pyro.testing.failures import agree, checking, require
 
 
@@ -37,8 +37,8 @@ def layouts(batch: Batch) -> dict[str, tuple[Rearranged, str]]:
     return {
         "order": (shuffled(batch), "shuffling the items of a context changed the probabilities. A context is a set."),
         "padding": (
-            repadded(batch, ITEMS),
-            "the probabilities depend on slots outside the context: on padding, or on the target's own. "
+            repadded(batch),
+            "the probabilities depend on slots outside the context: on padding. "
             "Mask sums with batch.mask, and count with batch.context_size.",
         ),
         "independence": (thinned(batch), "a target's probabilities depend on which other targets are in the batch."),
@@ -46,46 +46,38 @@ def layouts(batch: Batch) -> dict[str, tuple[Rearranged, str]]:
 
 
 def check_inputs(part: Part, log_prob: Callable[[Batch, Tensor], Tensor], batch: Batch) -> None:
-    """``log_prob`` takes a batch and its targets' places in this one, and must mind neither values nor layouts."""
-    everyone = torch.arange(len(batch))
-    with checking(part, "blindness to the value"):
-        before = log_prob(batch, everyone)
-        require(
-            agree(before, log_prob(revalued(batch), everyone)),
-            "it reads the target's value or weight, which the model is meant to predict.",
-        )
+    """``log_prob`` takes a batch and its targets' places in this one, and must not mind how they are laid out."""
+    with checking(part, "shapes"):
+        before = log_prob(batch, torch.arange(len(batch)))
     for what, (new, fault) in layouts(batch).items():
         with checking(part, what):
             require(agree(before[new.targets], log_prob(new.batch, new.targets)), fault)
 
 
 def shuffled(batch: Batch) -> Rearranged:
-    """Each pool in another order, with its padding still at the end."""
-    order = (torch.rand(batch.pool_values.shape) + (batch.pool_values == 0)).argsort(-1)
-    slots = order.argsort(-1)[batch.pool]
-    left_out = torch.where(batch.left_out < 0, -1, slots.gather(-1, batch.left_out.clamp(min=0)[:, None])[:, 0])
-    items, values = batch.pool_items.gather(-1, order), batch.pool_values.gather(-1, order)
-    moved = replace(batch, pool_items=items, pool_values=values, left_out=left_out)
-    return Rearranged(moved, torch.arange(len(batch)), slots)
+    """Each context in another order."""
+    order = (torch.rand(batch.mask.shape) + ~batch.mask).argsort(-1)
+    return Rearranged(_one_line_each(batch, order), torch.arange(len(batch)), order.argsort(-1))
 
 
-def repadded(batch: Batch, items: int) -> Rearranged:
-    """Each target with a pool of its context alone, and more padding, which holds other items."""
-    targets, order = torch.arange(len(batch)), (~batch.mask).long().argsort(stable=True)
-    values = torch.nn.functional.pad((batch.pool_values[batch.pool] * batch.mask).gather(-1, order), (0, 2))
-    pool_items = torch.nn.functional.pad(batch.context_items.gather(-1, order), (0, 2))
-    pool_items = torch.where(values > 0, pool_items, torch.randint(items, values.shape))
-    none = torch.full_like(targets, -1)
-    alone = Batch(pool_items, values, batch.item, batch.value, batch.weight, targets, none, depth=1, leading=0)
-    return Rearranged(alone, targets, order.argsort(-1))
+def repadded(batch: Batch) -> Rearranged:
+    """Each target with a line of its context alone, and with more padding."""
+    order = torch.arange(batch.width).expand(len(batch), -1)
+    return Rearranged(_one_line_each(batch, order, padding=2), torch.arange(len(batch)), order)
 
 
 def thinned(batch: Batch) -> Rearranged:
     """Some of the targets, without the others."""
-    targets = torch.arange(len(batch) // 2, len(batch), 2)
-    return Rearranged(batch.take(targets), targets, torch.arange(batch.width).expand(len(targets), -1))
+    targets = np.arange(len(batch) // 2, len(batch), 2)
+    some = batch.take(targets)
+    vars(some.layout)["width"] = batch.width
+    return Rearranged(some, torch.from_numpy(targets), torch.arange(batch.width).expand(len(targets), -1))
 
 
-def revalued(batch: Batch) -> Batch:
-    """Each present target made absent, and each absent one present."""
-    return replace(batch, value=(batch.value == 0) * batch.value.max(), weight=batch.weight.flip(0))
+def _one_line_each(batch: Batch, order: Tensor, padding: int = 0) -> Batch:
+    items, values = (each.gather(-1, order)[batch.mask].numpy() for each in (batch.context_items, batch.context_values))
+    lengths, line = batch.mask.sum(-1).numpy(), np.arange(len(batch))
+    row, none = batch.row[batch.pool].numpy(), np.full(len(batch), -1)
+    layout = replace(batch.layout, row=row, lengths=lengths, items=items, values=values, line=line, left_out=none)
+    vars(layout)["width"] = batch.width + padding
+    return replace(batch, _layout=layout)

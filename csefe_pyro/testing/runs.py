@@ -38,7 +38,7 @@ def check_training(part: Part, example: Example, objectives: Sequence[str], guid
     options = {"valid": data, "epochs": 1, "max_zeros": 3, "batch_pairs": LONG_ROW**2 * 2}
     for objective in objectives:
         with checking(part, f"training by the {objective} objective"):
-            model, copied = copy.deepcopy((example.untouched, guide))
+            model, copied = copy.deepcopy((example.as_built, guide))
             fit = train(data, model, copied, objective=objective, device="cpu", progress=False, **options)  # type: ignore[arg-type]
     with checking(part, "answers"):
         found = _answers(fit, example)
@@ -64,6 +64,7 @@ def _reloaded(fit: Fit) -> Fit:
             folder,
             model=type(model),
             guide=type(fit.record.part),
+            callers=[type(each) for each in getattr(model, "callers", ())],
             terms=[type(term) for term in model.terms],
             vector_prior=model.vector_prior,
             **parts,  # type: ignore[arg-type]

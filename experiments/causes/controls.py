@@ -16,19 +16,17 @@ BYSTANDERS = 20
 class NoCallers(cs.Callers):
     """No context item ever fires, so the background is all there is."""
 
-    def links(self, batch: cs.Batch) -> Tensor:
-        return batch.value.new_full(batch.mask.shape, -40.0)
+    def call_rate(self, batch: cs.Contexts, log_scale: Tensor) -> Tensor:
+        return torch.zeros_like(log_scale)
 
-    takes_grids = True
-
-    def summed(self, grid: cs.Batch) -> Tensor:
-        return grid.value.new_zeros(len(grid.pool_items), grid.depth)
+    def rates_by_slot(self, batch: cs.Contexts, log_scale: Tensor) -> Tensor:
+        return log_scale.new_zeros(len(batch), 1 + batch.width)
 
 
 class WholeContextCounts(cs.Counts):
     """Every slot has the context's mean log amount, so it makes no difference which are selected."""
 
-    def given(self, batch: cs.Batch, log_rate: Tensor) -> tuple[Tensor, Self]:
+    def given(self, batch: cs.Contexts, log_rate: Tensor) -> tuple[Tensor, Self]:
         scores, likelihood = super().given(batch, log_rate)
         mean = (scores[:, 1:] * batch.mask).sum(-1, keepdim=True) / batch.context_size[:, None]
         return mean.expand_as(scores), likelihood

@@ -15,8 +15,8 @@ import csefe_pyro as cs
 from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows, row_log_likelihoods
 from csefe_pyro.analysis.scoring.ranking import model_ranks
 from csefe_pyro.inference.ensemble import Ensemble
-from csefe_pyro.model.parts import allocate
-from csefe_pyro.model.sites import replaced
+from csefe_pyro.model.per_item import allocate
+from csefe_pyro.model.substitution import replaced
 from experiments.causes.controls import NoCallers, WholeContextCounts
 from experiments.paper.genres import agreement, cosines
 

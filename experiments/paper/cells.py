@@ -14,7 +14,7 @@ import pandas as pd
 import csefe_pyro as cs
 from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows, row_log_likelihoods
 from csefe_pyro.analysis.scoring.ranking import model_ranks, row_ranks
-from csefe_pyro.api.presets import PRESET_TRAINING, PRESETS
+from csefe_pyro.api.presets import PRESETS, training_settings
 from csefe_pyro.storage.files import write_whole
 from csefe_pyro.storage.runs import holds_run
 from experiments.paper.genres import agreement, cosines
@@ -117,7 +117,7 @@ class Cells:
 def _key(value: object) -> str:
     """A name for some work, which changes if a preset that it uses does."""
     text = json.dumps(value, sort_keys=True)
-    presets = [[PRESETS[name], PRESET_TRAINING[name]] for name in PRESETS if f'"{name}"' in text]
+    presets = [[PRESETS[name], training_settings(name, None)] for name in PRESETS if f'"{name}"' in text]
     return hashlib.sha256(f"{text}{presets}".encode()).hexdigest()[:16]
 
 

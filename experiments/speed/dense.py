@@ -15,7 +15,8 @@ from torch import Tensor
 
 import csefe_pyro as cs
 from csefe_pyro.api.presets import build_model
-from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.lists import ListBatcher
+from csefe_pyro.batching.rows import Rows
 from csefe_pyro.distributions.validation import unvalidated
 
 
@@ -46,7 +47,7 @@ def rows_per_second(train: cs.Dataset, options: dict[str, Any], seconds: float) 
     spent: list[float] = []
     with unvalidated():
         for row in np.random.default_rng(0).choice(np.flatnonzero(train.lengths), 100_000):
-            batcher = Batcher(train.matrix[[row]], pairs=10**9, device=device)
+            batcher = ListBatcher(Rows(train.matrix[[row]], device=device), pairs=10**9)
             batch, start = replace(next(batcher.epoch(row)), scale=len(train)), clock()
             svi.step(batch)
             spent.append(clock() - start)

@@ -53,7 +53,7 @@ def test_recall_ndcg_coverage_and_bands_are_those_of_the_lists(peer):
 @pytest.mark.parametrize("best", [3, 300, 30_000])
 def test_the_penalty_of_ease_climbs_to_the_best(best):
     model = peers.Ease(trained("recommended").record.support)
-    pools = Rows(ROWS.matrix).pools(np.arange(1))
+    pools = Rows(ROWS.matrix).lines(np.arange(1))
     wanted = model.weights(best)[pools.pool_items[0]].sum(0).norm()
     assert model.tuned(lambda scorer: -abs(float((scorer(pools).norm() / wanted).log())))[1] == best
 

@@ -15,7 +15,8 @@ RATES = np.geomspace(0.05, 3, 40)
 
 
 def predict(model, data, zero_weight):
-    return predictive.predict(Ensemble(model, zero_weight), data)
+    model.zero_weight = zero_weight
+    return predictive.predict(Ensemble(model), data)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,7 @@ def test_even_a_few_rows_are_cut_short_if_they_are_long(monkeypatch):
 def test_the_sampled_log_likelihood_is_near_that_of_evaluate(truth):
     model, data = truth
     expected = cs.Fit(model).evaluate(data).log_likelihood
-    assert predictive.log_likelihood(Ensemble(model, 0.1), data)[0] == pytest.approx(expected, abs=0.01)
+    assert predictive.log_likelihood(Ensemble(model), data)[0] == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize(

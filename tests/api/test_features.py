@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -159,13 +158,11 @@ def test_every_argument_of_a_bulk_question_is_matched_by_key(fit):
 
 
 def test_a_grid_gives_what_a_list_does(fit, data):
-    if not fit.model.takes_grids:
-        return
     batch = next(GridBatcher(fit.model.rows(data), cells=300).epoch(0))
-    rate = lambda targets: fit.model.conditional(targets).rate  # noqa: E731
-    torch.testing.assert_close(rate(batch), rate(replace(batch, zeros=None)))
-    absent = batch.zeros.weight.flatten() > 0
-    torch.testing.assert_close(rate(batch.zeros).flatten()[absent], rate(batch.zeros.listed())[absent])
+    for targets in np.split(np.flatnonzero(batch.weight), [np.count_nonzero(batch.grid_weights)]):
+        mixed, listed = (fit.model.conditional(each) for each in (batch, batch.take(targets)))
+        for name in ["rate"] if fit.model.exact_presence else ["intercepts"]:
+            torch.testing.assert_close(getattr(mixed, name)[targets], getattr(listed, name))
 
 
 @rough_posterior()

@@ -7,7 +7,8 @@ import torch
 from pyro.infer import TraceGraph_ELBO
 
 import csefe_pyro as cs
-from csefe_pyro.data.value_kinds import pick_amount_likelihood, pick_likelihood
+from csefe_pyro.api.presets import build_model
+from csefe_pyro.data.value_kinds import pick_likelihood
 from csefe_pyro.inference import batches
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.training import Trainer
@@ -132,9 +133,10 @@ def test_what_was_decided_and_left_out_is_said(capsys):
     ],
 )
 def test_the_likelihood_follows_the_values(values, expected):
-    assert pick_likelihood(np.array(values, float))[:2] == expected
+    pooled = build_model("pooled", {"dim": 2}, cs.Dataset.from_baskets([["a", "b"]]), np.array(values, float), 0)[0]
+    assert (pooled.likelihood.name, pooled.options.get("trials")) == expected
     under_causes = {("bernoulli", None): "presence", ("hurdle", None): "counts", ("hurdle", 5): "ratings"}
-    assert pick_amount_likelihood(np.array(values, float))[:2] == (under_causes.get(expected, "amounts"), expected[1])
+    assert pick_likelihood(np.array(values, float))[:2] == (under_causes.get(expected, "amounts"), expected[1])
 
 
 @pytest.mark.parametrize(

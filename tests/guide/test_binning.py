@@ -2,7 +2,8 @@ import pytest
 import torch
 
 import csefe_pyro as cs
-from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.lists import ListBatcher
+from csefe_pyro.batching.rows import Rows
 from csefe_pyro.guide.evidence import Evidence
 from experiments.speed.dense import DenseBinningGuide
 from tests.simulate import random_rows, scrambled
@@ -62,7 +63,7 @@ def test_an_untrained_guide_is_the_prior(guide):
 
 def test_the_trained_guide_tells_items_apart_and_nears_the_posterior(themed, themed_fit):
     test = themed[2]
-    batch = next(Batcher(test.take(test.lengths <= 8).matrix, all_zeros=True, pairs=20_000).epoch(0))
+    batch = next(ListBatcher(Rows(test.take(test.lengths <= 8).matrix), all_zeros=True, pairs=20_000).epoch(0))
     evidence = Evidence(themed_fit.model, batch)
     with torch.no_grad():
         guide, exact = themed_fit.guide.posterior(evidence), cs.ExactGuide()(evidence)

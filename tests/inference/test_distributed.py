@@ -13,7 +13,7 @@ from pyro.infer import SVI
 from pyro.optim import SGD
 
 import csefe_pyro as cs
-from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.lists import ListBatcher
 from csefe_pyro.inference.distributed import AveragedGradients, Team
 from csefe_pyro.storage import records, runs
 from tests.forks import exit_codes
@@ -24,7 +24,7 @@ from tests.simulate import random_rows, scrambled, themed_baskets
 def gradient_problem(sparse):
     data = random_rows([2, 3, 5, 8, 13], items=30)
     model = scrambled(cs.CSEFE(data.items, 3, cs.Hurdle(), cs.NoSelection()))
-    batches = list(Batcher(model.rows(data), pairs=200, sparse_updates=sparse).epoch(0))
+    batches = list(ListBatcher(model.rows(data), pairs=200, sparse_updates=sparse).epoch(0))
     return model, cs.PriorGuide().bind(model), cs.ELBO(1, "none"), batches, {"all": list(model.parameters())}
 
 

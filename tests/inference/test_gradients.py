@@ -10,10 +10,10 @@ from pyro.optim import PyroOptim
 
 import csefe_pyro as cs
 from csefe_pyro.batching.grids import GridBatcher
-from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.lists import ListBatcher
+from csefe_pyro.batching.rows import Rows
 from csefe_pyro.distributions.subsets import all_subsets
 from csefe_pyro.guide.evidence import Evidence
-from csefe_pyro.model.start import start
 from tests.simulate import random_rows, scrambled
 
 
@@ -147,8 +147,8 @@ def test_an_epochs_gradients_add_up_to_the_whole(sparse_updates):
     data = random_rows([1, 2, 2, 3, 5, 8, 40], items=45)
     model = scrambled(cs.CSEFE(data.items, 3, cs.Hurdle(), cs.NoSelection(), size_effect=True, penalty=3.0))
     guide, groups = cs.PriorGuide().bind(model), {"all": list(model.parameters())}
-    (whole,) = Batcher(data.matrix, all_zeros=True).epoch(0)
-    batches = list(Batcher(data.matrix, pairs=400, all_zeros=True, sparse_updates=sparse_updates).epoch(0))
+    (whole,) = ListBatcher(Rows(data.matrix), all_zeros=True).epoch(0)
+    batches = list(ListBatcher(Rows(data.matrix), pairs=400, all_zeros=True, sparse_updates=sparse_updates).epoch(0))
     parts = [svi_gradients(model, guide, stock(1), batch, groups)["all"] for batch in batches]
     expected = torch.autograd.grad(-poutine.trace(model).get_trace(whole).log_prob_sum(), groups["all"])
     assert len(batches) > len(data)
@@ -158,7 +158,7 @@ def test_an_epochs_gradients_add_up_to_the_whole(sparse_updates):
 def causes_problem(feedback=True):
     data = random_rows([1, 2, 3, 3], items=5)
     model = cs.Causes(data.items, 2, prior=cs.Callers(2), feedback=feedback)
-    start(model, data, 1.0)
+    model.initialize(data, 1.0)
     return data, scrambled(model), scrambled(cs.BinningGuide(), 0.1).bind(model)
 
 
@@ -202,7 +202,7 @@ def test_each_objective_matches_enumeration_under_causes(objective, make):
 def test_an_epoch_of_grids_has_the_gradient_of_all_the_targets_listed(sparse_updates):
     data, model, guide = causes_problem(feedback=False)
     groups, loss = {"rates": [model.rho, model.alpha, model.intercept, *learned(model.prior)]}, stock(1)
-    (whole,) = Batcher(data.matrix, all_zeros=True, zero_weight=1.0).epoch(0)
+    (whole,) = ListBatcher(Rows(data.matrix), all_zeros=True, zero_weight=1.0).epoch(0)
     grids = list(GridBatcher(model.rows(data), cells=10, sparse_updates=sparse_updates).epoch(0))
     parts = [svi_gradients(model, guide, loss, batch, groups)["rates"] for batch in grids]
     assert len(grids) > 1

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import csefe_pyro as cs
-from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.lists import ListBatcher
+from csefe_pyro.batching.rows import Rows
 from csefe_pyro.inference.ensemble import Ensemble
 from tests.simulate import random_rows, scrambled
 
@@ -25,7 +26,7 @@ def test_the_estimate_matches_enumeration(prior, pairs, monkeypatch):
     monkeypatch.setattr("csefe_pyro.model.conditional.SUMMED_WIDTH", 0)
     data = random_rows([1, 2, 3, 5, 7], items=9)
     model = scrambled(cs.CSEFE(data.items, 3, cs.Binomial(), prior, pooling=0.5), 0.4)
-    for batch in Batcher(data.matrix, pairs=pairs, all_zeros=True).epoch(0):
+    for batch in ListBatcher(Rows(data.matrix), pairs=pairs, all_zeros=True).epoch(0):
         with torch.no_grad():
             listed = model.conditional(batch)
             exact = listed.log_joint(listed.prior.enumerate_support()).logsumexp(0)

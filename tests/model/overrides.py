@@ -34,6 +34,11 @@ class OwnIntercepts(Shifting, cs.CSEFE): ...
 class OwnInterceptsCauses(Shifting, cs.Causes): ...
 
 
+class OwnRate(cs.Causes):
+    def rate(self, batch):
+        return super().rate(batch).sqrt()
+
+
 class OwnForward(cs.CSEFE):
     """Another prior and the highest selected score, said in ``forward`` alone."""
 
@@ -74,10 +79,6 @@ class Crowding(cs.Term):
 
     def forward(self, batch):
         return self.slope.of_targets(batch) / batch.context_size.clamp(min=1)
-
-
-class GridCrowding(Crowding):
-    broadcasts = True
 
 
 class LatentTerm(cs.Term):

@@ -1,13 +1,10 @@
 """The causes model against its formulas, and its fast routines against their plain twins."""
 
-import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from pyro import poutine
 from pyro.infer import SVI, Predictive, TraceGraph_ELBO
 from pyro.optim import Adam
 
@@ -15,7 +12,6 @@ import csefe_pyro as cs
 from csefe_pyro.api.presets import build_model
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.batching.rows import Rows
-from csefe_pyro.distributions.answering import plain_torch
 from tests.shortcuts import brief_open_rows, rough_posterior
 from tests.simulate import random_rows, scrambled
 
@@ -24,29 +20,32 @@ DATA = random_rows([1, 2, 3, 5, 8, 4], items=11)
 
 def made_up(data=DATA, **options):
     model = cs.Causes(data.items, 3, prior=cs.Callers(rank=2), themes=2, **options)
-    for part in (model, model.likelihood):
-        part.prepare(data)
+    model.initialize(data, 1.0)
     model.open_rows.restart(data)
     model.open_rows.trained.fill_(True)
     return scrambled(model, 0.3)
 
 
 def log_joint(model, batch):
-    return poutine.trace(model).get_trace(batch).log_prob_sum(lambda name, _: name in ("present", "absent"))
+    calls = model.conditional(batch)
+    return batch.weight @ calls.log_selecting()
 
 
 @torch.no_grad()
 def test_the_answers_are_the_documented_formulas():
     model, context, target = made_up(), [1, 4, 7], 2
-    size, callers, themes = len(context), model.prior, model.themes
+    size, callers, themes, slope = len(context), model.prior, model.themes, model.size_effect.slope
     log_scale = model.intercept[target] + model.rho[target] @ model.alpha[context].sum(0) / size**0.42
-    log_scale += (model.size_slope.shared + model.size_slope.table[target]) * (math.log(size) - model.size_centre)
-    log_scale += model.size_levels[size - 1]
+    log_scale += (slope.shared + slope.table[target]) * (math.log(size) - model.size_effect.centre)
+    log_scale += model.size_effect.levels[size - 1]
     log_scale += (
         themes.effect.table[target] @ (themes.evidence.table[context].sum(0) / size**0.35 + themes.threshold).relu()
     )
     links = callers.offers.table[context] @ callers.seeks.table[target] + callers.salience.table[context] - 1
-    rates, background = (log_scale + links).exp() / size**0.5, (log_scale + model.leak.table[target] - 1).exp()
+    rates, background = (
+        (log_scale + links).exp() / size**0.5,
+        (log_scale + model.background.leak.table[target] - 1).exp(),
+    )
     present = 1 - math.exp(-rates.sum() - background)
 
     fit = cs.Fit(model, zero_weight=1)
@@ -62,10 +61,10 @@ def test_the_answers_are_the_documented_formulas():
 @pytest.mark.parametrize("context_values", ["presence", "log"])
 def test_a_grid_gives_the_value_and_the_gradient_of_its_listed_twin(open, context_values):
     model = made_up(context_values=context_values).requires_grad_()
-    batcher = GridBatcher(Rows(DATA.matrix), cells=100, valued_pairs=50)
+    batcher = GridBatcher(Rows(DATA.matrix), cells=100, amount_pairs=50)
     batch = next(batcher.parts(1, 4, seed=0) if open else batcher.epoch(0))
-    zeros = batch.zeros.listed()
-    twin = log_joint(model, replace(batch, zeros=None)) + log_joint(model, zeros.take(zeros.weight.nonzero()[:, 0]))
+    on_grid, listed = np.split(np.flatnonzero(batch.weight), [np.count_nonzero(batch.grid_weights)])
+    twin = log_joint(model, batch.take(on_grid)) + log_joint(model, batch.take(listed))
     fast, tables = log_joint(model, batch), list(model.parameters())
     assert fast.item() == pytest.approx(twin.item(), rel=1e-5)
     for ours, theirs in zip(
@@ -74,51 +73,10 @@ def test_a_grid_gives_the_value_and_the_gradient_of_its_listed_twin(open, contex
         torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("on_grid", [False, True])
-def test_the_compiled_themes_give_the_value_and_the_gradient_of_their_twin(on_grid, monkeypatch):
-    monkeypatch.setattr("csefe_pyro.model.themes._FEWEST_TO_COMPILE", 0)
-    themes = scrambled(cs.Causes(DATA.items, 2, themes=19).themes)
-    batch = next(GridBatcher(Rows(DATA.matrix), cells=100).epoch(0) if on_grid else DATA.batches(0))
-    fast, weights = themes(batch), torch.randn(len(batch))
-    with plain_torch():
-        twin = themes(batch)
-    assert "_Themes" in fast.grad_fn.name() and "_Themes" not in twin.grad_fn.name()
-    torch.testing.assert_close(
-        *([each, *torch.autograd.grad(each @ weights, list(themes.parameters()))] for each in (fast, twin))
-    )
-
-
 @pytest.mark.parametrize(("items", "themes"), [(20, 32), (130, 64), (1200, 128), (16_001, 32)])
 def test_the_number_of_themes_follows_the_catalogue(items, themes):
     data = random_rows([3] * 4, items)
     assert len(build_model("recommended", {"dim": 2}, data, data.matrix.data, 0)[0].themes.threshold) == themes
-
-
-def test_sampled_grids_and_values_stand_for_all():
-    data = random_rows([2, 3, 4, 6] * 3, items=40)
-    options = {"cells": 15, "zero_weight": 0.5, "max_zeros": 5, "valued_pairs": 20, "valued_every": 2}
-    batcher, absent, valued = GridBatcher(Rows(data.matrix), **options), np.zeros(data.matrix.shape), 0.0
-    for batch in itertools.chain.from_iterable(map(batcher.epoch, range(300))):
-        absent[np.ix_(batch.row, batch.zeros.item[0])] += batch.zeros.weight.numpy() / 300
-        valued += float(batch.value[batch.valued[0]].sum()) * batch.valued[1] / 300
-    assert (absent[data.matrix.toarray() > 0] == 0).all()
-    assert absent[data.matrix.toarray() == 0].mean() == pytest.approx(0.5, abs=1e-6)
-    assert absent[data.matrix.toarray() == 0].std() < 0.08
-    assert valued == pytest.approx(data.matrix.sum(), rel=0.05)
-
-
-def test_the_number_shown_says_only_that_the_row_is_longer():
-    data = random_rows([2] * 30 + [5] * 10 + [9] * 10, items=12)
-    batches = list(GridBatcher(Rows(data.matrix), cells=600).parts(80, 32, seed=0))
-    shown, lengths = (
-        np.concatenate(part) for part in zip(*((b.pool_size, data.lengths[b.row]) for b in batches), strict=True)
-    )
-    assert (shown < lengths).all()
-    assert (lengths[shown == 1] == 2).mean() == pytest.approx(0.6, abs=0.04)
-    assert (lengths[shown == 3] == 5).mean() == pytest.approx(0.5, abs=0.09)
-    first = batches[0]
-    assert (first.pool.bincount() + first.pool_size == torch.from_numpy(data.lengths[first.row])).all()
-    assert not (first.context_items == first.item[:, None])[first.mask].any()
 
 
 @torch.no_grad()
@@ -160,11 +118,12 @@ def test_stock_svi_trains_it_and_predictive_draws_whole_targets(themed):
     model = cs.Causes(train.items, 4)
     guide = cs.BinningGuide().bind(model)
     svi = SVI(model, guide, Adam({"lr": 0.1}), TraceGraph_ELBO(max_plate_nesting=1))
-    fit = cs.Fit(model, guide, zero_weight=1)
+    fit = cs.Fit(model, guide)
     before = fit.evaluate(test, draws=16, zero_weight=1).log_likelihood
-    for batch in train.batches(seed=0, zero_weight=1, batch_pairs=40_000):
+    for batch in model.batches(train, seed=0, batch_pairs=2000):
         svi.step(batch)
     assert fit.evaluate(test, draws=16, zero_weight=1).log_likelihood > before + 0.1
+    batch = next(test.batches(0, batch_pairs=40_000))
     draws = Predictive(model, guide=guide, num_samples=30, return_sites=["present", "value"])(batch, observe=False)
     assert ((draws["value"] > 0) == (draws["present"] > 0)).all()
     assert draws["present"].mean().item() == pytest.approx(
@@ -209,16 +168,9 @@ class Wide(cs.Term):
         return batch.mask.float()
 
 
-class Listed(cs.Term):
-    def forward(self, batch):
-        return 0.1 * batch.mask.sum(-1)
-
-
-def test_a_term_of_the_wrong_shape_is_named_and_one_that_costs_open_rows_is_noted():
+def test_a_term_of_the_wrong_shape_is_named():
     with pytest.raises(cs.InputError, match=r"Wide must return one number for each target.*\(6, 2\)"):
         cs.fit(DATA, terms=[Wide()], progress=False)
-    fit = cs.fit(DATA, terms=Listed(), dim=2, epochs=1, progress=False)
-    assert "broadcasts = True" in fit.notes[-1] and not fit.model.answers_open_rows
 
 
 def test_the_default_model_of_presence_passes_its_own_check():

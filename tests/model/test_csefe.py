@@ -11,8 +11,10 @@ from pyro.optim import Adam
 from scipy import stats
 
 import csefe_pyro as cs
-from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.lists import ListBatcher
+from csefe_pyro.batching.rows import Rows
 from csefe_pyro.guide.evidence import Evidence
+from csefe_pyro.testing.rearranging import repadded, shuffled
 from tests.simulate import random_rows, scrambled
 
 
@@ -29,7 +31,11 @@ def test_prior_none_is_efe(data, context_values, transform, pooling, size_effect
     options = {"context_values": context_values, "pooling": pooling, "size_effect": size_effect}
     model = scrambled(cs.CSEFE(data.items, 3, prior=cs.NoSelection(), **options))
     rho, alpha, intercept = (table.detach().numpy() for table in (model.rho, model.alpha, model.intercept))
-    slope = (model.size_slope.table + model.size_slope.shared).detach().numpy() if size_effect else np.zeros(9)
+    slope = (
+        (model.size_effect.slope.table + model.size_effect.slope.shared).detach().numpy()
+        if size_effect
+        else np.zeros(9)
+    )
     total = weights = 0.0
     for row in data.matrix.toarray():
         for item, value in enumerate(row):
@@ -39,7 +45,7 @@ def test_prior_none_is_efe(data, context_values, transform, pooling, size_effect
                 eta += intercept[item] + slope[item] * math.log(len(context))
                 weight = 1 if value else 0.1
                 total, weights = total + weight * stats.poisson.logpmf(value, np.logaddexp(0, eta)), weights + weight
-    (batch,) = Batcher(data.matrix, all_zeros=True).epoch(0)
+    (batch,) = ListBatcher(Rows(data.matrix), all_zeros=True).epoch(0)
     trace = poutine.trace(model).get_trace(batch)
     assert trace.log_prob_sum(lambda name, _: name != "parameter_prior").item() == pytest.approx(total, rel=1e-5)
     assert cs.Fit(model).evaluate(data).log_likelihood == pytest.approx(total / weights, rel=1e-5)
@@ -59,14 +65,8 @@ def test_padding_and_order_change_nothing(data, prior):
     model = scrambled(cs.CSEFE(data.items, 3, prior=prior(), size_effect=True))
     guide = scrambled(cs.BinningGuide(), 0.2).bind(model)
     batch = next(data.take([4]).batches(0, zero_weight=1.0))
-    selection, order = model.prior(batch).sample(), torch.tensor([3, 0, 5, 1, 4, 2])
-    other = dataclasses.replace(
-        batch,
-        pool_items=torch.nn.functional.pad(batch.pool_items[:, order], (0, 3), value=2),
-        pool_values=torch.nn.functional.pad(batch.pool_values[:, order], (0, 3)),
-        left_out=torch.where(batch.left_out >= 0, order.argsort()[batch.left_out], -1),
-    )
-    moved = torch.nn.functional.pad(selection[:, order], (0, 3))
+    selection, rearranged = model.prior(batch).sample(), shuffled(repadded(batch).batch)
+    other, moved = rearranged.batch, rearranged.carry(torch.nn.functional.pad(selection, (0, 2)))
     for program in (model, guide):
         first, second = (
             poutine.trace(poutine.condition(program, {"selection": bits})).get_trace(one).log_prob_sum().item()
@@ -77,7 +77,7 @@ def test_padding_and_order_change_nothing(data, prior):
 
 def test_a_batch_of_other_items_is_refused():
     batch = next(random_rows([2] * 30, items=9).batches(0, zero_weight=1.0))
-    unlabelled = dataclasses.replace(batch, labels=None, pool_items=batch.pool_items % 5)
+    unlabelled = dataclasses.replace(batch, labels=None)
     with pytest.raises(IndexError):
         poutine.trace(cs.CSEFE(range(5)))(unlabelled)
 

@@ -10,7 +10,6 @@ from pyro.infer.autoguide import AutoNormal
 
 import csefe_pyro as cs
 from csefe_pyro.model.inspection import inspect_sites
-from csefe_pyro.model.start import start
 from csefe_pyro.testing.enumeration import answered, enumerated
 from guides.deep_sets import DeepSetsGuide
 from guides.normal_vectors import NormalVectorsGuide
@@ -21,8 +20,11 @@ from models.hierarchical import HierarchicalPrior
 from models.learned_pooling import LearnedPooling
 from models.popularity import PopularityPrior
 from models.saturating import SaturatingModel
+from models.sparse_links import SparseLinks
+from models.stocking_up import StockingUp
+from models.theme_caller import ThemeCaller
+from tests.model import documented
 from tests.model import overrides as own
-from tests.release import parts as released
 from tests.simulate import random_rows, scrambled
 
 DATA = random_rows([2, 5], items=7)
@@ -30,9 +32,9 @@ paper, causes = partial(cs.CSEFE, DATA.items, 3), partial(cs.Causes, DATA.items,
 EITHER = {
     "as shipped": dict,
     "models/learned_pooling.py": lambda: {"pooling": LearnedPooling()},
+    "models/stocking_up.py": lambda: {"terms": [StockingUp()]},
     "a scorer": lambda: {"scorer": own.Distance()},
     "a term": lambda: {"terms": [own.Crowding()]},
-    "a term that takes grids": lambda: {"terms": [own.GridCrowding()]},
     "a latent in a term": lambda: {"terms": [own.LatentTerm()]},
     "a latent in a scorer": lambda: {"scorer": own.InheritedScorer()},
     "a latent in a pooling": lambda: {"pooling": own.LatentPooling()},
@@ -50,6 +52,9 @@ MODELS = {
     "paper: models/popularity.py": lambda: paper(prior=PopularityPrior()),
     "paper: models/saturating.py": lambda: SaturatingModel(DATA.items, 3, limit=0.5),
     "causes: models/bulk_callers.py": lambda: causes(prior=BulkCallers(2)),
+    "causes: models/sparse_links.py": lambda: causes(prior=SparseLinks(2)),
+    "causes: models/theme_caller.py": lambda: causes(callers=[ThemeCaller(2)]),
+    "causes: a rate of its own": lambda: own.OwnRate(DATA.items, 3),
     "paper: scores alone": lambda: own.OwnScores(DATA.items, 3),
     "causes: scores alone": lambda: own.OwnScoresCauses(DATA.items, 3),
     "paper: intercepts alone": lambda: own.OwnIntercepts(DATA.items, 3),
@@ -66,8 +71,8 @@ MODELS = {
     "paper: a latent in a likelihood": lambda: paper(own.LatentGate()),
     "causes: a latent in a likelihood": lambda: causes(own.LatentAmounts()),
     "causes: latents in the links": lambda: causes(prior=own.LatentCallers()),
-    "paper: a model written for 0.1": lambda: released.Softened(DATA.items),
-    "paper: a prior written for 0.1": lambda: paper(prior=released.PickOne()),
+    "paper: scores and forward together": lambda: documented.Softened(DATA.items),
+    "paper: a prior with its own shortcut": lambda: paper(prior=documented.PickOne()),
 }
 GUIDES = {
     "guides/normal_vectors.py": NormalVectorsGuide,
@@ -80,7 +85,7 @@ GUIDES = {
 def test_answers_equal_enumeration_over_the_models_own_trace(name, monkeypatch):
     monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 2)
     model, guide = MODELS[name](), GUIDES.get(name.split(": ")[1], cs.PriorGuide)()
-    start(model, DATA, 1.0)
+    model.initialize(DATA, 1.0)
     latents = AutoNormal if inspect_sites(model).latents and not guide.samples_vectors else None
     bound = guide.bind(scrambled(model), latents)
     fit = cs.Fit(model, bound, zero_weight=1.0)

@@ -15,6 +15,7 @@ from pyro.optim import Adam
 from torch import nn
 
 import csefe_pyro as cs
+from csefe_pyro.model.base import as_it_stands
 from csefe_pyro.testing.enumeration import enumerated
 from models.hierarchical import HierarchicalPrior
 from models.learned_pooling import LearnedPooling
@@ -88,7 +89,7 @@ def test_no_shortcut_ignores_a_change_in_rows_too_long_to_sum(build):
     exact = float(enumerated(model, LONG).log_likelihood)
     found = cs.Fit(model).evaluate(LONG, zero_weight=1.0, draws=20_000)["log_likelihood"]
     batch = next(LONG.batches(0, zero_weight=1.0))
-    with model.answering(), torch.no_grad():
+    with as_it_stands(), torch.no_grad():
         objective = -float(cs.MarginalLoss(20_000)(model, None, batch)) / len(batch)
     assert [found, objective] == pytest.approx([exact, exact], abs=0.01)
 
@@ -160,7 +161,7 @@ REFUSED = {
     "site noise for each target.*mixture": lambda: own.NoisyTargets(DATA.items, 3),
     "site noise for each target.*PyroSample": lambda: paper(SamplingLikelihood()),
     "site logits for each target": lambda: paper(prior=NoisyPrior()),
-    "forward of its own.*Override scores": lambda: OwnForwardCauses(DATA.items, 3),
+    "forward of its own.*Override rate": lambda: OwnForwardCauses(DATA.items, 3),
     "forward of its own.*Override links": lambda: causes(prior=OwnForwardCallers()),
     "shift.*more than once.*PyroSample": lambda: causes(terms=[SamplingTerm()]),
     "site gain is sampled in a method.*PyroSample": lambda: paper(scorer=SamplingScorer()),

@@ -5,7 +5,7 @@ import torch
 
 import csefe_pyro as cs
 from csefe_pyro.batching.grids import GridBatcher
-from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.lists import ListBatcher
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.scales import scales_of
 from csefe_pyro.data.tokens import tokens_of
@@ -134,11 +134,11 @@ def test_unobserved_cells_are_neither_zeros_nor_context():
     data = cs.Dataset.from_baskets([["a", "b", "c"], ["c", "d"]]).describe(unobserved=pairs)
     assert data.matrix.toarray().tolist() == [[1, 1, 0, 0], [0, 0, 1, 1]]
     assert "Left out 1 value in unobserved cells." in data.notes
-    listed, grid = Batcher(Rows.of(data), all_zeros=True, zero_weight=1), GridBatcher(Rows.of(data), cells=99)
+    listed, grid = ListBatcher(Rows.of(data), all_zeros=True, zero_weight=1), GridBatcher(Rows.of(data), cells=99)
     (batch,), (crossed,) = listed.epoch(0), grid.epoch(0)
     zeros = batch.value == 0
     assert (batch.row[batch.pool[zeros]].tolist(), batch.item[zeros].tolist()) == ([1], [1])
-    assert crossed.zeros.weight[crossed.row.argsort()].tolist() == [[0, 0, 0, 0], [0, 1, 0, 0]]
+    assert crossed.grid_weights[crossed.layout.row.argsort()].tolist() == [[0, 0, 0, 0], [0, 1, 0, 0]]
     assert listed.total_weight == grid.total_weight == 5
 
 

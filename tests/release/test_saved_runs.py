@@ -41,10 +41,11 @@ def test_a_run_opens_with_the_same_answers(run, valid, tmp_path):
 @pytest.mark.parametrize("run", CALLS)
 def test_the_same_call_resumes_a_checkpoint(run, way, train, valid, tmp_path):
     out = shutil.copytree(FROZEN / f"{run}-unfinished", tmp_path / "run")
+    call = {"preset": "pooled"} | CALLS[run]  # That was the default.
     if way == "python":
-        cs.fit(train, valid=valid, out=out, resume=True, **CALLS[run])
+        cs.fit(train, valid=valid, out=out, resume=True, **call)
     else:
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in CALLS[run].items()]
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in call.items()]
         files = [str(FROZEN / "train.csv"), f"--valid={FROZEN / 'valid.csv'}", f"--out={out}"]
         result = CliRunner().invoke(main, ["fit", *files, *flags, "--resume"], catch_exceptions=False)
         assert result.exit_code == 0, result.output

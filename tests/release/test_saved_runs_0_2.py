@@ -18,6 +18,8 @@ ASKED = {
     "posterior-history": ("complete", "complete nothing"),
     "latent-vectors": ("complete", "complete open one", "explain", "vectors"),
 }
+# The release took the padding of an empty context for an item that the owner had bought before.
+WRONG = {("pooled", "complete nothing"), ("pooled", "explain nothing")}
 
 
 def stored(run):
@@ -26,7 +28,7 @@ def stored(run):
 
 def assert_same_answers(fit, run, only=None):
     for question, columns in stored(run)["answers"].items():
-        if only is None or question in only:
+        if (only is None or question in only) and (run, question) not in WRONG:
             answer = plain(questions(run)[question](fit))
             for column, figures in columns.items():
                 found = {label: answer[column].get(label) for label in figures}

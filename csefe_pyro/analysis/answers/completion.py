@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from csefe_pyro.analysis.answers.cuts import Cut, columns_of
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.layout import Layout, ranks
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.inference.ensemble import Ensemble
 
@@ -20,25 +20,27 @@ DRAWS = 1024
 _CELLS, _SHARED_CELLS, _PAIRS = 2_500_000, 8_000, 200_000
 
 
-def presence_logits(ensemble: Ensemble, pools: Batch, items: Tensor, draws: int) -> Tensor:
-    """(pools, n): the log odds that each of (n,) items is present, given each pool. Memory is bounded."""
-    if ensemble.model.takes_grids:
-        return ensemble.presence_logit(pools.crossed(items), draws)
-    budget = _SHARED_CELLS if ensemble.shares_draws else max(1, _PAIRS // pools.width)
-    budget *= 1 if items.is_cpu else 32
-    everyone = torch.arange(len(pools.pool_items), device=items.device)
-    lines = []
-    for some in everyone.split(max(1, budget // max(len(items), pools.width))):
-        part = pools.of_pools(some)
-        lines.append(torch.cat([ensemble.presence_logit(part.crossed(few), draws) for few in items.split(budget)], 1))
-    return torch.cat(lines)
+def presence_logits(ensemble: Ensemble, lines: Batch, items: np.ndarray, draws: int) -> Tensor:
+    """(lines, n): the log odds that each of (n,) rising items is present, given each line. Memory is bounded."""
+
+    def of_grid(some: Batch, few: np.ndarray) -> Tensor:
+        return ensemble.presence_logit(some.crossed(few), draws).view(-1, len(few))
+
+    if not ensemble.model.pairwise:
+        return of_grid(lines, items)
+    budget = _SHARED_CELLS if ensemble.shares_draws else max(1, _PAIRS // lines.width)
+    budget *= 1 if ensemble.model.rho.is_cpu else 32
+    groups = _pieces(np.arange(len(lines.layout.row)), max(1, budget // max(len(items), lines.width)))
+    return torch.cat(
+        [torch.cat([of_grid(some, few) for few in _pieces(items, budget)], 1) for some in map(lines.of_lines, groups)]
+    )
 
 
 def in_groups(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Iterator[np.ndarray]:
     """The rows to answer at once. A model that needs draws takes them singly, so that each gets the same draws."""
     cells = (rows.items + int(rows.lengths.max(initial=0))) * (len(ensemble) if cut.level else 1)
     at_once = max(1, _CELLS // cells) if ensemble.model.exact_presence else 1
-    return (asked[first : first + at_once] for first in range(0, len(asked), at_once))
+    return _pieces(asked, at_once)
 
 
 def complete(
@@ -59,29 +61,29 @@ def complete(
     if bare.any() and not bare.all():
         parts = [(asked[some], None if usable is None else usable[some]) for some in (bare, ~bare)]
         return in_row_order([complete(ensemble, rows, some, cut, shares, open, cells) for some, cells in parts])
-    with torch.inference_mode(ensemble.model.takes_grids), ensemble.answering(presence_only=True):
-        pools, items = rows.pools(asked, open=open), cut.candidates(rows.items, rows.device)
-        if ensemble.model.takes_grids and len(ensemble) == 1 and (open or ensemble.zero_weight == 1):
+    fast = not ensemble.model.pairwise
+    with torch.inference_mode(fast), ensemble.answering(presence_only=True):
+        pools, items = rows.lines(asked, open=open), cut.candidates(rows.items)
+        if fast and len(ensemble) == 1 and (open or ensemble.zero_weight == 1):
             # The rate orders items as their probability does, so only the top's need be turned into one.
-            conditional: Any = ensemble.conditional(pools.crossed(items))
-            keys, chance = conditional.rate, _of_rate
+            keys, chance = ensemble.conditional(pools.crossed(items)).rate.view(-1, len(items)), _of_rate
         else:
             keys, chance = presence_logits(ensemble, pools, items, DRAWS), _of_logit
         figures = keys
         bounds = cut.interval(presence_logits(member, pools, items, DRAWS) for member in ensemble.members())
-        base = None if shares is None else rows.tensor(shares)[items]
+        base = None if shares is None else rows.tensor(shares[items])
         if cut.order == "low":
             keys = bounds["low"]
         elif cut.order == "lift" and base is not None:
             keys = chance(keys) / base
         if usable is not None:
-            keys.masked_fill_(~rows.tensor(usable)[:, items], -torch.inf)
-        line, column = cut.best(_without_own(keys, pools, items, rows.items))
+            keys.masked_fill_(~rows.tensor(usable[:, items]), -torch.inf)
+        line, column = cut.best(_without_own(keys, pools.layout, items))
         found = {"probability": chance(figures[line, column])}
         found |= {name: _of_logit(bound[line, column]) for name, bound in bounds.items()}
         if base is not None:
             found["lift"] = found["probability"] / base[column]
-        return {"row": asked[line.cpu().numpy()]} | columns_of({"item": items[column]} | found)
+        return {"row": asked[line.cpu().numpy()]} | columns_of({"item": rows.tensor(items)[column]} | found)
 
 
 def oddities(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Columns:
@@ -95,15 +97,15 @@ def oddities(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Col
     allowed = np.arange(rows.items) if cut.allowed is None else cut.allowed
     for group in _by_pairs(rows, asked[rows.lengths[asked] > 1]):
         with ensemble.answering(presence_only=True):
-            pools = rows.pools(group)
-            pool, slot = pools.filled[0] // pools.width, pools.filled[0] % pools.width
-            batch = pools.with_targets(pool, pools.pool_items[pool, slot], left_out=slot, depth=pools.width)
+            lines = rows.lines(group)
+            layout, (pool, slot) = lines.layout, ranks(lines.layout.lengths)
+            batch = lines.with_targets(pool, layout.items, left_out=slot)
             logits = listed_logits(ensemble, batch)
             found = {"probability": logits} | cut.interval(listed_logits(each, batch) for each in ensemble.members())
-            keys = pools.pool_values.new_full(pools.pool_values.shape, -torch.inf)
+            keys = logits.new_full((len(group), layout.width), -torch.inf)
             keys[pool, slot] = torch.where(torch.isin(batch.item, rows.tensor(allowed)), -logits, -torch.inf)
             line, column = cut.best(keys)
-            target = pools.filled[1][line] + column
+            target = rows.tensor(layout.starts)[line] + column
             odd = {"item": batch.item[target]} | {name: each[target].double().sigmoid() for name, each in found.items()}
         parts.insert(0, {"row": group[line.cpu().numpy()]} | columns_of(odd) | {"present": np.ones(len(line), bool)})
     return in_row_order(parts)
@@ -118,11 +120,15 @@ def in_row_order(parts: list[Columns]) -> Columns:
 
 def listed_logits(ensemble: Ensemble, batch: Batch) -> Tensor:
     """(targets,): ``presence_logit`` of a list of any length."""
-    at_once = max(1, (_CELLS if ensemble.model.exact_presence else _PAIRS) // batch.width)
+    at_once = max(1, (_PAIRS if ensemble.model.pairwise else _CELLS) // batch.width)
     if len(batch) <= at_once:
         return ensemble.presence_logit(batch, DRAWS)
-    targets = torch.arange(len(batch), device=batch.item.device).split(at_once)
-    return torch.cat([ensemble.presence_logit(batch.take(some), DRAWS) for some in targets])
+    pieces = _pieces(np.arange(len(batch)), at_once)
+    return torch.cat([ensemble.presence_logit(batch.take(some), DRAWS) for some in pieces])
+
+
+def _pieces(whole: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (whole[first : first + size] for first in range(0, len(whole), size))
 
 
 def _of_rate(rate: Tensor, /) -> Tensor:
@@ -140,11 +146,9 @@ def _by_pairs(rows: Rows, asked: np.ndarray) -> Iterator[np.ndarray]:
     return (group for group in np.split(asked, ends) if len(group))
 
 
-def _without_own(keys: Tensor, pools: Batch, items: Tensor, catalogue: int) -> Tensor:
-    """Sets the (pools, n) keys of the items that are in each pool to minus infinity."""
-    cells = pools.filled[0]
-    line, column = cells // pools.width, pools.pool_items.reshape(-1)[cells]
-    if len(items) < catalogue:
-        listed = torch.isin(column, items)
-        line, column = line[listed], torch.searchsorted(items, column[listed])
-    return keys.index_put_((line, column), keys.new_full((), -torch.inf))
+def _without_own(keys: Tensor, layout: Layout, items: np.ndarray) -> Tensor:
+    """Sets the (lines, n) keys of the items that are in each line to minus infinity."""
+    column = np.searchsorted(items, layout.items).clip(max=len(items) - 1)
+    own = items[column] == layout.items
+    cells = layout.tensor(layout.entry_line[own]), layout.tensor(column[own])
+    return keys.index_put_(cells, keys.new_full((), -torch.inf))

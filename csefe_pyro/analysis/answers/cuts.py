@@ -33,9 +33,9 @@ class Cut:
         if self.order == "low" and self.level is None:
             raise InputError("`order='low'` needs intervals. Train with `uncertainty=True`.")
 
-    def candidates(self, items: int, device: torch.device) -> Tensor:
+    def candidates(self, items: int) -> np.ndarray:
         """(n,): the allowed positions among so many items."""
-        return torch.arange(items, device=device) if self.allowed is None else torch.from_numpy(self.allowed).to(device)
+        return np.arange(items) if self.allowed is None else self.allowed
 
     def best(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """The line and the column, each (found,), of each line's top (lines, n) keys. Minus infinity never appears."""

@@ -60,9 +60,7 @@ def explain(
     # The guide always needs a value: the one asked about, else the row's, else 1.
     observed = np.where(slot >= 0, own, 1.0) if value is None else value.astype(float)
     with ensemble.answering(presence_only=value is None and not guide):
-        pools = rows.pools_without(asked, slot, open=open)
-        everyone = torch.arange(len(asked), device=rows.device)
-        batch = pools.with_targets(everyone, rows.tensor(target), rows.tensor(observed).to(pools.value), depth=1)
+        batch = rows.lines_without(asked, slot, open=open).with_targets(np.arange(len(asked)), target, observed)
         each = [conditional.explanation(value is None) for conditional in ensemble.conditionals(batch)]
         found = _averaged(ensemble, batch, each, value is None)
         found |= cut.interval(one["probability"] for one in each)
@@ -74,8 +72,8 @@ def explain(
                 found["guide"] = selection_probabilities(record.proposal(batch, selecting))[:, -batch.width :]
         shown = batch.mask
         if cut.allowed is not None:
-            shown = shown & torch.isin(batch.pool_items, rows.tensor(cut.allowed))
-        items = batch.pool_items
+            shown = shown & torch.isin(batch.context_items, rows.tensor(cut.allowed))
+        items = batch.context_items
         found = {name: figure.expand(shown.shape) for name, figure in found.items()}
         found["without"] = torch.full_like(found["probability"], math.nan, dtype=torch.float64)
         if facts is not None and facts.labels:
@@ -124,8 +122,7 @@ def _without(ensemble: Ensemble, batch: Batch, line: Tensor, column: Tensor) -> 
     chances = batch.value.new_full(line.shape, math.nan, dtype=torch.float64)
     possible = (batch.context_size[line] > 1) | ensemble.model.exact_presence
     if possible.any():
-        line, column = line[possible], column[possible]
-        depth = int(line.bincount().max())
-        fewer = batch.with_targets(line, batch.item[line], left_out=column, depth=depth)
+        line, column = line[possible].cpu(), column[possible].cpu()
+        fewer = batch.with_targets(line.numpy(), batch.layout.item[line.numpy()], left_out=column.numpy())
         chances[possible] = listed_logits(ensemble, fewer).double().sigmoid()
     return chances

@@ -1,4 +1,4 @@
-"""The lines of an explanation for a row's features and history."""
+"""The lines of an explanation for a row's features and history, and for a researcher's own callers."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.inference.ensemble import Ensemble
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.features import RowTerm
-from csefe_pyro.model.terms import terms_of
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.substitution import replaced
 
 
 class FactLines:
@@ -27,10 +26,14 @@ class FactLines:
     A rate is minus the log probability of absence, so every model has one.
     """
 
-    def __init__(self, model: CSEFE, rows: Rows) -> None:
-        terms = [] if rows.facts is None else [term.labels(rows.facts) for term in terms_of(model, RowTerm)]
+    def __init__(self, model: Model, rows: Rows) -> None:
+        terms = [] if rows.facts is None else [term.labels(rows.facts) for term in model.terms]
         by_fact = {fact: labels for term in terms for fact, labels in term.items()}
         self._facts = list(by_fact)
+        # A caller that fires from the context's slots shows in their lines.
+        own = enumerate(getattr(model, "callers", ()))
+        self._callers = {f"callers.{at}.call_rate": each.name for at, each in own if not each.calls_by_slot}
+        by_fact |= {path: np.full(len(rows), f"({name})", object) for path, name in self._callers.items()}
         table = np.array(list(by_fact.values()), object).reshape(len(by_fact), len(rows)).T
         codes, labels = pd.factorize(np.where(table == "", None, table).ravel()) if by_fact else (table, [])  # type: ignore[call-overload]
         self.places = codes.reshape(table.shape)
@@ -47,12 +50,14 @@ class FactLines:
 
     def _logits(self, ensemble: Ensemble, batch: Batch) -> Tensor:
         """(targets, 1 + facts): the log odds of presence with every fact, and then without each."""
-        assert batch.facts is not None
+        facts = [] if batch.facts is None else map(batch.facts.without, self._facts)
+        silenced = (replaced(ensemble.model, {path: _no_calls}) for path in self._callers)
+        questions = [(ensemble, batch), *((ensemble, replace(batch, facts=fewer)) for fewer in facts)]
         logits = []
-        for facts in [batch.facts, *map(batch.facts.without, self._facts)]:
+        for asked, about in questions + [(Ensemble(each, ensemble.draws, ensemble.sites), batch) for each in silenced]:
             # The same draws each time, so that their noise leaves the differences.
             with ensemble.answering(presence_only=True):
-                logits.append(ensemble.presence_logit(replace(batch, facts=facts), DRAWS))
+                logits.append(asked.presence_logit(about, DRAWS))
         return torch.stack(logits, 1)
 
     @staticmethod
@@ -67,3 +72,7 @@ class FactLines:
             "score": (whole / without).log(),
             "without": -(-without).expm1(),
         }
+
+
+def _no_calls(batch: object, log_scale: Tensor) -> Tensor:
+    return torch.zeros_like(log_scale)

@@ -15,7 +15,7 @@ from csefe_pyro.analysis.answers.cuts import Cut, columns_of
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.ensemble import Ensemble
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
 
 Usable = Callable[[np.ndarray], np.ndarray]
 """For (n,) items, which (n, items) pairs may appear."""
@@ -25,7 +25,7 @@ _SHORTLIST = 20
 _PAIRS_AT_ONCE = 512
 
 
-def vector_name(model: CSEFE, by: str | None) -> str:
+def vector_name(model: Model, by: str | None) -> str:
     """``by``, checked, or else the name of the vectors that describe this model's items best."""
     names = model.vector_names
     if by not in (None, *names):
@@ -33,7 +33,7 @@ def vector_name(model: CSEFE, by: str | None) -> str:
     return by or names[0]
 
 
-def table(model: CSEFE, by: str | None) -> Tensor:
+def table(model: Model, by: str | None) -> Tensor:
     """(items, dim): the vectors of that name."""
     return model.item_vectors(vector_name(model, by)).detach()
 
@@ -44,29 +44,29 @@ def in_groups(ensemble: Ensemble, asked: np.ndarray, cut: Cut) -> Iterator[np.nd
     return (asked[first : first + at_once] for first in range(0, len(asked), at_once))
 
 
-def similar(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut, by: str | None) -> Columns:
+def similar(model: Model, ensemble: Ensemble, asked: np.ndarray, cut: Cut, by: str | None) -> Columns:
     """For each ``asked`` item as the ``query``, the other items by their cosine ``similarity`` to it."""
-    queries, items = torch.from_numpy(asked).to(model.rho.device), cut.candidates(len(model.items), model.rho.device)
+    queries, items = torch.from_numpy(asked).to(model.rho.device), _candidates(model, cut)
 
-    def cosines(of: CSEFE) -> Tensor:
+    def cosines(of: Model) -> Tensor:
         vectors = table(of, by)
         return (normalize(vectors[queries], eps=1e-30) @ normalize(vectors[items], eps=1e-30).T).clamp(-1, 1)
 
     return _ranked(queries, items, {"similarity": cosines(model)} | cut.interval(map(cosines, ensemble.models())), cut)
 
 
-def callers(model: CSEFE, ensemble: Ensemble, asked: np.ndarray, cut: Cut, usable: Usable | None) -> Columns:
+def callers(model: Model, ensemble: Ensemble, asked: np.ndarray, cut: Cut, usable: Usable | None) -> Columns:
     """For each ``asked`` item as the ``query``, the other items by the ``score`` with which each draws it."""
-    queries, items = torch.from_numpy(asked).to(model.rho.device), cut.candidates(len(model.items), model.rho.device)
+    queries, items = torch.from_numpy(asked).to(model.rho.device), _candidates(model, cut)
     with ensemble.answering(presence_only=True):
         bounds = cut.interval(scores_of(each, items, queries).T for each in ensemble.models())
         barred = None if usable is None else ~torch.from_numpy(usable(asked)).to(items.device)[:, items]
         return _ranked(queries, items, {"score": scores_of(model, items, queries).T} | bounds, cut, barred)
 
 
-def pairs(model: CSEFE, ensemble: Ensemble, cut: Cut, repel: bool, usable: Usable | None) -> Columns:
+def pairs(model: Model, ensemble: Ensemble, cut: Cut, repel: bool, usable: Usable | None) -> Columns:
     """The pairs with the highest ``score``, or the lowest: the mean of each one's score for the other."""
-    items, sign = cut.candidates(len(model.items), model.rho.device), -1 if repel else 1
+    items, sign = _candidates(model, cut), -1 if repel else 1
     wanted = len(items) ** 2 if cut.top is None else cut.top * (_SHORTLIST if cut.order == "low" else 1)
     best, ends = model.rho.new_empty(0), items.new_empty(2, 0)
     at_once = max(1, _budget(model) // max(1, len(items)))
@@ -89,15 +89,19 @@ def pairs(model: CSEFE, ensemble: Ensemble, cut: Cut, repel: bool, usable: Usabl
     return columns_of(lines)
 
 
-def singles(model: CSEFE, items: np.ndarray) -> Rows:
+def singles(model: Model, items: np.ndarray) -> Rows:
     """A row for each of (n,) items, which holds it alone with value 1."""
     count = len(items)
     alone = sparse.csr_array((np.ones(count), items, np.arange(count + 1)), (count, len(model.items)))
     return Rows(alone, device=model.rho.device, dtype=model.rho.dtype)
 
 
-def _budget(model: CSEFE) -> int:
-    return _PRODUCTS_AT_ONCE if model.scores_are_inner_products else _PRODUCTS_AT_ONCE // model.rho.shape[1]
+def _candidates(model: Model, cut: Cut) -> Tensor:
+    return torch.from_numpy(cut.candidates(len(model.items))).to(model.rho.device)
+
+
+def _budget(model: Model) -> int:
+    return _PRODUCTS_AT_ONCE // (model.rho.shape[1] if model.has_own_parts else 1)
 
 
 def _ranked(
@@ -111,17 +115,19 @@ def _ranked(
     return columns_of({"query": queries[line], "item": items[column]} | found)
 
 
-def scores_of(model: CSEFE, sources: Tensor, targets: Tensor) -> Tensor:
+def scores_of(model: Model, sources: Tensor, targets: Tensor) -> Tensor:
     """(sources, targets): how strongly each source, alone in a context, draws each target."""
     if not (len(sources) and len(targets)):
         return model.rho.new_empty(len(sources), len(targets))
-    pools = singles(model, sources.cpu().numpy()).pools(np.arange(len(sources)))
-    return model.pair_scores(pools.crossed(targets))
+    items, column = np.unique(targets.cpu().numpy(), return_inverse=True)
+    lines = singles(model, sources.cpu().numpy()).lines(np.arange(len(sources)))
+    scores = model.pair_scores(lines.crossed(items).contexts).view(len(sources), -1)
+    return scores if (column == np.arange(len(column))).all() else scores[:, column]
 
 
-def _both_ways(model: CSEFE, first: Tensor, second: Tensor) -> Tensor:
+def _both_ways(model: Model, first: Tensor, second: Tensor) -> Tensor:
     return (scores_of(model, first, second) + scores_of(model, second, first).T) / 2
 
 
-def _of_pairs(model: CSEFE, ends: Tensor) -> Tensor:
+def _of_pairs(model: Model, ends: Tensor) -> Tensor:
     return torch.cat([_both_ways(model, *some).diagonal() for some in ends.split(_PAIRS_AT_ONCE, 1)])

@@ -8,15 +8,14 @@ from itertools import groupby
 
 import numpy as np
 import pandas as pd
-import torch
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import Guide
+from csefe_pyro.model.base import Model
 from csefe_pyro.model.conditional import MAX_EXACT_CONTEXT
-from csefe_pyro.model.csefe import CSEFE
 
 ELEMENTS_AT_ONCE = 2_000_000
 # Unless a number is asked for, a sample has this many targets, or as many as make this many pairs.
@@ -50,7 +49,7 @@ class Targets:
         cells = np.arange(matrix.indptr[row], matrix.indptr[row + 1])
         return cells[matrix.indices[cells] != self.item[target]]
 
-    def batches(self, model: CSEFE, draws: int) -> Iterator[tuple[np.ndarray, Batch]]:
+    def batches(self, model: Model, draws: int) -> Iterator[tuple[np.ndarray, Batch]]:
         """Yields the places of some targets, and their batch. Contexts short enough to list are never padded."""
 
         def kind(target: int) -> int:
@@ -67,9 +66,10 @@ class Targets:
                 yield places[first : first + at_once], self._batch(rows, places[first : first + at_once])
 
     def _batch(self, rows: Rows, places: np.ndarray) -> Batch:
-        pools = rows.pools_without(self.row[places], rows.find(self.row[places], self.item[places])[0])
-        everyone, value = torch.arange(len(places), device=rows.device), rows.tensor(self.value[places])
-        return pools.with_targets(everyone, rows.tensor(self.item[places]), value.to(pools.value), depth=1)
+        row, item = self.row[places], self.item[places]
+        return rows.lines_without(row, rows.find(row, item)[0]).with_targets(
+            np.arange(len(row)), item, self.value[places]
+        )
 
 
 def balanced(data: Dataset, guide: Guide | None, count: int | None, seed: int, with_zeros: bool = True) -> Targets:

@@ -8,25 +8,24 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import pad
 
 from csefe_pyro import __version__
 from csefe_pyro.analysis.answers.targets import Targets, blind, check_count
 from csefe_pyro.analysis.checks import arviz_adapter, loo
-from csefe_pyro.analysis.checks.replicates import FEWEST_CANDIDATES, given_selections, replicate, resampled
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.foreign import name_of
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.calls import Calls
 from csefe_pyro.model.conditional import MAX_EXACT_CONTEXT, Conditional
 from csefe_pyro.notes import warn
 
 _MOST_BYTES, _MOST_FOR_PARAMETERS = 2_000_000_000, 500_000_000
 _MOST_MEMBERS = 40
-_CANDIDATES_FOR_EACH = 4
+# Without a guide, selections are resampled from so many draws of the prior.
+_FEWEST_CANDIDATES, _CANDIDATES_FOR_EACH = 64, 4
 _BY_PAIR = ("selection", "score", "pair_target", "context_item")
 _Groups = dict[str, dict[str, np.ndarray]]
 
@@ -109,7 +108,7 @@ def _of_targets(record: Record, ensemble: Ensemble, targets: Targets, shares: np
     """The arrays along targets and pairs. Each of the ensemble's first members makes its share of the draws."""
     groups: _Groups = {}
     ends, draws, last_draws = targets.context_size.cumsum(), int(shares.sum()), shares.cumsum()
-    at_once = max(FEWEST_CANDIDATES, int(shares.max()) * (_CANDIDATES_FOR_EACH if record.guide is None else 1))
+    at_once = max(_FEWEST_CANDIDATES, int(shares.max()) * (_CANDIDATES_FOR_EACH if record.guide is None else 1))
     with ensemble.answering(seed):
         batches = list(targets.batches(record.model, at_once))
         pairs = [
@@ -132,9 +131,7 @@ def _of_targets(record: Record, ensemble: Ensemble, targets: Targets, shares: np
         for number, (_, batch) in enumerate(batches):
             conditional = ensemble.conditional(batch)
             discrete = conditional.value(conditional.prior.sample()).support.is_discrete
-            scores = (
-                conditional.explanation(True)["score"] if isinstance(conditional, Calls) else conditional.scores.dense
-            )
+            scores = conditional.slot_scores
             put({("observed_data", "value"): batch.value, ("constant_data", "score"): scores[batch.mask]}, number)
     # ArviZ tells counts from amounts by their type.
     for group in ("observed_data", "prior_predictive", "posterior_predictive") if discrete else ():
@@ -144,25 +141,26 @@ def _of_targets(record: Record, ensemble: Ensemble, targets: Targets, shares: np
 
 def _drawn(record: Record, conditional: Conditional, draws: int) -> dict[tuple[str, str], Tensor]:
     """By group and name: a batch's (draws, targets) and (draws, pairs) arrays."""
-    batch, zero_weight = conditional.batch, record.settings.zero_weight
-    if isinstance(conditional, Calls):
-        selection, log_p, log_q = _callers(record, conditional, draws)
-        # A selection would give presence away, so the predictive values draw theirs anew.
-        values = replicate(conditional, zero_weight, draws)
-    else:
-        selection, log_p, log_q = _selections(record, batch, conditional, draws)
-        values = given_selections(conditional, selection, zero_weight)
+    batch, zero_weight, selects = conditional.batch, record.model.zero_weight, conditional.selects
+    # Under causes the background has the first slot, and an absent target selects nothing.
+    selection = batch.value.new_zeros(draws, *conditional.of_every_target.batch.mask.shape)
+    log_p = conditional.log_selecting().repeat(draws, 1)
+    log_q = torch.zeros_like(log_p)
+    if (selecting := conditional.selecting) is not None:
+        made, log_joint, log_q[:, selects] = _selections(record, batch, selecting, draws)
+        selection[:, selects] = pad(made, (0, selection.shape[-1] - made.shape[-1]))
+        log_p[:, selects] += log_joint
     arrays = {
         ("sample_stats", "log_p"): log_p,
         ("sample_stats", "log_q"): log_q,
-        ("posterior_predictive", "value"): values,
-        ("prior_predictive", "value"): replicate(conditional, zero_weight, draws),
+        ("posterior_predictive", "value"): conditional.replicate(draws, zero_weight, selection),
+        ("prior_predictive", "value"): conditional.replicate(draws, zero_weight),
     }
     for group, bits in [("posterior", selection), ("prior", conditional.prior.sample((draws,)))]:
         of_items = bits[..., -batch.width :]
         arrays[group, "selection"] = of_items.to(torch.int8)[:, batch.mask]
         arrays[group, "selection_size"] = of_items.sum(-1).int()
-        if isinstance(conditional, Calls):
+        if bits.shape[-1] > batch.width:
             arrays[group, "background"] = bits[..., 0].to(torch.int8)
     return arrays
 
@@ -173,21 +171,9 @@ def _selections(record: Record, asked: Batch, selecting: Conditional, draws: int
         q = selecting.exact_posterior() if record.guide is None else record.proposal(asked, selecting)
         selection = q.sample((draws,))
         return selection, selecting.log_joint(selection), q.log_prob(selection)
-    candidates = selecting.prior.sample((max(FEWEST_CANDIDATES, _CANDIDATES_FOR_EACH * draws),))
+    candidates = selecting.prior.sample((max(_FEWEST_CANDIDATES, _CANDIDATES_FOR_EACH * draws),))
     log_weights = selecting.value(candidates).log_prob(selecting.batch.value)
-    selection = resampled(candidates, log_weights, draws)
+    chosen = torch.multinomial(log_weights.softmax(0).T, draws, replacement=True).T
+    selection = candidates.gather(0, chosen[..., None].expand(-1, -1, candidates.shape[-1]))
     log_p = selecting.log_joint(selection)
     return selection, log_p, log_p - log_weights.logsumexp(0) + math.log(len(candidates))
-
-
-def _callers(record: Record, calls: Calls, draws: int) -> tuple[Tensor, Tensor, Tensor]:
-    """``_selections`` under causes, where the background comes first and an absent target selects nothing."""
-    batch, present = calls.batch, calls.batch.value > 0
-    selection = batch.value.new_zeros(draws, len(batch), 1 + batch.width)
-    log_p = logsigmoid(calls.presence_logit() * torch.where(present, 1, -1)).repeat(draws, 1)
-    log_q = torch.zeros_like(log_p)
-    if (selecting := calls.selecting) is not None:
-        called, log_joint, log_q[:, present] = _selections(record, batch, selecting, draws)
-        selection[:, present] = pad(called, (0, selection.shape[-1] - called.shape[-1]))
-        log_p[:, present] += log_joint
-    return selection, log_p, log_q

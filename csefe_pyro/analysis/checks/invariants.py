@@ -10,7 +10,7 @@ from torch.nn.functional import cosine_similarity, softplus
 from csefe_pyro.analysis.answers.completion import presence_logits
 from csefe_pyro.analysis.answers.neighbours import scores_of, singles
 from csefe_pyro.inference.ensemble import Ensemble
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
 
 _TYPICAL = 300
 _PAIRS_AT_ONCE = 512
@@ -25,14 +25,14 @@ def pair_effects(ensemble: Ensemble, items: np.ndarray, counts: np.ndarray) -> t
     typical = np.argsort(-counts, kind="stable")[:_TYPICAL]
     sources = np.union1d(items, typical)
     weights = (np.isin(sources, typical) * counts[sources])[:, None] * (sources[:, None] != items)
-    targets, place = torch.from_numpy(items).to(ensemble.model.rho.device), np.searchsorted(sources, items)
+    (targets, column), place = np.unique(items, return_inverse=True), np.searchsorted(sources, items)
     moments = np.zeros((2, len(items), len(items)))
     with ensemble.answering(presence_only=True):
-        alone = singles(ensemble.model, sources).pools(np.arange(len(sources)))
+        alone = singles(ensemble.model, sources).lines(np.arange(len(sources)))
         for member in ensemble.members():
             # Log odds would not do: near certainty they grow as fast as the rate, and one draw would swamp the rest.
             rates = softplus(presence_logits(member, alone, targets, 1).double())
-            log_rates = rates.clamp(min=1e-300).log().cpu().numpy()
+            log_rates = rates.clamp(min=1e-300).log().cpu().numpy()[:, column]
             effects = log_rates[place] - np.average(log_rates, 0, weights)
             both_ways = (effects + effects.T) / 2
             moments += both_ways, both_ways**2
@@ -40,11 +40,9 @@ def pair_effects(ensemble: Ensemble, items: np.ndarray, counts: np.ndarray) -> t
     return mean, np.sqrt((square - mean**2).clip(min=0))
 
 
-def of_pairs(model: CSEFE, item: Tensor, other: Tensor) -> np.ndarray:
+def of_pairs(model: Model, item: Tensor, other: Tensor) -> np.ndarray:
     """(2, n): the similarity of each of (n,) items to its ``other``, and the score with which that calls it."""
-    vectors = model.item_vectors(getattr(model, "vector_names", ("rho",))[0])
-    scores = []
-    for targets, sources in zip(item.split(_PAIRS_AT_ONCE), other.split(_PAIRS_AT_ONCE), strict=True):
-        distinct, column = targets.unique(return_inverse=True)
-        scores.append(scores_of(model, sources, distinct).gather(1, column[:, None])[:, 0])
+    vectors = model.item_vectors(model.vector_names[0])
+    pieces = zip(other.split(_PAIRS_AT_ONCE), item.split(_PAIRS_AT_ONCE), strict=True)
+    scores = [scores_of(model, sources, targets).diagonal() for sources, targets in pieces]
     return torch.stack([cosine_similarity(vectors[item], vectors[other], eps=1e-30), torch.cat(scores)]).cpu().numpy()

@@ -15,9 +15,9 @@ from torch import Tensor
 from csefe_pyro.analysis.answers.targets import generator
 from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.lists import SHARED_WIDTH, summing_batcher
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
-from csefe_pyro.inference.batches import SHARED_WIDTH, listed_batcher
 from csefe_pyro.inference.ensemble import Ensemble
 
 BANDS = {"below 0.01": 0.0, "0.01-0.05": 0.01, "0.05-0.2": 0.05, "above 0.2": 0.2}
@@ -52,13 +52,12 @@ def predict(ensemble: Ensemble, data: Dataset, seed: int = 0) -> Predictions:
     cells, simulated, spreads = [], [], [np.empty((0, 3))]
     with ensemble.answering(seed):
         for batch in _batches(ensemble, data, seed, zero_weight=1.0, all_zeros=True):
-            assert batch.row is not None
             logit = ensemble.presence_logit(batch, _DRAWS).double()
-            columns = batch.row[batch.pool], batch.value, logit.sigmoid(), batch.weight
+            columns = batch.spread(batch.row), batch.value, logit.sigmoid(), batch.weight
             cells.append(torch.stack([column.double() for column in columns], 1).cpu().numpy())
             simulated.append(_simulated(ensemble, batch, logit).cpu().numpy())
             if batch.value.any():
-                spreads.append(_spreads(ensemble, batch.take(batch.value.nonzero()[:, 0])).cpu().numpy())
+                spreads.append(_spreads(ensemble, batch.nonzeros).cpu().numpy())
     return Predictions(
         pd.DataFrame(np.concatenate(cells), columns=["row", "value", "probability", "count"]),
         pd.DataFrame(np.concatenate(simulated), columns=["value", "count"]),
@@ -112,8 +111,7 @@ def log_likelihood(ensemble: Ensemble, data: Dataset, seed: int = 0) -> tuple[fl
     terms = []
     with ensemble.answering(seed):
         for batch in _batches(ensemble, data, seed, zero_weight=ensemble.zero_weight, all_zeros=False):
-            assert batch.row is not None
-            columns = batch.row[batch.pool], batch.weight * ensemble.log_marginal(batch, _DRAWS), batch.weight
+            columns = batch.spread(batch.row), batch.weight * ensemble.log_marginal(batch, _DRAWS), batch.weight
             terms.append(torch.stack([column.double() for column in columns], 1).cpu().numpy())
     rows = pd.DataFrame(np.concatenate(terms)).groupby(0).sum()
     return ratio_over_rows(rows[1], rows[2])
@@ -127,7 +125,10 @@ def _simulated(ensemble: Ensemble, batch: Batch, logit: Tensor) -> Tensor:
         chosen = torch.bernoulli(chance).nonzero()[:, 0]
         if not len(chosen):
             return logit.new_empty(0, 2)
-        values, count = _simulate(ensemble, batch.take(chosen), 1), (batch.weight * logit.sigmoid() / chance)[chosen]
+        values, count = (
+            _simulate(ensemble, batch.take(chosen.cpu().numpy()), 1),
+            (batch.weight * logit.sigmoid() / chance)[chosen],
+        )
     else:
         values = _simulate(ensemble, batch, _REPLICATES)
         # The model draws non-zeros as often as training showed them. Each counts for that much less.
@@ -137,15 +138,12 @@ def _simulated(ensemble: Ensemble, batch: Batch, logit: Tensor) -> Tensor:
 
 def _simulate(ensemble: Ensemble, batch: Batch, draws: int) -> Tensor:
     """(draws, targets): values from the model as it was trained. Where presence is exact, they are given presence."""
-    conditionals = list(islice(ensemble.conditionals(batch), draws))
-    if ensemble.model.exact_presence:
-        conditionals = [each.imagined for each in conditionals]
+    conditionals = [each.of_every_target for each in islice(ensemble.conditionals(batch), draws)]
     return torch.cat([each.simulate(draws // len(conditionals)) for each in conditionals])
 
 
 def _spreads(ensemble: Ensemble, batch: Batch) -> Tensor:
     """(n, 3): ``Predictions.spreads``, for those of these non-zero targets that the model twice draws present."""
-    assert batch.row is not None
     values = _simulate(ensemble, batch, _DRAWS_IF_PRESENT if ensemble.model.exact_presence else _DRAWS).double()
     present = values > 0
     count, logs = present.sum(0), torch.where(present, values.log(), 0.0)
@@ -153,7 +151,7 @@ def _spreads(ensemble: Ensemble, batch: Batch) -> Tensor:
     variance = ((logs - mean).square() * present).sum(0) / (count - 1)
     # The mean has an error of its own, which would otherwise count against the data.
     square = (batch.value.double().log() - mean).square() * count / (count + 1)
-    return torch.stack([batch.row[batch.pool].double(), square, variance], 1)[count > 1]
+    return torch.stack([batch.spread(batch.row).double(), square, variance], 1)[count > 1]
 
 
 def _batches(ensemble: Ensemble, data: Dataset, seed: int, *, zero_weight: float, all_zeros: bool) -> Iterator[Batch]:
@@ -166,7 +164,8 @@ def _batches(ensemble: Ensemble, data: Dataset, seed: int, *, zero_weight: float
         SHARED_WIDTH + np.minimum(lengths[rows], SHARED_WIDTH if ensemble.shares_draws else len(data.items))
     )
     sample = data.take(np.sort(rows[: max(_FEWEST_ROWS, int(np.searchsorted(pairs.cumsum(), _PAIRS)))]))
-    batcher = listed_batcher(ensemble, sample, zero_weight=zero_weight, all_zeros=all_zeros, max_zeros=_MOST_ZEROS)
+    zeros = {"zero_weight": zero_weight, "all_zeros": all_zeros, "max_zeros": _MOST_ZEROS}
+    batcher = summing_batcher(ensemble.model.rows(sample), ensemble.shares_draws, **zeros)
     if not len(batcher):
         raise InputError("Found no target with a context. Give rows that have some.")
     return islice(batcher.epoch(seed % 2**64), _MOST_BATCHES)

@@ -14,16 +14,15 @@ from torch import Tensor
 from torch.distributions import constraints
 from torch.nn.functional import softplus
 
-from csefe_pyro.analysis.checks.replicates import replicate
-from csefe_pyro.batching.lists import Batcher
+from csefe_pyro.batching.lists import ListBatcher
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.conditional import Conditional
-from csefe_pyro.model.csefe import overrides
-from csefe_pyro.model.sites import replaced
+from csefe_pyro.model.parts import overrides
+from csefe_pyro.model.substitution import replaced
 
 _MOST_PAIRS = 20_000_000
 _SELECTIONS = 256
@@ -51,15 +50,14 @@ class Program:
                 f"A program holds every target at once, and these rows make {pairs:,} pairs of a target and a context "
                 f"item. Give fewer or shorter rows, for at most {_MOST_PAIRS:,}."
             )
-        self._batch = batch = next(Batcher(model.rows(data), pairs=2**40, zero_weight=1, all_zeros=True).epoch(0))
+        self._batch = batch = next(ListBatcher(model.rows(data), pairs=2**40, zero_weight=1, all_zeros=True).epoch(0))
         drawn = dict(next(iter(centre.draws), {}))
         self._flat = {name: parameters[name] for name in latent if name not in drawn}
-        self._zero_weight, self.estimates, self.observed = record.settings.zero_weight, self._flat | drawn, batch.value
+        self._zero_weight, self.estimates, self.observed = model.zero_weight, self._flat | drawn, batch.value
         # A sampler needs the whole gradient, of which training leaves a part out.
         exact: dict[str, Any] = {"feedback": True} if hasattr(model, "feedback") else {}
         self._model = replaced(model, parameters | exact)
-        assert batch.row is not None
-        rows, items = data.rows[batch.row[batch.pool].cpu().numpy()], data.items[batch.item.cpu().numpy()]
+        rows, items = data.rows[batch.spread(batch.row).cpu().numpy()], data.items[batch.item.cpu().numpy()]
         self.targets = pd.MultiIndex.from_arrays([rows.to_flat_index(), items], names=["row", "item"])
 
     def __call__(self, observe: bool = True) -> Tensor:
@@ -71,7 +69,7 @@ class Program:
         }
         model = replaced(self._model, flat).with_globals()
         if flat:
-            pyro.factor("parameter_prior", torch.stack(list(model.log_priors(self._batch))).sum())
+            pyro.factor("parameter_prior", model.log_prior(self._batch))
         with plain_torch():
             values = _Values(model.conditional(self._batch), self._zero_weight)
             return pyro.sample("value", values, obs=self.observed if observe else None)
@@ -89,7 +87,7 @@ class _Values(TorchDistribution):
 
     @torch.no_grad()
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        return replicate(self.conditional, self.zero_weight, math.prod(sample_shape)).view(self.shape(sample_shape))
+        return self.conditional.replicate(math.prod(sample_shape), self.zero_weight).view(self.shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Of the observed values alone, which the conditional holds."""

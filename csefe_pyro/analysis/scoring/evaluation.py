@@ -10,7 +10,6 @@ import torch
 
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
-from csefe_pyro.inference.batches import scoring_batcher
 from csefe_pyro.inference.ensemble import Ensemble
 
 
@@ -33,8 +32,8 @@ def row_log_likelihoods(
     shift = math.log(ensemble.zero_weight / zero_weight) if converted else 0.0
     sums = torch.zeros(len(data), 2, dtype=torch.float64, device=ensemble.model.rho.device)
     with ensemble.answering(seed):
-        for batch in scoring_batcher(ensemble, data, zero_weight).epoch(seed):
-            sums[batch.row] += ensemble.log_likelihoods(batch, draws, shift).T
+        for batch in ensemble.model.scoring_batcher(data, zero_weight, ensemble.shares_draws).epoch(seed):
+            sums[batch.layout.row] += ensemble.log_likelihoods(batch, draws, shift).T
     return pd.DataFrame(sums.cpu().numpy(), index=data.rows, columns=["total", "weight"])
 
 

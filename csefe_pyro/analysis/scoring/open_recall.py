@@ -11,6 +11,7 @@ from torch import Tensor
 
 from csefe_pyro.analysis.scoring.ranking import CELLS_AT_ONCE, PoolScorer, best_others
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.layout import ranks
 from csefe_pyro.batching.rows import Rows
 
 SHOWN = (1, 3, 8)
@@ -54,19 +55,20 @@ def calibration(logits: PoolScorer, rows: Rows) -> pd.DataFrame:
 
 def _where_observed(cells: Tensor, rows: Rows, pools: Batch, otherwise: float) -> Tensor:
     """(pools, items) cells, with another value for the items that their row did not look for."""
-    assert pools.row is not None
-    unobserved = rows.unobserved(pools.row.cpu().numpy()[:, None], np.arange(rows.items))
+    unobserved = rows.unobserved(pools.layout.row[:, None], np.arange(rows.items))
     return cells if unobserved is None else cells.masked_fill(rows.tensor(unobserved), otherwise)
 
 
 def _parts(rows: Rows, shown: int) -> Iterator[tuple[Batch, Tensor]]:
     """Open pools of ``shown`` items, the same ones each time, and which (pools, items) are in their whole rows."""
     matrix, asked = rows.matrix, np.flatnonzero(rows.lengths > shown)
-    row_of_cell = np.repeat(np.arange(len(rows)), rows.lengths)
+    row_of_cell, slot = ranks(rows.lengths)
     shuffled = np.lexsort([np.random.default_rng(shown).random(matrix.nnz), row_of_cell])
+    is_shown = np.zeros(matrix.nnz, bool)
+    is_shown[shuffled] = slot < shown
     at_once = max(1, CELLS_AT_ONCE // rows.items)
     for first in range(0, len(asked), at_once):
         some = asked[first : first + at_once]
-        starts = matrix.indptr[some].astype(np.int64)[:, None]
-        slots = np.sort(shuffled[starts + np.arange(shown)] - starts, 1)
-        yield rows.pools(some, slots, open=True), torch.from_numpy((matrix[some] > 0).toarray()).to(rows.device)
+        line, place = ranks(rows.lengths[some])
+        lines = rows.lines(some, is_shown[matrix.indptr[some][line] + place], open=True)
+        yield lines, torch.from_numpy((matrix[some] > 0).toarray()).to(rows.device)

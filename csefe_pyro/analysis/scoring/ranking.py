@@ -66,7 +66,7 @@ def model_ranks(ensemble: Ensemble, data: Dataset, *, draws: int = _DRAWS, seed:
 
 def model_scorer(ensemble: Ensemble, draws: int = _DRAWS) -> PoolScorer:
     """The log odds of presence. Call it inside ``ensemble.answering``."""
-    items = torch.arange(len(ensemble.model.items), device=ensemble.model.rho.device)
+    items = np.arange(len(ensemble.model.items))
     return lambda pools: presence_logits(ensemble, pools, items, draws)
 
 
@@ -77,7 +77,7 @@ def hidden_ranks(score: PoolScorer, rows: Rows, listed: int = 0, lengths: np.nda
     """
     found, best_place = [np.empty((3, 0), np.int64)], np.full(rows.items, np.inf)
     for row, slot in _hidden(rows):
-        pools = rows.pools_without(row, slot)
+        pools = rows.lines_without(row, slot)
         scores = score(pools)
         item = rows.matrix.indices[rows.matrix.indptr[row] + slot].astype(np.int64)
         shown = pools.pool_items.to(scores.device)

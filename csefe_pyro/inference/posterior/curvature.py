@@ -13,16 +13,15 @@ from torch.nn.functional import logsigmoid
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.inference.ensemble import Ensemble
+from csefe_pyro.model.base import Model
 from csefe_pyro.model.conditional import Conditional
-from csefe_pyro.model.csefe import CSEFE
-from csefe_pyro.model.inspection import probe
-from csefe_pyro.model.sites import replaced
+from csefe_pyro.model.substitution import replaced
 
 _SELECTIONS = 8
 
 
 class _Term(NamedTuple):
-    """A part of the objective. Each field broadcasts to (targets,), or to a grid."""
+    """A part of the objective. Each field is (targets,)."""
 
     output: Tensor
     curvature: Tensor
@@ -31,7 +30,6 @@ class _Term(NamedTuple):
     """Its first derivative."""
     expected: Tensor
     """The part of ``slope`` that does not depend on what was observed, with its sign turned."""
-    pool: Tensor
 
 
 class Probes:
@@ -39,9 +37,9 @@ class Probes:
 
     def __init__(self, at: Ensemble, leaves: Mapping[str, Tensor], batch: Batch, seed: int) -> None:
         self._leaves, self._batch, self._generator = leaves, batch, torch.Generator().manual_seed(seed)
-        parts = _conditionals(at, batch)
+        # Where presence is a site of its own, amounts do not teach the rates.
         values = not at.model.exact_presence and at.model.likelihood.name != "bernoulli"
-        self._terms = [term for each in parts for term in _terms(each, values, seed) if term.output.requires_grad]
+        self._terms = [term for term in _terms(at.conditional(batch), values, seed) if term.output.requires_grad]
 
     def counts(self) -> Tensor:
         """(2, items): the two sides of each intercept's score. For a rare item they are the number of rows that
@@ -55,8 +53,9 @@ class Probes:
 
     def of_rows(self) -> dict[str, Tensor]:
         """A gradient whose covariance is that of the rows' scores: the targets of a row share their sign."""
-        signs = self._signs(len(self._batch.pool_items))
-        return self._gradient([term.slope * signs[term.pool] for term in self._terms])
+        rows, row = self._batch.row.unique(return_inverse=True)
+        signs = self._batch.spread(self._signs(len(rows))[row])
+        return self._gradient([term.slope * signs for term in self._terms])
 
     def _signs(self, *shape: int) -> Tensor:
         return torch.empty(shape).random_(2, generator=self._generator).mul_(2).sub_(1).to(self._batch.value)
@@ -75,11 +74,11 @@ class PriorCurvature:
     Its ``slopes`` are how hard it pulls each of them.
     """
 
-    def __init__(self, model: CSEFE, estimates: Mapping[str, Tensor]) -> None:
+    def __init__(self, model: Model, estimates: Mapping[str, Tensor]) -> None:
         self._leaves = {name: value.detach().requires_grad_() for name, value in estimates.items()}
         # The first terms keep a parameter with no prior in the graph.
         terms = [0 * leaf.square().sum() for leaf in self._leaves.values()]
-        total = torch.stack([*terms, *replaced(model, self._leaves).log_priors(probe(model))]).sum()
+        total = torch.stack([*terms, replaced(model, self._leaves).log_prior(model.probe())]).sum()
         slopes = torch.autograd.grad(-total, [*self._leaves.values()], create_graph=True)
         self.slopes = dict(zip(self._leaves, slopes, strict=True))
 
@@ -97,23 +96,15 @@ def _terms(conditional: Conditional, values: bool, seed: int) -> Iterator[_Term]
         logit = conditional.presence_logit(_SELECTIONS)
     chance, present = logit.detach().sigmoid(), (batch.value > 0).to(logit.dtype)
     expected, observed = batch.weight * chance, batch.weight * present
-    yield _Term(logit, expected * (1 - chance), observed - expected, expected, batch.pool)
+    yield _Term(logit, expected * (1 - chance), observed - expected, expected)
     if values:
         with OwnRandomNumbers(seed):
             given_presence = conditional.log_marginal(_SELECTIONS) - logsigmoid(logit)
-        yield _Term(given_presence, observed, observed, torch.zeros_like(observed), batch.pool)
+        yield _Term(given_presence, observed, observed, torch.zeros_like(observed))
 
 
 def expected_presence(at: Ensemble, batch: Batch, seed: int) -> Tensor:
     """(items,): the weighted number of a batch's targets that an ensemble of one expects to be present."""
-    total = torch.zeros_like(at.model.intercept)
-    for conditional in _conditionals(at, batch):
-        with nullcontext() if at.model.exact_presence else OwnRandomNumbers(seed):
-            expected = conditional.batch.weight * conditional.presence_logit(2).sigmoid()
-        total.index_add_(0, conditional.batch.item.view(-1), expected.sum(0) if expected.dim() > 1 else expected)
-    return total
-
-
-def _conditionals(at: Ensemble, batch: Batch) -> list[Conditional]:
-    conditional = at.conditional(batch)
-    return [each for each in (conditional, conditional.zeros) if each is not None and len(each.batch)]
+    with nullcontext() if at.model.exact_presence else OwnRandomNumbers(seed):
+        expected = batch.weight * at.conditional(batch).presence_logit(2).sigmoid()
+    return torch.zeros_like(at.model.intercept).index_add_(0, batch.item, expected)

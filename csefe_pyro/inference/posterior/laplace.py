@@ -27,15 +27,13 @@ from csefe_pyro.inference.posterior.curvature import PriorCurvature, Probes, exp
 from csefe_pyro.inference.posterior.gaussian import Block, Gaussian, GaussianDraws, add_columns
 from csefe_pyro.inference.posterior.open_intercepts import with_open_rows
 from csefe_pyro.inference.settings import Settings
-from csefe_pyro.model.csefe import CSEFE
+from csefe_pyro.model.base import Model
 
 # The random gradients behind the axes, the curvatures and the rows' covariance, over all batches.
 _FOR_AXES, _FOR_CURVATURE, _FOR_ROWS = 12, 60, 24
 _WIDEST_BLOCK = 320
 # The precision that stands in where a parameter has no prior.
 _WEAK_PRIOR = 0.25
-# The true vectors' second moment over that of their shrunken estimates. These give the stated coverage in simulations.
-_SHRUNK_CAUSES, _SHRUNK_POOLED = 1.75, 3.0
 _BATCHES_FOR_A_PAIR = 3
 # A small model whose answers need no selections drawn gets the most draws.
 _FEWEST_DRAWS, _MOST_DRAWS, _SMALL = 40, 100, 250_000
@@ -64,9 +62,9 @@ def laplace(trained: Ensemble, train: Dataset, settings: Settings) -> Gaussian:
     return with_open_rows(gaussian, trained, train, settings) if model.answers_open_rows else gaussian
 
 
-def _estimates(model: CSEFE) -> dict[str, Tensor]:
+def _estimates(model: Model) -> dict[str, Tensor]:
     """What the posterior is over: all that was trained as a point, but for the likelihood's own parameters."""
-    latent = ("rho", "alpha") if model.latent_vectors else ()
+    latent = model.latent_tables
     return {
         name: parameter.detach()
         for name, parameter in model.named_parameters()
@@ -80,10 +78,8 @@ class _Step:
     def __init__(self, centre: Ensemble, train: Dataset, settings: Settings, estimates: dict[str, Tensor]) -> None:
         self.centre, self.estimates, self.seed = centre, estimates, derive_seed(settings.seed)
         self.intercept, self.prior = centre.model.intercept.detach(), PriorCurvature(centre.model, estimates)
-        # A list would be thinned to the share of its zeros that they weigh, and that noise is not the estimates'.
-        self.listed_zeros = 1.0 if centre.model.takes_grids else settings.zero_weight
-        unthinned = replace(settings, zero_weight=settings.zero_weight / self.listed_zeros)
-        self.batcher = training_batcher(centre, train, unthinned, may_be_sparse=False)
+        # Light zeros may be thinned to the share that they weigh, and that noise is not the estimates'.
+        self.batcher = training_batcher(centre, train, replace(settings, zero_weight=1.0), may_be_sparse=False)
 
     def intercept_shift(self) -> Tensor:
         """(items,): moves each intercept to its item's posterior mean count, under a gamma prior of shape one half.
@@ -118,8 +114,7 @@ class _Step:
                 gradient = probes.of_rows()
                 for each in sums:
                     each.add_to_rows(gradient, 1 / of_rows)
-        shrunk = _SHRUNK_CAUSES if self.centre.model.exact_presence else _SHRUNK_POOLED
-        return [each.block(len(shift), shrunk) for each in sums if each.curvature.any()]
+        return [each.block(len(shift), self.centre.model.recipe.shrinkage) for each in sums if each.curvature.any()]
 
     def inflation(self, gaussian: Gaussian, centre: Mapping[str, Tensor], pairs: int) -> Tensor:
         """(items,): the log of how much more often some pairs of draws expect each item than ``centre`` does.
@@ -140,11 +135,11 @@ class _Step:
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
         for batch in self.batcher.epoch(derive_seed(self.seed, epoch)):
-            yield replace(batch, weight=batch.weight * torch.where(batch.value > 0, 1.0, self.listed_zeros))
+            yield replace(batch, zero_weight=self.centre.zero_weight)
 
     def _at(self, values: Mapping[str, Tensor]) -> Ensemble:
         centre = self.centre
-        return Ensemble(centre.model, centre.zero_weight, [{**next(iter(centre.draws), {}), **values}], centre.sites)
+        return Ensemble(centre.model, [{**next(iter(centre.draws), {}), **values}], centre.sites)
 
     def _probes(self, values: Mapping[str, Tensor], epoch: int = 0) -> Iterator[Probes]:
         leaves = {name: value.detach().requires_grad_() for name, value in values.items()}

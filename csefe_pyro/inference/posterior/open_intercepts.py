@@ -8,12 +8,10 @@ import numpy as np
 import torch
 
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.inference.batches import part_batcher
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.posterior.curvature import expected_presence
 from csefe_pyro.inference.posterior.gaussian import OPEN_INTERCEPT, Block, Gaussian
 from csefe_pyro.inference.settings import Settings
-from csefe_pyro.model.open_rows import MOST_SHOWN
 
 
 def with_open_rows(closed: Gaussian, trained: Ensemble, train: Dataset, settings: Settings) -> Gaussian:
@@ -25,11 +23,11 @@ def with_open_rows(closed: Gaussian, trained: Ensemble, train: Dataset, settings
     block = Block([(OPEN_INTERCEPT, 0, 1)], axes, counts[:, None], noise, bias)
     gaussian = Gaussian([*closed.blocks, block], closed.shift, closed.count, closed.seed)
     estimates, totals = dict(model.named_parameters()), counts.new_full((2, len(counts)), 1e-6)
-    batches = part_batcher(model, train, settings).parts(gaussian.count // 4, MOST_SHOWN, gaussian.seed)
+    batches = model.open_rows.parts(model, train, gaussian.count // 4, settings.max_zeros, gaussian.seed)
     with trained.answering(presence_only=True):
         for pair, batch in enumerate(batches):
             totals[0] += 2 * expected_presence(centre, batch, pair)
             for side in (0, 1):
                 draw = {**next(iter(centre.draws), {}), **gaussian.draw(estimates, 2 * pair + side)}
-                totals[1] += expected_presence(Ensemble(model, 1.0, [draw], trained.sites), batch, pair)
+                totals[1] += expected_presence(Ensemble(model, [draw], trained.sites), batch, pair)
     return replace(gaussian, open_shift=(totals[0] / totals[1]).log())

@@ -1,0 +1,324 @@
+"""What both models share: the items' vectors, the terms of the predictor, the priors, and the start of a step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import pyro
+import torch
+from pyro.distributions import Normal, TorchDistribution
+from scipy import sparse
+from torch import Tensor, nn
+
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.batcher import Batcher
+from csefe_pyro.batching.contexts import Contexts, Weight
+from csefe_pyro.batching.rows import Rows
+from csefe_pyro.data.catalogue import texts
+from csefe_pyro.distributions.base import OneDraw
+from csefe_pyro.errors import InputError
+from csefe_pyro.model import sites
+from csefe_pyro.model.conditional import Conditional
+from csefe_pyro.model.latents import SharedGlobals, with_latents_drawn
+from csefe_pyro.model.likelihood import Likelihood
+from csefe_pyro.model.memory import check_vectors
+from csefe_pyro.model.parts import Part, stated_priors
+from csefe_pyro.model.per_item import allocate, log_prior, normal_prior, per_item_modules
+from csefe_pyro.model.prior import Prior
+from csefe_pyro.model.recipe import Recipe
+from csefe_pyro.model.scores import Pooling, Scorer, Scores
+from csefe_pyro.model.substitution import replaced
+from csefe_pyro.model.terms.item_features import ItemFeatures
+from csefe_pyro.model.terms.size import Size
+from csefe_pyro.model.terms.term import Term
+
+if TYPE_CHECKING:
+    from csefe_pyro.data.dataset import Dataset
+
+CONTEXT_VALUES: dict[str, Weight] = {"raw": torch.clone, "log": torch.log1p, "presence": None}
+_DRAWN = ContextVar("drawn", default=False)
+
+
+class Model(Part):
+    """A Pyro model over a ``Batch``. ``CSEFE`` documents the arguments."""
+
+    recipe: ClassVar[Recipe]
+    terms: Any
+    """The terms that it was given, as a list."""
+    exact_presence = False
+    """Whether presence is a site of its own, whose probability needs no draws. Only a present target then selects."""
+    score_name = "score"
+    """What a context item's ``score`` is, for a plot's label."""
+    open_rows: Any
+    """What answers for rows that are still being filled, or None."""
+    zero_weight: float
+    """The weight that zeros had in training, which probabilities must undo. The first gradient sets it."""
+    started: bool
+    """Whether the weights have left their constructor's values. ``cs.fit`` trains such a model on from where it is."""
+
+    def __init__(
+        self,
+        items: Iterable[str | int],
+        dim: int,
+        likelihood: Likelihood,
+        prior: Prior,
+        *,
+        penalty: float,
+        vector_prior: TorchDistribution | None,
+        pooling: float | Pooling,
+        context_values: str,
+        terms: Sequence[Term],
+        scorer: Scorer | None,
+        latent_vectors: bool,
+        size: Size | None,
+    ) -> None:
+        super().__init__()
+        if dim < 1:
+            raise InputError(f"The vectors need at least 1 dimension, not {dim}.")
+        if not (0 < penalty < math.inf and (isinstance(pooling, Pooling) or 0 <= pooling <= 1)):
+            raise InputError(f"The penalty must be above 0, and pooling from 0 to 1, not {penalty} and {pooling}.")
+        if context_values not in CONTEXT_VALUES:
+            raise InputError(f"Context values are one of {', '.join(CONTEXT_VALUES)}, not {context_values!r}.")
+        for part, base in [(likelihood, Likelihood), (prior, Prior), (scorer, Scorer), *((t, Term) for t in terms)]:
+            if not isinstance(part, base | None):
+                raise InputError(
+                    f"Expected a built cs.{base.__name__}, such as cs.Poisson() or cs.NoSelection(), not {part!r}. "
+                    "To give a part by name, pass it to cs.fit."
+                )
+        self.items = items if isinstance(items, pd.Index) else pd.Index(list(items))
+        self.likelihood, self.prior, self.size_effect, self.terms = likelihood, prior, size, nn.ModuleList(terms)
+        self.penalty, self.vector_prior, self.latent_vectors = penalty, vector_prior, latent_vectors
+        self.pooling, self.context_values, self.scorer = pooling, context_values, scorer
+        self.started, self.zero_weight, self.open_rows = False, self.recipe.settings.get("zero_weight", 0.1), None
+        check_vectors(len(self.items), dim)
+        self.rho, self.alpha = (nn.Parameter(torch.zeros(len(self.items), dim)) for _ in range(2))
+        self.intercept = nn.Parameter(torch.zeros(len(self.items)))
+
+    @torch.no_grad()
+    def _allocate(self, seed: int, spread: float) -> None:
+        """Ends a constructor: sizes the per-item tables, and gives any item features a part in them."""
+        generator = torch.Generator().manual_seed(seed)
+        for table in (self.rho, self.alpha):
+            table.copy_(spread * torch.randn(table.shape, generator=generator))
+        allocate(self, len(self.items), generator)
+        if self.item_features is not None:
+            of_amounts = per_item_modules(self.likelihood).values()
+            others = {
+                name: (part.table, part.scale**-2)
+                for name, part in per_item_modules(self).items()
+                if part.is_estimated and part not in of_amounts
+            }
+            vectors = {name: (getattr(self, name), self.penalty) for name in ("rho", "alpha")}
+            self.item_features.attach(vectors | others | {"intercept": (self.intercept, 4.0)})
+
+    def conditional(self, batch: Batch) -> Conditional:
+        """All that the model believes about a batch's targets, given their contexts."""
+        raise NotImplementedError
+
+    def intercepts(self, batch: Contexts) -> Tensor:
+        """(targets,): the part of the predictor that no selection changes."""
+        own = batch.of_items(lambda items: batch.lookup(self.intercept, items))
+        return sum((term(batch) for term in self.all_terms), own)
+
+    def scores(self, batch: Contexts, rho: Tensor, alpha: Tensor) -> Scores:
+        """Each target's score for each item of its context, from (items, dim) vectors."""
+        labels = batch.labels
+        if labels is not None and labels is not self.items and not texts(labels).equals(texts(self.items)):
+            raise InputError("The batch's items are not the model's. Take batches of data.align(model.items)[0].")
+        scores = Scores(batch, rho, alpha, self.pooling, CONTEXT_VALUES[self.context_values])
+        if self.scorer is not None:
+            contexts = scores.of_contexts(batch.pool_items, batch.pool_values)
+            scores.dense = self.scorer(batch, batch.lookup(rho, batch.item), contexts)
+        return scores
+
+    def pair_scores(self, singles: Contexts) -> Tensor:
+        """(targets,): where each context is one item of value 1, how strongly that item draws the target."""
+        raise NotImplementedError
+
+    @property
+    def all_terms(self) -> list[Any]:
+        """The model's own terms, and those that it was given."""
+        return [*filter(None, [self.size_effect]), *self.terms]
+
+    @property
+    def item_features(self) -> ItemFeatures | None:
+        """The term through which items share their vectors, if there is one."""
+        return next((term for term in self.terms if isinstance(term, ItemFeatures)), None)
+
+    @property
+    def has_own_parts(self) -> bool:
+        """Whether the model or any of its parts is a researcher's."""
+        return not all(type(part).__module__.startswith(("csefe_pyro.", "torch.nn.")) for part in self.modules())
+
+    @property
+    def pairwise(self) -> bool:
+        """Whether presence costs a number for each target and slot, so that work must be cut by pairs."""
+        return True
+
+    @property
+    def answers_open_rows(self) -> bool:
+        """Whether it has been trained on parts of rows."""
+        return self.open_rows is not None and bool(self.open_rows.trained)
+
+    @property
+    def vector_names(self) -> tuple[str, ...]:
+        """What ``item_vectors`` takes, the default first."""
+        return "rho", "alpha"
+
+    def item_vectors(self, name: str) -> Tensor:
+        """(items, dim): the vectors that answers show."""
+        return getattr(self, name)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What describes the model, by the names that ``fit`` takes. Those that it lacks are left out."""
+        options = {
+            "dim": self.rho.shape[1],
+            "likelihood": self.likelihood.name,
+            "trials": self.likelihood.settings.get("trials"),
+            "prior": self.prior.name,
+            "beta": self.prior.settings.get("beta", getattr(self.prior, "beta", None)),
+            "penalty": self.penalty,
+            "pooling": self.pooling.name if isinstance(self.pooling, Pooling) else self.pooling,
+            "size_effect": self.size_effect is not None,
+            "context_values": self.context_values,
+        }
+        return {name: value for name, value in options.items() if value is not None}
+
+    def rows(self, data: Dataset) -> Rows:
+        """Rows that are on the model's items, ready to be made into batches on its device."""
+        return Rows.of(data, device=self.intercept.device, dtype=self.intercept.dtype)
+
+    def probe(self, rows: int = 1) -> Batch:
+        """A tiny batch: in each row the first two items, both of value 1, are the targets."""
+        width = min(2, len(self.items))
+        line, slot = np.divmod(np.arange(rows * width), width)
+        matrix = sparse.csr_array((np.ones(len(line)), (line, slot)), (rows, len(self.items)))
+        lines = Rows(matrix, device=self.intercept.device, dtype=self.intercept.dtype).lines(np.arange(rows))
+        return lines.with_targets(line, slot, np.ones(len(line)), left_out=slot)
+
+    def batcher(
+        self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any
+    ) -> Batcher:
+        """Deals out the batches that train this model best. The ``options`` are those of ``Batcher``. With ``linear``,
+        a target's cost will be free of its context's size."""
+        raise NotImplementedError
+
+    def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> Batcher:
+        """Deals out every target of some rows, once."""
+        raise NotImplementedError
+
+    def batches(self, data: Dataset, seed: int | None = None, **options: Any) -> Iterator[Batch]:
+        """One epoch of the batches that ``cs.fit`` would use, for a loop of your own. Pass another ``seed`` each epoch.
+
+        A new model first takes its starting values from the data. The ``options`` are ``zero_weight``, ``max_zeros``
+        and ``batch_pairs``, as in ``cs.fit``.
+        """
+        data = data.align(self.items)[0]
+        options = {"zero_weight": self.zero_weight, "max_zeros": self.recipe.settings.get("max_zeros", 200)} | options
+        if not self.started:
+            self.initialize(data, options["zero_weight"])
+        return self.batcher(data, **options).epoch(seed)
+
+    @property
+    def min_row_items(self) -> int:
+        """The length of the shortest training rows, if the model has a term that could learn it. See ``Batcher``."""
+        return 1 if self.size_effect is None else int(self.size_effect.min_row_items)
+
+    @torch.no_grad()
+    def initialize(self, data: Dataset, zero_weight: float) -> None:
+        """Prepares each part for the training rows, and sets the intercepts unless they were set by hand."""
+        for part in self.modules():
+            if isinstance(part, Part):
+                part.prepare(data)
+        if not self.intercept.any():
+            self.intercept.copy_(self._first_intercepts(data, zero_weight))
+        self.started, self.zero_weight = True, zero_weight
+
+    def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
+        raise NotImplementedError
+
+    def conclude(self, data: Dataset) -> None:
+        """Called with the training rows once training has kept its best weights."""
+        if self.item_features is not None:
+            self.item_features.place(self, np.bincount(data.matrix.indices, minlength=len(self.items)) == 0)
+
+    def __call__(self, batch: Batch, *args: Any, **kwargs: Any) -> Any:
+        with SharedGlobals():
+            model = self.drawn(batch)
+            with as_it_stands():
+                return nn.Module.__call__(model, batch, *args, **kwargs)
+
+    def drawn(self, batch: Batch) -> Self:
+        """The model for one run of its Pyro program: its parameters registered, its global latents sampled, and the
+        priors on its point estimates counted. Inside ``forward`` that is ``self`` already."""
+        if _DRAWN.get():
+            return self
+        model = sites.register("csefe_model", self).with_globals()
+        total = model.log_prior(batch)
+        if self.intercept.requires_grad and not (self.started and self.zero_weight == batch.zero_weight):
+            # A mere trace of the program trains nothing, so only a gradient counts as training.
+            mark = total.new_zeros((), requires_grad=True)
+            mark.register_hook(lambda _: vars(self).update(started=True, zero_weight=batch.zero_weight))
+            total = total + mark
+        pyro.factor("parameter_prior", total)
+        return model if model.item_features is None else replaced(model, model.item_features.for_one_step(model))
+
+    def vectors(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """``rho`` and ``alpha``, each (items, dim), for a ``forward`` of your own."""
+        model = self.drawn(batch)
+        return model.rho, model.alpha
+
+    @property
+    def latent_tables(self) -> list[str]:
+        """The parameters that are global latents. Each holds its guide's centre once training has ended."""
+        return ["rho", "alpha"] * self.latent_vectors + [n for n, part in per_item_modules(self).items() if part.latent]
+
+    def with_globals(self) -> Self:
+        """The model with each global latent sampled."""
+        model = with_latents_drawn(self)
+        priors = {name: part.prior() for name, part in per_item_modules(model).items() if part.latent}
+        if self.latent_vectors:
+            prior = model.vector_prior or Normal(self.rho.new_zeros(()), self.rho.new_full((), self.penalty**-0.5))
+            priors = dict.fromkeys(("rho", "alpha"), prior.expand(self.rho.shape[: 2 - prior.event_dim])) | priors
+        return replaced(model, {name: pyro.sample(name, OneDraw(prior)) for name, prior in priors.items()})
+
+    def log_prior(self, batch: Batch) -> Tensor:
+        """The batch's part of all the parts' log priors. Those on items' tables leave out what features give."""
+        own = self if self.item_features is None else replaced(self, self.item_features.own_parts(self))
+        terms = [term for part in own.modules() if isinstance(part, Part) for term in part.item_priors(batch)]
+        terms += [
+            term.sum() for part in self.modules() if isinstance(part, Part) for term in stated_priors(part, batch)
+        ]
+        return torch.stack(terms).sum() if terms else self.intercept.new_zeros(())
+
+    def item_priors(self, batch: Batch) -> Iterator[Tensor]:
+        if self.item_features is not None:
+            yield normal_prior(batch, 1.0, self.intercept)
+        for table in [] if self.latent_vectors else [self.rho, self.alpha]:
+            if self.vector_prior is None:
+                yield normal_prior(batch, self.penalty, table)
+            else:
+                yield log_prior(batch, table, self.vector_prior.log_prob)
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.zero_weight, dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.started, self.zero_weight = True, float(state)
+
+
+@contextmanager
+def as_it_stands() -> Iterator[None]:
+    """Inside this, ``Model.drawn`` leaves the parameter store alone, counts no priors, and samples nothing."""
+    token = _DRAWN.set(True)
+    try:
+        yield
+    finally:
+        _DRAWN.reset(token)

@@ -1,0 +1,106 @@
+"""The callers that every causes model has: the background, and the items of the context."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.errors import InputError
+from csefe_pyro.model.caller import Caller
+from csefe_pyro.model.parts import Opening, overrides
+from csefe_pyro.model.per_item import PerItem, normal_prior
+from csefe_pyro.model.prior import Prior
+
+if TYPE_CHECKING:
+    from csefe_pyro.data.dataset import Dataset
+
+_LARGEST_LOG_LINK = 30.0
+
+
+class Background(Caller):
+    """Each item comes by itself, at ``exp(leak_j + offset)``."""
+
+    name = "background"
+
+    def __init__(self, offset: float = -1.0) -> None:
+        super().__init__()
+        self.leak, self.offset = PerItem(scale=0.3), nn.Buffer(torch.tensor(offset))
+
+    def call_rate(self, batch: Contexts, log_scale: Tensor) -> Tensor:
+        return batch.of_items(lambda items: (self.leak.at(batch, items) + self.offset).exp())
+
+    def openings(self) -> dict[Tensor, Opening]:
+        return {self.leak.table: Opening(3.0, start=0.0)}
+
+
+class Callers(Prior, Caller):
+    """The items of the context as callers, and so the causes model's prior over selections. For other links, write
+    ``links``.
+
+    The log link from context item k to target j is ``<u_j, v_k> + salience_k + offset``. The item calls at that link
+    over ``C ** power``. ``u`` and ``v`` have ``rank`` entries. Each has a normal prior of precision ``penalty``, and
+    their difference a tighter one, since an item that calls another is usually called by it.
+    """
+
+    name = "callers"
+    beta = math.inf
+    """Nothing caps how many items are selected."""
+
+    def __init__(self, rank: int = 64, penalty: float = 1.25, power: float = 0.5, offset: float = -1.0) -> None:
+        super().__init__()
+        if rank < 1 or not 0 < penalty < math.inf:
+            raise InputError(f"The links need a rank from 1 up and a penalty above 0, not {rank} and {penalty}.")
+        self.seeks, self.offers = (PerItem(rank, scale=penalty**-0.5) for _ in range(2))
+        self.salience, self._tie = PerItem(scale=0.3), 2.4 * penalty
+        # Buffers are saved with a subclass too, and the underscores leave these names to it.
+        self._power, self._offset = nn.Buffer(torch.tensor(float(power))), nn.Buffer(torch.tensor(float(offset)))
+        self.selected_share = nn.Buffer(torch.tensor(math.nan))
+
+    def links(self, batch: Contexts) -> Tensor:
+        """(targets, width): the log link from each slot. Slots outside ``batch.mask`` mean nothing."""
+        return batch.pair_products(*self._vectors(batch)).clamp(max=_LARGEST_LOG_LINK)
+
+    def rates_by_slot(self, batch: Contexts, log_scale: Tensor) -> Tensor:
+        links = torch.where(batch.mask, self.links(batch), -math.inf).clamp(max=_LARGEST_LOG_LINK).exp()
+        return pad(links * self._share(batch)[:, None], (1, 0))
+
+    def call_rate(self, batch: Contexts, log_scale: Tensor) -> Tensor:
+        if overrides(self, "links"):
+            return self.rates_by_slot(batch, log_scale).sum(-1)
+        return batch.link_sum(*self._vectors(batch), _LARGEST_LOG_LINK) * self._share(batch)
+
+    @property
+    def pi(self) -> float:
+        """The share of its context that an item of a training row selects, on average over a sample of rows."""
+        return float(self.selected_share)
+
+    @torch.no_grad()
+    def prepare(self, data: Dataset) -> None:
+        self.offers.table.copy_(self.seeks.table)
+
+    def item_priors(self, batch: Batch) -> Iterator[Tensor]:
+        yield normal_prior(batch, self._tie, self.seeks.table, around=self.offers.table)
+
+    def openings(self) -> dict[Tensor, Opening]:
+        tables = {self.offers.table: Opening(gain=0.7), self.salience.table: Opening(3.0, start=0.0)}
+        return tables | {self._power: Opening(start=0.3)}
+
+    def _share(self, batch: Contexts) -> Tensor:
+        return batch.spread(batch.pool_size.clamp(min=1) ** -self._power)
+
+    def _vectors(self, batch: Contexts) -> tuple[partial[Tensor], partial[Tensor]]:
+        return partial(self._sought, batch), partial(self._offered, batch)
+
+    def _sought(self, batch: Contexts, items: Tensor) -> Tensor:
+        return pad(self.seeks.at(batch, items), (0, 1), value=1.0)
+
+    def _offered(self, batch: Contexts, items: Tensor) -> Tensor:
+        return torch.cat([self.offers.at(batch, items), self.salience.at(batch, items)[..., None] + self._offset], -1)

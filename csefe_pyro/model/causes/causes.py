@@ -1,0 +1,231 @@
+"""The causes model: a target is present because one of its context's items, or the background, called it up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyro
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor, nn
+
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.batching.grids import GridBatcher
+from csefe_pyro.distributions.answering import plain_torch
+from csefe_pyro.distributions.present import Present
+from csefe_pyro.errors import InputError
+from csefe_pyro.model import sites
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.caller import Caller
+from csefe_pyro.model.causes import batches, summaries
+from csefe_pyro.model.causes.amounts import AmountLikelihood, Counts
+from csefe_pyro.model.causes.callers import Background, Callers
+from csefe_pyro.model.causes.calls import Calls
+from csefe_pyro.model.causes.open_rows import OpenRows
+from csefe_pyro.model.causes.profiles import Profiles
+from csefe_pyro.model.latents import at_medians
+from csefe_pyro.model.parts import Opening
+from csefe_pyro.model.per_item import normal_prior
+from csefe_pyro.model.recipe import Recipe
+from csefe_pyro.model.scores import Pooling, Scorer
+from csefe_pyro.model.terms.size import Size
+from csefe_pyro.model.terms.term import Term
+from csefe_pyro.model.terms.themes import Themes
+
+if TYPE_CHECKING:
+    from csefe_pyro.data.dataset import Dataset
+
+
+class Causes(Model):
+    """Each context item calls the target up at a rate of its own, and so does a background. The target is present
+    if any of them fires, and the selection is those that did.
+
+    The paper's predictor, with the whole context selected, is the log of a scale on all those rates. The other
+    arguments shape it, as they do in ``CSEFE``.
+
+    :param likelihood: of the value where the target is present: ``Counts`` by default.
+    :param prior: the ``Callers``, which hold the links.
+    :param callers: more sources of calls, each a ``Caller``.
+    :param themes: how many ``Themes`` add to the log scale, or 0.
+    :param feedback: lets the values teach the rates, as the exact gradient does. By default presence alone does,
+        since only a sample of a batch's values is looked at.
+
+    >>> data = cs.Dataset.from_baskets([["tea", "milk"], ["tea", "sugar", "milk"]])
+    >>> model = cs.Causes(data.items, dim=2)
+    >>> trace = pyro.poutine.trace(model).get_trace(next(model.batches(data, seed=0)))
+    >>> [name for name in trace.nodes if name in ("present", "selection", "value")]
+    ['present', 'selection', 'value']
+    """
+
+    def log_scale(self, batch: Contexts) -> Tensor:
+        """(targets,): the intercept, every term, and the pooled score."""
+        return self.intercepts(batch) + self.scores(batch, self.rho, self.alpha).whole()
+
+    def rate(self, batch: Contexts) -> Tensor:
+        """(targets,): the scale, times the sum of the background, the links and any other callers."""
+        log_scale = self.log_scale(batch)
+        calls = sum(caller.call_rate(batch, log_scale) for caller in self.all_callers)
+        return log_scale.clamp(max=30).exp() * calls
+
+    def forward(self, batch: Batch, observe: bool = True) -> Tensor:
+        """The generative story of each target. With ``observe=False`` it is drawn, for ``Predictive``."""
+        model = self.drawn(batch)
+        if not observe:
+            return model.conditional(batch).predict(self.zero_weight)
+        with sites.plate("targets", batch):
+            pyro.sample("present", Present(model.rate(batch.contexts)), obs=batch.present)
+        if calls := model.conditional(batch).selecting:
+            with sites.plate("nonzeros", calls.batch):
+                selection = pyro.sample("selection", calls.prior)
+                pyro.sample("value", calls.value(selection), obs=calls.batch.value)
+        return batch.value
+
+    name = "causes"
+    exact_presence = True
+    score_name = "log rate of the call"
+    recipe = Recipe(
+        settings={"zero_weight": 1.0, "learning_rate": 0.025, "max_zeros": 2000, "patience": 2},
+        untuned=("beta", "zero_weight"),
+        dense_items=16_000,
+        likelihood_rate=2.0,  # Amounts are seen in every other step, and would otherwise be the last to converge.
+        running_mean=True,
+        min_gain=0.0,
+        min_share=2e-3,
+        fewest_steps=120,  # The links take about this long to form.
+        extra_halvings=0,
+        shrinkage=1.75,
+    )
+    prior: Callers
+    likelihood: AmountLikelihood
+    open_rows: OpenRows
+
+    def __init__(
+        self,
+        items: Iterable[str | int],
+        dim: int = 64,
+        likelihood: AmountLikelihood | None = None,
+        prior: Callers | None = None,
+        *,
+        penalty: float = 15.0,
+        vector_prior: TorchDistribution | None = None,
+        pooling: float | Pooling = 0.42,
+        size_effect: bool = True,
+        context_values: str = "presence",
+        seed: int = 0,
+        terms: Sequence[Term] = (),
+        callers: Sequence[Caller] = (),
+        scorer: Scorer | None = None,
+        latent_vectors: bool = False,
+        themes: int = 32,
+        feedback: bool = False,
+    ) -> None:
+        if not (isinstance(likelihood, AmountLikelihood | None) and isinstance(prior, Callers | None)):
+            raise InputError(
+                "The causes model takes a cs.AmountLikelihood, such as cs.Counts(), and cs.Callers as its prior. "
+                "The other likelihoods and priors are for cs.CSEFE."
+            )
+        if not all(isinstance(caller, Caller) for caller in callers):
+            raise InputError("Each of `callers=` must be a built cs.Caller. To give one by name, pass it to cs.fit.")
+        super().__init__(
+            items,
+            dim,
+            likelihood or Counts(),
+            prior or Callers(),
+            penalty=penalty,
+            vector_prior=vector_prior,
+            pooling=pooling,
+            context_values=context_values,
+            terms=terms,
+            scorer=scorer,
+            latent_vectors=latent_vectors,
+            size=Size(levels=6, scale=0.14, slope=0.4) if size_effect else None,
+        )
+        self.feedback, self.background, self.callers = feedback, Background(), nn.ModuleList(callers)
+        self.themes = Themes(themes) if themes else None
+        self._allocate(seed, spread=0.05)
+        self.profiles = Profiles(self._target_tables().shape, dim, of_any_item=self.has_own_parts)
+        self.open_rows = OpenRows(self)
+
+    @property
+    def all_terms(self) -> list[Any]:
+        return [*filter(None, [self.themes]), *super().all_terms]
+
+    @property
+    def all_callers(self) -> list[Any]:
+        """The background first, then the links, the callers that were given, and any term that is a caller too."""
+        return [self.background, self.prior, *self.callers, *(term for term in self.terms if isinstance(term, Caller))]
+
+    def conditional(self, batch: Batch) -> Calls:
+        # Closed rows say nothing of a context that is empty, since no such target is trained on.
+        if batch.open or (batch.facts is not None and not batch.layout.lengths.any() and self.answers_open_rows):
+            opened = self.open_rows.around(self)
+            return Calls(opened, batch, opened.open_rows.saturated)
+        return Calls(self, batch)
+
+    def pair_scores(self, singles: Contexts) -> Tensor:
+        """The log rate at which each item calls each target, before the rest of a row scales it."""
+        intercepts = singles.of_items(lambda items: singles.lookup(self.intercept, items))
+        links = sum(each.call_rate(singles, intercepts) for each in self.all_callers if each.calls_by_slot)
+        return torch.as_tensor(links).clamp(min=1e-37).log() + intercepts
+
+    def item_priors(self, batch: Batch) -> Iterator[Tensor]:
+        yield from super().item_priors(batch)
+        if self.vector_prior is None and not self.latent_vectors:
+            yield normal_prior(batch, self.penalty, self.rho, around=self.alpha)
+
+    def openings(self) -> dict[Tensor, Opening]:
+        return {self.rho: Opening(15.0), self.alpha: Opening(15.0, gain=0.5), self.intercept: Opening(3.0, start=0.0)}
+
+    @cached_property
+    def pairwise(self) -> bool:
+        if not self.has_own_parts:
+            return False
+        grid = self.probe().crossed(np.arange(1)).contexts
+        with sites.unrecorded(), plain_torch(), torch.no_grad():
+            at_medians(self).rate(grid)
+        return grid.slots_were_read
+
+    def batcher(
+        self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any
+    ) -> GridBatcher:
+        return batches.for_training(self, data, batch_pairs, **options)
+
+    def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> GridBatcher:
+        return batches.for_scoring(self, data, zero_weight)
+
+    def prepare(self, data: Dataset) -> None:
+        if self.size_effect is not None:
+            self.size_effect.centre.fill_(_mean_log_length(data))
+
+    def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
+        shares = (np.bincount(data.matrix.indices, minlength=len(self.items)) + 0.5) / ((data.lengths > 0).sum() + 1)
+        return torch.from_numpy(np.log(-np.log1p(-shares)) + 1 - np.log1p(np.exp(_mean_log_length(data) / 2)))
+
+    @torch.no_grad()
+    def conclude(self, data: Dataset) -> None:
+        super().conclude(data)
+        sample = summaries.Sample(self, data)
+        self.profiles.find(sample, self._target_tables())
+        self.prior.selected_share.copy_(sample.selected_share())
+        if self.item_features is not None:
+            self.open_rows.expected_shares.copy_(sample.shares_of_unseen_items())
+
+    @property
+    def vector_names(self) -> tuple[str, ...]:
+        return ("profile",) * self.profiles.found + super().vector_names
+
+    def item_vectors(self, name: str) -> Tensor:
+        return self.profiles(self._target_tables()) if name == "profile" else super().item_vectors(name)
+
+    def _target_tables(self) -> Tensor:
+        """(items, features), centred: all that says how a context bears on an item."""
+        tables = torch.cat([self.rho, self.prior.seeks.table, *([self.themes.effect.table] if self.themes else [])], 1)
+        return tables - tables.mean(0)
+
+
+def _mean_log_length(data: Dataset) -> float:
+    return float(np.log(data.lengths[data.lengths > 0]).mean())

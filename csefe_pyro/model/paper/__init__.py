@@ -1,0 +1,1 @@
+"""The model of the paper, with its priors and its likelihoods."""

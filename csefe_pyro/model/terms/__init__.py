@@ -1,0 +1,1 @@
+"""Terms that add to the predictor of either model."""

@@ -1,0 +1,107 @@
+"""The terms through which a row's features, date and exposure raise or lower each item's predictor."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
+
+from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.batching.row_facts import RowFacts
+from csefe_pyro.data.scales import Scale
+from csefe_pyro.model.per_item import PerItem
+from csefe_pyro.model.terms.term import Term
+
+if TYPE_CHECKING:
+    from csefe_pyro.data.dataset import Dataset
+
+_MOST_RANK = 32
+# The prior precision of a level's vector, or of the step from one ordered level to the next.
+_PRECISIONS = {"category": 10.0, "season": 5.0, "number": 30.0, "trend": 30.0}
+
+
+class RowFeatures(Term):
+    """Each level of a feature has a vector, and a row's vectors are summed. The term is the inner product of that
+    sum with the target's own vector, and is centred, so that a missing value stands for the training rows' average.
+
+    :param scales: the kind, the column and the levels of each feature. ``cs.fit`` finds them in the data.
+    """
+
+    name = "row-features"
+
+    def __init__(self, scales: Sequence[Sequence[Any]], spread: float = 0.3) -> None:
+        super().__init__()
+        self.scales = [Scale(kind, column, tuple(levels)) for kind, column, levels in scales]
+        sizes = [len(scale.levels) for scale in self.scales]
+        rank, self._starts = min(_MOST_RANK, sum(sizes)), np.cumsum([0, *sizes]).tolist()
+        self.response = PerItem(rank, scale=spread)
+        # The last entry of a vector counts for all items alike.
+        self.vectors = nn.Parameter(torch.zeros(sum(sizes), rank + 1))
+        self.shares = nn.Buffer(torch.zeros(sum(sizes)))
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return {scale.column: "time" if scale.of_time else "feature" for scale in self.scales}
+
+    def labels(self, facts: RowFacts) -> dict[Hashable, np.ndarray]:
+        columns = {scale: scale.values(facts.facts) for scale in self.scales}
+        return {scale: scale.labels(values) for scale, values in columns.items() if values is not None}
+
+    @torch.no_grad()
+    def prepare(self, data: Dataset) -> None:
+        for scale, span in self._spans():
+            if (values := scale.values(data.facts)) is not None:
+                levels, weights = scale.encode(values)
+                counts = np.bincount(levels.ravel(), weights.ravel(), len(scale.levels))
+                self.shares[span] = torch.from_numpy(counts / max(1, counts.sum()))
+
+    def forward(self, batch: Contexts) -> Tensor:
+        summed = self.vectors.new_zeros(len(batch.pool_size), self.vectors.shape[1])
+        for scale, span in self._spans():
+            if batch.facts is not None and (found := batch.facts.levels(scale)) is not None:
+                vectors = self.vectors[span].cumsum(0) if scale.is_ordered else self.vectors[span]
+                levels, weights = (table[batch.row] for table in found)
+                centred = vectors - self.shares[span] @ vectors
+                summed = summed + embedding_bag(levels, centred, mode="sum", per_sample_weights=weights)
+        return batch.inner(self.response.table, summed[:, :-1], summed[:, -1])
+
+    def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
+        for scale, span in self._spans():
+            yield self.vectors[span].square().sum() * -0.5 * _PRECISIONS[scale.kind]
+
+    def _spans(self) -> Iterator[tuple[Scale, slice]]:
+        return zip(self.scales, map(slice, self._starts, self._starts[1:]), strict=False)
+
+
+class Exposure(Term):
+    """``power`` times the log of a row's exposure, around its mean. Under causes that multiplies every rate."""
+
+    name = "exposure"
+
+    def __init__(self, column: str) -> None:
+        super().__init__()
+        self.column, self.power, self.centre = column, nn.Parameter(torch.tensor(0.5)), nn.Buffer(torch.zeros(()))
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return {self.column: "exposure"}
+
+    def labels(self, facts: RowFacts) -> dict[Hashable, np.ndarray]:
+        if (exposure := facts.facts.exposure) is None:
+            return {}
+        return {"exposure": np.array([f"{self.column}={each:g}" if each > 0 else "" for each in exposure], object)}
+
+    @torch.no_grad()
+    def prepare(self, data: Dataset) -> None:
+        if (exposure := data.facts.exposure) is not None:
+            self.centre.copy_(torch.from_numpy(exposure).log().nanmean().nan_to_num())
+
+    def forward(self, batch: Contexts) -> Tensor:
+        logs = None if batch.facts is None else batch.facts.log_exposure()
+        if logs is None:
+            return torch.zeros_like(batch.context_size)
+        return batch.spread(self.power * (logs[batch.row] - self.centre).nan_to_num())

@@ -1,0 +1,58 @@
+"""The term for how long a context is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.model.parts import Opening
+from csefe_pyro.model.per_item import PerItem
+from csefe_pyro.model.terms.term import Term
+
+if TYPE_CHECKING:
+    from csefe_pyro.data.dataset import Dataset
+
+
+class Size(Term):
+    """Each item has a slope in the log of its context's size. Contexts of up to ``levels`` items each have a level
+    too, which all targets share.
+
+    So does a context that is shorter than every training row, and must therefore lack something.
+    """
+
+    name = "size"
+
+    def __init__(self, levels: int = 0, scale: float = 0.5, slope: float = 0.0) -> None:
+        super().__init__()
+        self.slope, self.centre = PerItem(around=slope, scale=scale), nn.Buffer(torch.zeros(()))
+        self.levels = nn.Parameter(torch.zeros(levels)) if levels else None
+        self.shortfall, self.min_row_items = nn.Parameter(torch.zeros(())), nn.Buffer(torch.tensor(1))
+
+    def forward(self, batch: Contexts) -> Tensor:
+        assert self.slope.shared is not None
+        size = batch.pool_size
+        log_size = size.clamp(min=1).log() - self.centre
+        level = self.slope.shared * log_size + self.shortfall * (size < self.min_row_items)
+        if self.levels is not None:
+            level = level + pad(self.levels, (1, 1)).index_select(0, size.long().clamp(max=len(self.levels) + 1))
+        return batch.inner(self.slope.table, log_size, level)
+
+    @torch.no_grad()
+    def prepare(self, data: Dataset) -> None:
+        shortest = int(data.lengths[data.lengths > 0].min())
+        self.min_row_items.fill_(shortest)
+        self.shortfall.fill_(-math.log(shortest))
+
+    def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
+        yield self.shortfall.square() * -0.5
+        if self.levels is not None:
+            yield self.levels.square().sum() * -0.5
+
+    def openings(self) -> dict[Tensor, Opening]:
+        return dict.fromkeys(self.parameters(), Opening(start=0.0)) | {self.slope.table: Opening(30.0, start=0.0)}

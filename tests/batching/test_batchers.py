@@ -1,0 +1,118 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from csefe_pyro.batching.grids import GridBatcher
+from csefe_pyro.batching.lists import ListBatcher
+from csefe_pyro.batching.rows import Rows
+from tests.simulate import random_rows
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    lengths=st.lists(st.integers(0, 25), min_size=1, max_size=12).filter(any),
+    pairs=st.sampled_from([40, 300, 10_000]),
+    zero_weight=st.sampled_from([0.1, 0.5, 1.0, 2.0]),
+    max_zeros=st.sampled_from([None, 2]),
+    ranks=st.integers(1, 3),
+)
+def test_an_epoch_covers_each_nonzero_once_and_weighs_the_zeros(lengths, pairs, zero_weight, max_zeros, ranks):
+    data = random_rows(lengths, items=25)
+    dense = data.matrix.toarray()
+    batcher = ListBatcher(Rows(data.matrix), pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros)
+    batches = [batch for rank in range(ranks) for batch in batcher.epoch(1, rank=rank, ranks=ranks)]
+    seen, zeros = Counter(), np.zeros(len(data))
+    for batch in batches:
+        layout = batch.layout
+        assert batch.scale == len(batches)
+        assert len(batch) * batch.width <= pairs
+        assert not layout.by_line.table(torch.from_numpy(layout.left_out + 1))[:, layout.by_line.leading :].any()
+        for target, row in enumerate(batch.row[batch.pool].tolist()):
+            item, mask = int(batch.item[target]), batch.mask[target]
+            context = batch.context_items[target, mask].tolist()
+            assert batch.value[target] == dense[row, item]
+            assert context == [other for other in np.flatnonzero(dense[row]) if other != item]
+            assert batch.pool_values[batch.pool[target], mask].tolist() == dense[row, context].tolist()
+            assert batch.context_size[target] == len(context) > 0
+            if dense[row, item]:
+                seen[row, item] += float(batch.weight[target])
+            else:
+                zeros[row] += float(batch.weight[target])
+    assert seen == {(row, item): 1 for row, item in zip(*dense.nonzero(), strict=True) if lengths[row] > 1}
+    assert zeros == pytest.approx([zero_weight * (25 - length) * (length > 0) for length in lengths], rel=1e-5)
+    assert sum(seen.values()) + zeros.sum() == pytest.approx(batcher.total_weight, rel=1e-5)
+
+
+def test_each_absent_item_has_the_zero_weight_on_average():
+    data = random_rows([7], items=30)
+    many = data.take([0]).matrix[[0] * 20_000]
+    weights = torch.zeros(30, dtype=torch.float64)
+    for batch in ListBatcher(Rows(many), max_zeros=2).epoch(0):
+        weights.index_add_(0, batch.item, (batch.weight * (batch.value == 0)).double() / 20_000)
+    absent = torch.from_numpy(data.matrix.toarray()[0] == 0)
+    assert (weights[absent] - 0.1).abs().max() < 0.01
+    assert (weights[~absent] == 0).all()
+
+
+def test_all_zeros_takes_each_once():
+    (batch,) = ListBatcher(Rows(random_rows([7], items=300).matrix), all_zeros=True).epoch(0)
+    assert sorted(batch.item.tolist()) == list(range(300))
+
+
+def test_the_seed_fixes_the_batches_and_leaves_torch_alone():
+    data, state = random_rows([3, 4, 9] * 5, items=80), torch.get_rng_state()
+    first, again, other = ([batch.item.tolist() for batch in data.batches(seed, batch_pairs=200)] for seed in (0, 0, 1))
+    assert first == again != other
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_sparse_batches_count_each_items_prior_once_an_epoch():
+    batcher = ListBatcher(Rows(random_rows([1, 2, 2, 5, 20], items=60).matrix), pairs=100, sparse_updates=True)
+    shares = torch.zeros(60)
+    for batch in batcher.epoch(0):
+        shares.index_add_(0, *batch.prior_shares)
+    assert torch.allclose(shares / len(batcher), torch.ones(60))
+
+
+@pytest.mark.parametrize("pairs", [None, 60])
+def test_sampled_grids_and_amounts_stand_for_all(pairs):
+    data = random_rows([2, 3, 4, 6] * 3, items=40)
+    options = {"cells": 15, "zero_weight": 0.5, "max_zeros": 5, "amount_pairs": 20, "amounts_every": 2, "pairs": pairs}
+    batcher, absent, amounts = GridBatcher(Rows(data.matrix), **options), np.zeros(data.matrix.shape), 0.0
+    for batch in (batch for seed in range(300) for batch in batcher.epoch(seed)):
+        layout, (chosen, stands_for) = batch.layout, batch.sampled_targets
+        absent[np.ix_(layout.row, layout.grid)] += batch.weight[: layout.cells].view(len(layout.row), -1).numpy() / 300
+        amounts += float(batch.value[chosen].sum()) * stands_for / 300
+    assert (absent[data.matrix.toarray() > 0] == 0).all()
+    assert absent[data.matrix.toarray() == 0].mean() == pytest.approx(0.5, abs=0.005 if pairs else 1e-6)
+    assert absent[data.matrix.toarray() == 0].std() < 0.09
+    assert amounts == pytest.approx(data.matrix.sum(), rel=0.05)
+
+
+def test_the_number_shown_says_only_that_the_row_is_longer():
+    data = random_rows([2] * 30 + [5] * 10 + [9] * 10, items=12)
+    layouts = [batch.layout for batch in GridBatcher(Rows(data.matrix), cells=600).parts(80, 32, seed=0)]
+    shown = np.concatenate([layout.lengths for layout in layouts])
+    lengths = np.concatenate([data.lengths[layout.row] for layout in layouts])
+    assert (shown < lengths).all()
+    assert (lengths[shown == 1] == 2).mean() == pytest.approx(0.6, abs=0.04)
+    assert (lengths[shown == 3] == 5).mean() == pytest.approx(0.5, abs=0.09)
+    first = layouts[0]
+    assert (np.bincount(first.line) + first.lengths == data.lengths[first.row]).all()
+    assert not set(zip(first.line, first.item, strict=True)) & set(zip(first.entry_line, first.items, strict=True))
+
+
+@pytest.mark.parametrize(("kind", "options"), [(ListBatcher, {"zero_weight": 1.0}), (GridBatcher, {"cells": 99})])
+def test_each_context_that_a_shortest_row_leaves_has_its_zeros(kind, options):
+    data = random_rows([3, 5], items=9)
+    batcher, zeros = kind(Rows(data.matrix), min_row_items=3, **options), Counter()
+    for batch in (batch for seed in range(300) for batch in batcher.epoch(seed)):
+        for target in np.flatnonzero((batch.value == 0) & (batch.weight > 0)):
+            zeros[tuple(batch.context_items[target, batch.mask[target]].tolist())] += float(batch.weight[target]) / 300
+    assert sorted(map(len, zeros)) == [2, 2, 2, 3, 5]
+    assert list(zeros.values()) == pytest.approx([4 if len(context) == 5 else 6 for context in zeros], rel=0.25)
+    assert sum(zeros.values()) + 8 == pytest.approx(batcher.total_weight)
