@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyro
@@ -9,7 +10,6 @@ from pyro.infer import TraceGraph_ELBO
 import csefe_pyro as cs
 from csefe_pyro.api.presets import build_model
 from csefe_pyro.data.value_kinds import pick_likelihood
-from csefe_pyro.inference import batches
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.training import Trainer
 from tests.shortcuts import brief_open_rows
@@ -35,17 +35,17 @@ def test_each_preset_runs_through_svi_and_tracegraph_elbo(small, monkeypatch, pr
     assert whole_rows and all(guide is fit.guide for guide in whole_rows)
     assert (len(steps) > len(whole_rows)) == (preset is None)
     assert isinstance(fit.guide.part, cs.BinningGuide)
-    assert isinstance(fit.model, cs.CSEFE) and type(fit.model.prior) is prior
+    assert type(fit.model.prior) is prior
 
 
-@pytest.mark.parametrize(
-    "setting", [{"beta": 3}, {"prior": "none"}, {"likelihood": "hurdle"}, {"preset": "recommended", "beta": 3}]
-)
+@pytest.mark.parametrize("setting", [{"beta": 3}, {"prior": "none"}, {"likelihood": "hurdle"}])
 def test_a_setting_of_the_pooled_model_selects_it_and_says_so(small, setting):
     fit = cs.fit(small[0], epochs=1, **setting, **QUICK)
     same = cs.fit(small[0], epochs=1, **setting | {"preset": "pooled"}, **QUICK)
     assert "Used the pooled preset" in fit.notes[0]
     assert type(fit.model) is cs.CSEFE and fit.vectors().equals(same.vectors())
+    with pytest.raises(cs.InputError, match="Use `preset='pooled'`"):
+        cs.fit(small[0], preset="recommended", **setting, **QUICK)
 
 
 def test_a_setting_that_both_models_have_keeps_the_default(small):
@@ -194,7 +194,8 @@ def test_sparse_updates_reach_the_same_likelihood(themed, monkeypatch, preset):
         ).history.validation.max()
 
     dense = score()
-    monkeypatch.setitem(batches._DENSE_ITEMS, "cpu", 0)
+    for model in (cs.CSEFE, cs.Causes):
+        monkeypatch.setattr(model, "recipe", replace(model.recipe, dense_items=0))
     sparse = score()
     assert sparse != dense
     assert sparse == pytest.approx(dense, abs=0.01)
