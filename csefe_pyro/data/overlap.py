@@ -43,7 +43,7 @@ def history_digest(*parts: Dataset | None) -> str | None:
     """A digest of the rows that count as these data sets' history, if any do. A row given twice counts once."""
     hashes = [
         pd.util.hash_array(_hashed(past.owner) + pd.util.hash_array(past.time))
-        + _of_rows(past.cells.matrix, past.cells.items)
+        + _of_rows(past.cells.on(past.cells.items), past.cells.items)
         for data in parts
         if data is not None
         for past in data.facts.past
