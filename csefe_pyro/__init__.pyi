@@ -11,6 +11,7 @@ from .api.posteriors import program as program
 from .api.posteriors import real_pairs as real_pairs
 from .api.posteriors import stability as stability
 from .api.tuning import tune as tune
+from .api.validation import cross_validate as cross_validate
 from .batching.batch import Batch as Batch
 from .batching.contexts import Contexts as Contexts
 from .data.dataset import Dataset as Dataset

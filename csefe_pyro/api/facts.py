@@ -14,7 +14,7 @@ from csefe_pyro.batching.histories import usual_gap
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.dataset import Dataset, with_facts
 from csefe_pyro.data.facts import ROLES, Cells, Past
-from csefe_pyro.data.scales import scales_of
+from csefe_pyro.data.scales import Scale, scales_of
 from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.base import Model
@@ -82,6 +82,11 @@ def roles(model: Model) -> dict[str, str]:
     return found
 
 
+def scales(model: Model) -> list[Scale]:
+    """The features of rows, as the model knows them."""
+    return [scale for term in model.terms if isinstance(term, RowFeatures) for scale in term.scales]
+
+
 def with_given(model: Model, data: Dataset, given: Any, time_format: str | None) -> Dataset:
     """The rows with the ``given`` values of some columns. A row that is given no value keeps its own."""
     known, own = roles(model), data.facts
@@ -146,6 +151,13 @@ def warn_of_gaps(model: Model, data: Dataset, what: str, wanted: bool = True) ->
     ]
     if lacking and wanted:
         warn(f"The model was trained with {listed(lacking)}, which {what} came without.")
-    for scale in (scale for term in model.terms for scale in getattr(term, "scales", ())):
+    for scale in scales(model):
         if (values := scale.values(facts)) is not None and (note := scale.note_on_new(values)):
             warn(f"In {what}, {note}")
+
+
+def warn_of_ranges(model: Model, data: Dataset) -> None:
+    """Warns of numbers beyond those of the training rows."""
+    for scale in scales(model):
+        if (values := scale.values(data.facts)) is not None and (note := scale.note_on_range(values)):
+            warn(note)

@@ -12,7 +12,7 @@ import pyro
 import torch
 
 from csefe_pyro.analysis.checks.posterior import DRAWS
-from csefe_pyro.api import finishing, inputs, questions, relations, scoring
+from csefe_pyro.api import finishing, inputs, predictions, questions, relations, scoring
 from csefe_pyro.api.delivery import Out
 from csefe_pyro.api.inputs import Earlier
 from csefe_pyro.api.questions import Items, Ranking
@@ -140,6 +140,7 @@ class Fit:
         draws: int = 1000,
         k: int | Iterable[int] | None = None,
         open: bool = False,
+        next: bool = False,
         peers: bool = True,
         earlier: Earlier = None,
     ) -> pd.Series:
@@ -152,8 +153,50 @@ class Fit:
         ``ranking`` hides each non-zero in turn, for ``mrr`` and for recall, NDCG, coverage and recall by popularity in
         the top ten and in each top ``k``. ``open`` shows 1, 3 or 8 items of each row and looks for the rest. With
         ``peers``, EASE and popularity or counting are scored on the same rows, on which EASE's penalty is chosen.
+
+        ``next`` predicts each row with nothing shown, as ``predict`` does, for recall, NDCG, the log-likelihood of a
+        cell, and the items' mean AUC and Tjur's R². Its peers are popularity, the owner's own frequencies, EASE plus
+        those, and a regression for each item, for which a loaded run needs its training rows as ``earlier``.
         """
-        return scoring.evaluate(self.record, data, ranking, zero_weight, draws, k, open, peers, earlier)
+        return scoring.evaluate(self.record, data, ranking, zero_weight, draws, k, open, next, peers, earlier)
+
+    def evaluate_items(self, data: Dataset, *, next: bool | None = None, earlier: Earlier = None) -> pd.DataFrame:
+        """A line for each item: its ``auc``, its ``tjur`` R² and its mean ``log_likelihood`` in held-out ``rows``, of
+        which ``support`` hold it.
+
+        With ``next`` each row is predicted with nothing shown, and empty rows count. Without it, each item is
+        predicted from the rest of its row. It is on by default for a run that has features, times or owners.
+        """
+        return scoring.evaluate_items(self.record, data, next, earlier)
+
+    def predict(
+        self,
+        rows: Any = None,
+        top: int | None = None,
+        *,
+        earlier: Earlier = None,
+        given: Mapping[Any, Any] | pd.DataFrame | None = None,
+        among: Items | None = None,
+        exclude: Items | None = None,
+        order: str = "probability",
+        level: float = 0.9,
+        bound: str | None = None,
+        out: Out = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """The probability of each item in rows that show none, as a frame of rows by items.
+
+        ``rows`` is a frame or a file with a line for each row and the run's columns, such as its features, or a list of
+        owners. Of a ``Dataset``, the items serve only as history for later rows. With ``earlier`` alone, it is the next
+        row of each of its owners. A row with no time comes the usual gap after its owner's last, in the season of the
+        latest row of all. ``given`` sets a column, such as the date, for every row.
+
+        ``top`` gives each row's likeliest items, a line for each, with ``low`` and ``high`` if the run has a posterior.
+        ``bound`` fills the whole table with one of those two.
+        """
+        ranking = Ranking(self.record, top, among, exclude, order, ("probability", "low"), level)
+        data = predictions.asked_rows(self.record, rows, given, earlier)
+        return predictions.predict(self.record, data, ranking, bound, out, overwrite)
 
     def complete(
         self,
@@ -161,6 +204,7 @@ class Fit:
         top: int | None = 10,
         *,
         open: bool = False,
+        absent: Items | Mapping[Any, Items] | None = None,
         given: Mapping[Any, Any] | pd.DataFrame | None = None,
         history: Baskets | None = None,
         earlier: Earlier = None,
@@ -174,6 +218,7 @@ class Fit:
         """For each other item, the ``probability`` that it is in a row whose remaining items are exactly these.
 
         With ``open`` it is the probability that it ends up in a row that holds these, whatever else does.
+        ``absent`` asks that of a row that is known to lack some items.
         ``order="lift"`` adds and ranks by ``lift``, the probability over the item's share of the training rows.
 
         A basket is a list of items, each with value 1, or a dict from item to value. A list of baskets, a ``Dataset``,
@@ -186,7 +231,7 @@ class Fit:
         """
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
         return questions.complete(
-            self.record, inputs.question(self.record, baskets, given, history, earlier), ranking, open
+            self.record, inputs.question(self.record, baskets, given, history, earlier), ranking, open, absent
         ).deliver(out, overwrite)
 
     def explain(

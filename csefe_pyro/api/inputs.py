@@ -26,6 +26,7 @@ from csefe_pyro.reading.baskets import is_pair
 from csefe_pyro.reading.queries import Baskets, Query, as_rows
 
 Earlier = Dataset | Sequence[Dataset] | None
+_WITHOUT_OWNERS = "With `earlier=`, those rows and the later ones must be read with `owner=` and `time=`."
 
 
 def check_training_data(train: Dataset, valid: Dataset | None) -> None:
@@ -141,9 +142,9 @@ def with_earlier(record: Record, data: Dataset, earlier: Earlier) -> Dataset:
     """The rows with their history: that of ``earlier``, and unless it is an empty list, the fit's own rows."""
     if not isinstance(data, Dataset):
         return data
-    parts = [] if earlier is None else list(earlier) if isinstance(earlier, list | tuple) else [earlier]
-    if parts and not all(isinstance(part, Dataset) and part.facts.owner is not None for part in [data, *parts]):
-        raise InputError("With `earlier=`, those rows and the later ones must be read with `owner=` and `time=`.")
+    more = past_of(earlier)
+    if more and data.facts.owner is None:
+        raise InputError(_WITHOUT_OWNERS)
     if data.facts.owner is None or "owner" not in facts.roles(record.model).values():
         return data
     if earlier is None and record.past is None and not data.facts.past:
@@ -151,12 +152,27 @@ def with_earlier(record: Record, data: Dataset, earlier: Earlier) -> Dataset:
             "This run predicts from each owner's earlier rows, and holds none of them. Give them with `earlier=`, "
             "or use `earlier=[]` if these rows have no history but each other."
         )
-    own = (record.past or ()) if parts or earlier is None else ()
-    data = with_facts(data, replace(data.facts, past=(*data.facts.past, *own))).after(*parts)  # type: ignore[arg-type]
-    owners = dict.fromkeys(data.facts.owner)  # type: ignore[arg-type]
-    if data.facts.past and all(owners.keys().isdisjoint(part.owner) for part in data.facts.past):
+    own, owners = (record.past or ()) if more or earlier is None else (), pd.unique(data.facts.owner)
+    past = tuple(part.of_owners(owners) for part in (*data.facts.past, *own, *more))
+    if past and not any(len(part.rows) for part in past):
         warn(f"No earlier row belongs to {listed(list(owners))}.")
-    return data
+    return with_facts(data, replace(data.facts, past=Past.agreeing(Past.of(data), past) if more else past))
+
+
+def listed_data(earlier: Earlier) -> list[Dataset]:
+    """The data sets of ``earlier=``."""
+    parts: list[Any] = [] if earlier is None else list(earlier) if isinstance(earlier, list | tuple) else [earlier]
+    if not all(isinstance(part, Dataset) for part in parts):
+        raise InputError("`earlier=` takes data sets that were read with `owner=` and `time=`. Make them with cs.read.")
+    return parts
+
+
+def past_of(earlier: Earlier) -> list[Past]:
+    """The rows of ``earlier=``, and those that they have as history."""
+    parts = listed_data(earlier)
+    if any(data.facts.owner is None for data in parts):
+        raise InputError(_WITHOUT_OWNERS)
+    return [part for data in parts for part in (Past.of(data), *data.facts.past) if part is not None]
 
 
 def warn_of_unknown(unknown: pd.Series, what: str) -> None:

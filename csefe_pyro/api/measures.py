@@ -41,7 +41,7 @@ def of_hidden_items(record: Record, data: Dataset, lengths: np.ndarray, tops: li
         ranks = hidden_ranks(model_scorer(ensemble), record.model.rows(data), max(tops), lengths)
     figures = _of_ranks(ranks, tops, support)
     scorers = {"popularity": peers.popularity(support)} if with_peers and support else {}
-    if with_peers and (counts := _all_pairs(support)):
+    if with_peers and (counts := all_pairs(support)):
         sample = _sample(data)
         scorers["ease"], penalty = peers.Ease(counts).tuned(lambda by: (hidden_ranks(by, sample).rank <= TOP).sum())
     for peer, scorer in scorers.items():
@@ -57,7 +57,7 @@ def of_open_rows(record: Record, data: Dataset, lengths: np.ndarray, tops: list[
     """The figures from showing a few items of each row, and the calibration of those probabilities."""
     ensemble, rows = record.ensemble(), record.model.rows(data)
     counting = ease = None
-    if with_peers and (support := _all_pairs(record.support)):
+    if with_peers and (support := all_pairs(record.support)):
         counting, ease = peers.counting(support), peers.Ease(support)
     figures: Figures = {}
     with ensemble.answering(presence_only=True):
@@ -113,7 +113,7 @@ def _sample(data: Dataset) -> Rows:
     return Rows(data.matrix[usable[: np.searchsorted(data.lengths[usable].cumsum(), _TUNING_NONZEROS) + 1]])
 
 
-def _all_pairs(support: Support | None) -> Support | None:
+def all_pairs(support: Support | None) -> Support | None:
     """The counts, if they suit the peers that need a table of items by items. Otherwise a warning says why not."""
     if support is None:
         why = "The peers are left out, since this run has no counts of its training rows."

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.analysis.checks import posterior, predictive
+from csefe_pyro.api import predictions
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import Earlier, held_out
 from csefe_pyro.api.questions import Items, known_positions
@@ -29,6 +30,7 @@ __all__ = [
     "guide_vs_exact",
     "item_map",
     "links",
+    "response",
     "rootogram",
     "selection_size",
     "training",
@@ -75,6 +77,24 @@ def rootogram(fit: Fit, data: Dataset, *, earlier: Earlier = None, ax: Axes | No
     """How often each non-zero value occurs, hung from how often it is predicted. Bars should end near zero."""
     table = predictive.frequencies(_predict(fit, data, earlier))
     return charts.rootogram(_axes(ax), table)
+
+
+def response(
+    fit: Fit,
+    item: Label,
+    feature: str,
+    *,
+    given: Mapping[Any, Any] | None = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """The probability of an item across a feature's training range, or across the last year for the time's column.
+
+    The other features are ``given``, or else at their average. A run with a posterior adds a band that holds ``level``.
+    """
+    table = predictions.response(_checked(fit).record, item, feature, given, level)
+    title = figures.titles(fit.record, positions(fit.model.items, [item], fit.names))[0]
+    return charts.response(_axes(ax), table, title)
 
 
 def item_map(

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 
 from csefe_pyro.analysis.answers import completion, explanation
+from csefe_pyro.analysis.answers.absence import Absent
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.fact_lines import FactLines
@@ -80,6 +82,11 @@ class Ranking:
         return ([one for group in groups for one in group[:, None]], cut) if own else (list(groups), lambda _: self.cut)
 
     @property
+    def by_key(self) -> bool:
+        """Whether ``among`` or ``exclude`` has items for each key."""
+        return any(map(keys.holds_items_by_key, self._lists.values()))
+
+    @property
     def _lists(self) -> dict[str, Any]:
         return {"among": self.among, "exclude": self.exclude}
 
@@ -94,11 +101,13 @@ class Ranking:
         return replace(cut, allowed=allowed)
 
 
-def complete(record: Record, query: Query, ranking: Ranking, open: bool) -> Answer:
+def complete(record: Record, query: Query, ranking: Ranking, open: bool, absent: Any = None) -> Answer:
     """See ``Fit.complete``."""
+    open = open or absent is not None
     check_open(record, open)
     shares = record.counted("`order='lift'`").shares if ranking.order == "lift" else None
-    answer = _for_rows(record, query, ranking, partial(completion.complete, shares=shares, open=open))
+    lacked = None if absent is None else _absent(record, query, absent)
+    answer = _for_rows(record, query, ranking, partial(completion.complete, shares=shares, open=open, absent=lacked))
     if query.single and not open:
         _note_if_very_short(record, int(query.data.lengths[0]))
     return answer
@@ -158,6 +167,18 @@ def explain(record: Record, query: Query, target: Any, ranking: Ranking, value: 
 
     hidden = ("row",) * query.single + ("target",) * (target is not None and each_target is None)
     return Answer(record, groups, work, ["row", "target", "item"], data.rows, hidden, counts, further=facts.labels)
+
+
+def _absent(record: Record, query: Query, absent: Any) -> Absent:
+    data, items = query.data, record.model.items
+    by_row = keys.by_key("absent", absent, data.rows) if keys.holds_items_by_key(absent) else [absent]
+    found = [np.unique(positions(items, [] if own is None else own, record.names)) for own in by_row]
+    found *= len(data) // len(found)
+    starts = np.cumsum([0, *map(len, found)])
+    cells = sparse.csr_array((np.ones(starts[-1]), np.concatenate(found), starts), data.matrix.shape)
+    if len(both := (cells * data.matrix).nonzero()[1]):
+        raise InputError(f"`absent=` names {listed(items[np.unique(both)])}, which the basket holds.")
+    return Absent(record.model, data, cells)
 
 
 def _answerable(

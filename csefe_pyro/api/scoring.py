@@ -9,8 +9,10 @@ import pandas as pd
 
 from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows, row_log_likelihoods
 from csefe_pyro.analysis.scoring.ranking import model_ranks
-from csefe_pyro.api import measures
-from csefe_pyro.api.inputs import Earlier, on_model_items, with_earlier
+from csefe_pyro.api import measures, next_measures
+from csefe_pyro.api.facts import roles
+from csefe_pyro.api.inputs import Earlier, held_out, listed_data, on_model_items, with_earlier
+from csefe_pyro.api.predictions import asks_next, check_predicts
 from csefe_pyro.api.questions import check_open
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.dataset import Dataset
@@ -30,12 +32,17 @@ def evaluate(
     draws: int,
     k: int | Iterable[int] | None,
     open: bool,
+    next: bool,
     peers: bool,
     earlier: Earlier,
 ) -> pd.Series:
     """See ``Fit.evaluate``."""
     check_open(record, open)
-    model, tops, ranking = record.model, measures.checked_tops(k), ranking or (k is not None and not open)
+    model, tops, ranking = record.model, measures.checked_tops(k), ranking or (k is not None and not (open or next))
+    for_peers = listed_data(earlier)
+    if next:
+        check_predicts(record)
+        earlier = earlier if "owner" in roles(model).values() else None
     aligned, unknown = on_model_items(model, with_earlier(record, data, earlier))
     _check(aligned, ranking or open, draws)
     weight = record.settings.zero_weight if zero_weight is None else zero_weight
@@ -46,6 +53,8 @@ def evaluate(
         figures |= measures.of_hidden_items(record, aligned, data.lengths, tops, peers)
     if open:
         figures |= measures.of_open_rows(record, aligned, data.lengths, tops, peers)
+    if next:
+        figures |= next_measures.of_next_rows(record, aligned, data.lengths, tops, peers, for_peers)
     figures |= {
         "zero_weight": weight,
         "rows": len(data),
@@ -54,6 +63,12 @@ def evaluate(
         "unknown_nonzeros": int(unknown.sum()),
     }
     return pd.Series(figures, dtype=object)
+
+
+def evaluate_items(record: Record, data: Dataset, next: bool | None, earlier: Earlier) -> pd.DataFrame:
+    """See ``Fit.evaluate_items``."""
+    next, aligned = asks_next(record, next), held_out(record, data, earlier)
+    return next_measures.of_items(record, aligned, next_measures.chances_of(record, aligned, next))
 
 
 def compare(

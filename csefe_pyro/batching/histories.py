@@ -18,15 +18,16 @@ class Histories:
     """Finds the earlier rows, among some ``past``, of rows that have these (rows,) owners and times."""
 
     def __init__(self, owner: np.ndarray, time: np.ndarray, past: Sequence[Past], items: pd.Index) -> None:
-        known = pd.concat(
-            [pd.DataFrame({"owner": p.owner, "time": p.time, "row": list(map(str, p.rows))}) for p in past],
-            ignore_index=True,
-        )
+        of_past, owners = pd.factorize(np.concatenate([part.owner for part in past]))
+        owners = pd.Index(owners, dtype=object)
+        known = pd.DataFrame({"owner": of_past, "time": np.concatenate([part.time for part in past])})
+        known = known[(owners != "")[of_past] & known["time"].notna()]
         # A row that was given twice counts once.
-        known = known[(known["owner"] != "") & known["time"].notna()].drop_duplicates()
-        of_past, owners = pd.factorize(known["owner"])
+        alike = known[known.duplicated(keep=False)]
+        labels = np.concatenate([part.rows.to_numpy(object) for part in past])[alike.index]
+        known = known.drop(alike.index[alike.assign(row=list(map(str, labels))).duplicated()])
         moments, rank = np.unique(known["time"], return_inverse=True)
-        keys = of_past * (len(moments) + 1) + rank
+        keys = known["owner"].to_numpy() * (len(moments) + 1) + rank
         order = np.argsort(keys, kind="stable")
         self._held = sparse.vstack([part.cells.on(items) for part in past], format="csr")[known.index[order]]
         self.items = len(items)

@@ -49,10 +49,13 @@ class RowFacts:
         return None if self._withheld == "history" else self._once("history", self._histories)
 
     def _histories(self) -> Histories | None:
-        facts, own, items = self.facts, Past.of(self._data), self._data.items
-        if facts.owner is not None and "owner" not in facts.columns:
-            return Histories(facts.owner, np.zeros(len(facts.owner)), facts.past, items)
-        return None if own is None else Histories(own.owner, own.time, [own, *facts.past], items)
+        facts, own = self.facts, Past.of(self._data)
+        if facts.owner is None:
+            return None
+        made_up = "owner" not in facts.columns
+        now = np.zeros(len(facts.owner)) if made_up else facts.time
+        past = facts.past if made_up or own is None else (own, *facts.past)
+        return Histories(facts.owner, now, past, self._data.items) if past and now is not None else None
 
     def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._tensors:

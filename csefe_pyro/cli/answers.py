@@ -6,7 +6,19 @@ from typing import Any
 
 import click
 
-from csefe_pyro.cli.asking import LEVEL, OPEN, about_items, about_rows, keywords, min_support, order, question, result
+from csefe_pyro.cli.asking import (
+    LEVEL,
+    OPEN,
+    about_items,
+    about_new_rows,
+    about_rows,
+    about_them,
+    keywords,
+    min_support,
+    order,
+    question,
+    result,
+)
 from csefe_pyro.cli.asking import records as records
 from csefe_pyro.cli.command import command
 from csefe_pyro.cli.opening import NAMES, NAMES_ENCODING
@@ -17,12 +29,14 @@ _basket = click.argument("items", metavar="[ITEM[=VALUE]...]", nargs=-1)
 _items = click.argument("items", metavar="[ITEM...]", nargs=-1)
 _item = click.argument("item", required=False)
 _top = click.option("--top", type=int, default=10, metavar="N", show_default=True, help="How many to show.")
+_ABSENT = click.Option(["--absent"], metavar="ITEM", multiple=True, help="An item that the open row lacks. Repeatable.")
+_BOUND = click.Option(["--bound"], type=click.Choice(["low", "high"]), help="Fill --out with an end of the intervals.")
 _by = click.option(
     "--by", type=click.Choice(["profile", "rho", "alpha"]), help="Which vectors.  [default: profile if any, else rho]"
 )
 
 
-@command(about_rows(OPEN, order("probability", "lift", "low"), LEVEL))
+@command(about_rows(OPEN, _ABSENT, order("probability", "lift", "low"), LEVEL))
 @_run
 @_basket
 @_top
@@ -30,6 +44,18 @@ def complete(run: str, items: tuple[str, ...], top: int, **flags: Any) -> Any:
     """Give the probability that each other item is in a basket with these."""
     fit = open_run(run, flags)
     return result(fit.complete(**question(fit, items, flags), top=top, **keywords(flags)), flags)
+
+
+@command(about_new_rows(order("probability", "low"), LEVEL, _BOUND))
+@_run
+@click.argument("table", required=False)
+@click.option("--top", type=int, metavar="N", help="Each row's likeliest items.  [default: 10, or all with --out]")
+def predict(run: str, table: str | None, top: int | None, **flags: Any) -> Any:
+    """Give the probability of each item in the new rows of TABLE, or in the next row of each owner in --earlier."""
+    fit = open_run(run, flags)
+    if top is None and flags["out"] is None:
+        top = 10
+    return result(fit.predict(table, top, **about_them(fit, flags), **keywords(flags)), flags)
 
 
 @command(about_rows(OPEN, order("probability", "low"), LEVEL, taken=["value"]))

@@ -72,6 +72,11 @@ def about_rows(*ranking: click.Option, taken: Sequence[str] = ()) -> dict[str, S
     }
 
 
+def about_new_rows(*ranking: click.Option) -> dict[str, Sequence[click.Option]]:
+    """The same for rows that show no item. The reading flags are for the files of ``--earlier``."""
+    return about_rows(*ranking) | {"The row": [flag for flag in _FACTS if flag.name != "history"]}
+
+
 def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The running command's ranking and writing flags, as keywords of a method of ``Fit``."""
     from csefe_pyro.reading.formats.text import open_text
@@ -86,16 +91,19 @@ def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def question(fit: Fit, words: Sequence[str], flags: Mapping[str, Any]) -> dict[str, Any]:
     """The rows of ``--rows`` or the basket that the words spell, and their facts, as keywords for ``Fit``."""
-    facts: dict[str, Any] = {"history": list(flags["history"] or ()) or None}
-    if flags["given"]:
-        facts["given"] = {column: values[-1] for column, values in flags["given"].items()}
-        fit.reading = fit.reading | ({"time_format": flags["time_format"]} if flags["time_format"] else {})
     has_rows = flags["rows"] is not None
-    if (words and has_rows) or not (words or has_rows or any(facts.values())):
+    if (words and has_rows) or not (words or has_rows or flags["history"] or flags["given"]):
         raise click.UsageError("Give either the items of one basket, or a file of many with --rows.")
-    remembered = {name: value for name, value in fit.reading.items() if name not in _LENGTH_FILTERS}
-    asked = announced(read_file(flags["rows"], flags, remembered)) if has_rows else _parsed(fit, words)
-    return facts | {"baskets": asked, "earlier": earlier_rows(flags, remembered)}
+    facts = about_them(fit, flags) | {"history": list(flags["history"] or ()) or None}
+    asked = announced(read_file(flags["rows"], flags, _remembered(fit))) if has_rows else _parsed(fit, words)
+    return facts | {"baskets": asked}
+
+
+def about_them(fit: Fit, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """What the flags say of the rows asked about, as ``given=`` and ``earlier=``."""
+    values = {column: values[-1] for column, values in (flags["given"] or {}).items()}
+    fit.reading = fit.reading | ({"time_format": flags["time_format"]} if flags["time_format"] else {})
+    return {"given": values or None, "earlier": earlier_rows(flags, _remembered(fit))}
 
 
 def earlier_rows(flags: Mapping[str, Any], remembered: Mapping[str, Any]) -> list[Dataset] | None:
@@ -121,6 +129,10 @@ def records(answer: pd.DataFrame) -> list[dict[str, Any]]:
         labels = [level for level in answer.index.names if level in titled]
         frame = frame[[*outer, *answer.columns, *labels]].rename(columns=titled)
     return frame.to_dict("records")
+
+
+def _remembered(fit: Fit) -> dict[str, Any]:
+    return {name: value for name, value in fit.reading.items() if name not in _LENGTH_FILTERS}
 
 
 def _parsed(fit: Fit, words: Iterable[str]) -> dict[str, float]:

@@ -26,19 +26,23 @@ SCORING = [
 _MEASURING = [
     click.Option(["--k"], type=int, metavar="N", multiple=True, help="Rank, and score the top N too. Repeatable."),
     click.Option(["--open"], is_flag=True, help="Also show 1, 3 or 8 items of each row, and look for the rest."),
-    click.Option(["--peers/--no-peers"], default=True, help="Whether to rank by EASE and by counts too."),
+    click.Option(["--next"], is_flag=True, help="Also predict each row with nothing shown."),
+    click.Option(["--peers/--no-peers"], default=True, help="Whether to score simpler methods too."),
 ]
 _GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "History": HISTORY, "Loading": LOADING}
-_PEERS = ("popularity", "counting", "ease")
+_PEERS = ("popularity", "counting", "frequency", "ease", "regression")
 
 
 @command(_GROUPS | {"Scoring": SCORING + _MEASURING})
 @click.argument("run", metavar="DIR")
 @click.argument("file")
-def evaluate(run: str, file: str, **flags: Any) -> Report:
+@click.option("--items", "by_item", is_flag=True, help="Give each item's AUC and Tjur's R² instead.")
+def evaluate(run: str, file: str, by_item: bool, **flags: Any) -> Any:
     """Score a run on the rows of FILE, which is read as the run's own file was."""
     fit = open_run(run, flags)
     data, earlier = announced(read_file(file, flags, fit.reading)), earlier_rows(flags, fit.reading)
+    if by_item:
+        return records(fit.evaluate_items(data, next=flags["next"] or None, earlier=earlier))
     figures = fit.evaluate(data, earlier=earlier, **given(flags, SCORING, _MEASURING))
     return Report(figures.to_dict(), _side_by_side(figures.to_dict()))
 

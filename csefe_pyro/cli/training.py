@@ -15,6 +15,7 @@ from csefe_pyro.cli.settings import MODEL, TRAINING
 
 _INTERRUPTED = 130
 _TUNING = [option for option in TRAINING if option.name not in ("resume", "warm_start")]
+_FOLDING = [option for option in _TUNING if option.name not in ("valid", "overwrite")]
 
 
 @command(FILE_GROUPS)
@@ -75,6 +76,17 @@ def tune(file: str, out: str, seconds: float, measure: str, **flags: Any) -> Rep
     best, trials = int(table[measure].idxmax()), records(table)
     text = f"{as_text(trials)}\n\nTrial {best} was the best, and is saved in {out}."
     return Report({"out": out, "best": best, "trials": trials}, text, status=0 if result.finished else _INTERRUPTED)
+
+
+@command({**FILE_GROUPS, "The model": MODEL, "Training": _FOLDING}, "cross-validate")
+@click.argument("file")
+@click.option("--folds", type=int, default=5, show_default=True, metavar="N", help="How many fits to make.")
+@click.option("--by", metavar="WHAT", help="Hold out by row, owner, block, time, or a column.  [default: row]")
+@click.option("--next/--no-next", default=None, help="Show nothing of a row.  [default: if rows have features]")
+def cross_validate(file: str, folds: int, by: str | None, next: bool | None, **flags: Any) -> list[dict[str, Any]]:
+    """Give each item's AUC and Tjur's R² in the rows of FILE, each predicted by a fit that never saw it."""
+    data, options = _inputs(file, flags)
+    return records(cs.cross_validate(data, folds, by, next=next, **options))
 
 
 def _inputs(file: str, flags: dict[str, Any]) -> tuple[cs.Dataset, dict[str, Any]]:

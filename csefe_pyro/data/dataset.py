@@ -20,7 +20,7 @@ from csefe_pyro.data.facts import Facts, Past
 from csefe_pyro.data.joining import joined
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.splitting import Groups, split_by_time, split_rows
+from csefe_pyro.data.splitting import Groups, groups_named, split_by_time, split_rows, times_named
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, shown
 
@@ -186,17 +186,10 @@ class Dataset:
 
         A part keeps the parts before it as history.
         """
-        facts, column = self.facts, by if isinstance(by, str) else None
-        if facts.time is not None and column in ("time", facts.columns["time"]):
-            parts = split_by_time(facts.time, valid, test)
-        elif column == "time" and column not in self.rows.names:
-            raise InputError("`by='time'` needs the rows' times. Read the data with `time=`.")
+        if (time := times_named(self.rows, self.facts, by)) is not None:
+            parts = split_by_time(time, valid, test)
         else:
-            if facts.owner is not None and column in ("owner", facts.columns["owner"]):
-                by = _each_gap_apart(facts.owner)
-            elif column is not None and column in facts.features:
-                by = _each_gap_apart(facts.features[column])
-            parts = split_rows(self.rows, valid, test, seed, by)
+            parts = split_rows(self.rows, valid, test, seed, groups_named(self.facts, by))
         train, validation, held_out = map(self._select, parts)
         return train, validation.after(train), held_out.after(train, validation)
 
@@ -323,16 +316,18 @@ class Dataset:
         return prepared
 
 
-def _each_gap_apart(groups: np.ndarray) -> np.ndarray:
-    """Group numbers, in which each row that has no group is one by itself."""
-    return np.where(groups == "", len(groups) + np.arange(len(groups)), pd.factorize(groups)[0])
-
-
 def with_facts(data: Dataset, facts: Facts) -> Dataset:
     """The same cells with other facts."""
     other = copy.copy(data)
     other.facts = facts
     return other
+
+
+def showing(data: Dataset, matrix: sparse.csr_array | None = None) -> Dataset:
+    """The rows as they are asked about, with other cells or with none. Their own stay as history for later rows."""
+    own = Past.of(data)
+    facts = replace(data.facts, unrecorded=True, past=(*([own] if own else []), *data.facts.past))
+    return assembled(sparse.csr_array(data.matrix.shape) if matrix is None else matrix, data.rows, data.items, facts)
 
 
 def assembled(

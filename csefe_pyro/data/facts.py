@@ -32,7 +32,15 @@ class Past:
     def of(cls, data: Described) -> Past | None:
         """A data set's own rows, if they have owners and times."""
         owner, time = data.facts.owner, data.facts.time
-        return None if owner is None or time is None else cls(Cells(data.matrix, data.items), owner, time, data.rows)
+        if owner is None or time is None or data.facts.unrecorded:
+            return None
+        return cls(Cells(data.matrix, data.items), owner, time, data.rows)
+
+    def of_owners(self, owners: np.ndarray) -> Past:
+        """Only the rows of some owners."""
+        if (kept := pd.Index(self.owner, dtype=object).isin(owners)).all():
+            return self
+        return Past(self.cells.take(kept), self.owner[kept], self.time[kept], self.rows[kept])
 
     @staticmethod
     def agreeing(own: Past | None, parts: Sequence[Past]) -> tuple[Past, ...]:
@@ -41,6 +49,8 @@ class Past:
         Copies have one label and one owner. Their times are within an hour, or one is the date of the other.
         """
         every = [*([] if own is None else [own]), *parts]
+        if len(every) < 2:
+            return tuple(parts)
         time = np.concatenate([part.time for part in every])
         keys = np.concatenate([row_texts(part.rows) + "\n" + part.owner for part in every])
         first = pd.Series(time).groupby(keys, sort=False).transform("first").to_numpy()
@@ -85,6 +95,8 @@ class Facts:
     past: tuple[Past, ...] = ()
     """More rows for history, beside the data set's own. If no column gave the owners, they were made up for a
     question: then these rows alone are the history, and their times are days from the row that is asked about."""
+    unrecorded: bool = False
+    """Whether the rows' items are unknown, so that they are no history for each other."""
 
     @property
     def of_rows(self) -> bool:

@@ -76,6 +76,15 @@ class Scale(NamedTuple):
         where = f"{shown(self.column)} has a category that the model has not seen in {counted(len(new), 'row')}"
         return f"{where}: {listed(pd.unique(new))}. It counts as missing." if len(new) else None
 
+    def note_on_range(self, values: np.ndarray) -> str | None:
+        """A sentence on the numbers that lie outside the range of the training rows, if there are any."""
+        if self.kind != "number":
+            return None
+        numbers, least, most = self._numbers(values), self.levels[0], self.levels[-1]
+        outside = int(((numbers < least) | (numbers > most)).sum())
+        where = f"{shown(self.column)} is outside its training range, {least:g} to {most:g},"
+        return f"{where} in {counted(outside, 'row')}. It counts as the nearer end of that range." if outside else None
+
     def _numbers(self, values: np.ndarray) -> np.ndarray:
         numbers = numbers_of(values)
         for text in values[np.isnan(numbers) & (values != "")][:1]:

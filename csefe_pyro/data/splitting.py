@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.data.facts import Facts
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 
@@ -25,6 +26,53 @@ def split_by_time(time: np.ndarray, valid: float, test: float) -> list[np.ndarra
     """The same, with the latest of (rows,) times last. Rows of one time stay together, and those of none train."""
     moments, group = np.unique(np.nan_to_num(time, nan=-np.inf), return_inverse=True)
     return _dealt(group, np.arange(len(moments))[::-1], valid, test, "distinct time")
+
+
+def folds_of(
+    rows: pd.Index, facts: Facts, folds: int, by: Groups | None, seed: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The positions of each fold's training rows and held-out rows. See ``cs.cross_validate``."""
+    if not isinstance(folds, int | np.integer) or folds < 2:
+        raise InputError(f"`folds=` must be a whole number from 2 up, not {folds!r}.")
+    word = by if isinstance(by, str) and by not in facts.features and (by == "row" or by not in rows.names) else None
+    if (time := times_named(rows, facts, by)) is not None:
+        group = np.unique(np.nan_to_num(time, nan=-np.inf), return_inverse=True)[1]
+    elif by is None or word in ("row", "block"):
+        group = np.arange(len(rows))
+    else:
+        group = _groups(rows, groups_named(facts, by))
+    if time is None and word != "block":
+        group = np.random.default_rng(seed).permutation(group.max() + 1)[group]
+    sizes, parts = np.bincount(group), folds + (time is not None)
+    if len(sizes) < parts:
+        have = counted(len(sizes), "group" if time is None else "distinct time")
+        raise InputError(f"{have} cannot be cut into {parts} parts. Lower `folds=`.")
+    # A part ends at the group that is nearest to its share of the rows, and leaves one for each later part.
+    ends, total = [-1], sizes.cumsum()
+    for part in range(1, parts):
+        nearest = np.abs(total - part * len(rows) / parts).argmin()
+        ends.append(np.clip(nearest, ends[-1] + 1, len(sizes) - 1 - parts + part))
+    fold, trains = np.searchsorted(ends[1:], group), np.not_equal if time is None else np.less
+    return [(np.flatnonzero(trains(fold, at)), np.flatnonzero(fold == at)) for at in range(parts - folds, parts)]
+
+
+def times_named(rows: pd.Index, facts: Facts, by: Groups | None) -> np.ndarray | None:
+    """The (rows,) times, if ``by`` names them."""
+    column = by if isinstance(by, str) else None
+    if facts.time is not None and column in ("time", facts.columns["time"]):
+        return facts.time
+    if column == "time" and column not in rows.names:
+        raise InputError("`by='time'` needs the rows' times. Read the data with `time=`.")
+    return None
+
+
+def groups_named(facts: Facts, by: Any) -> Any:
+    """``by``, or if it names the owner or a feature, group numbers in which a row with a gap is one by itself."""
+    column = by if isinstance(by, str) else ""
+    is_owner = facts.owner is not None and column in ("owner", facts.columns["owner"])
+    if (groups := facts.owner if is_owner else facts.features.get(column)) is None:
+        return by
+    return np.where(groups == "", len(groups) + np.arange(len(groups)), pd.factorize(groups)[0])
 
 
 def _dealt(group: np.ndarray, order: np.ndarray, valid: float, test: float, unit: str) -> list[np.ndarray]:

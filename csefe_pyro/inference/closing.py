@@ -50,7 +50,7 @@ def finish(
 def count(record: Record, train: Dataset) -> None:
     """Keeps what answers need to know of the training rows."""
     record.rows, record.sketch = len(train), sketch(train, record.sketch)
-    record.support = Support.of(train)
+    record.support, record.training_rows = Support.of(train), train
 
 
 def conclude(record: Record, train: Dataset) -> None:

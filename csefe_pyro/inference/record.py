@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.facts import Past
 from csefe_pyro.data.support import Support
 from csefe_pyro.distributions.subsets import SubsetDistribution
@@ -52,6 +53,8 @@ class Record:
     """Of the training rows, to know them again."""
     past: tuple[Past, ...] | None = None
     """The training and validation rows, as history for later ones. They are never saved, so a loaded run has None."""
+    training_rows: Dataset | None = None
+    """For the peers that must be trained. They are never saved either."""
     gaussian: Gaussian | None = None
     """The posterior over the point estimates, if ``uncertainty`` was asked for."""
     epochs: list[dict[str, float]] = field(default_factory=list)

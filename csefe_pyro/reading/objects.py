@@ -24,7 +24,9 @@ def from_frame(frame: Any, **given: Any) -> Dataset:
     options = Options(**given)
     if options.layout == "ebird":
         raise InputError("`layout='ebird'` is for the file as eBird sent it. Pass its path to read.")
-    return entries_of(Table.of_frame(frame, Source("the frame")), options).dataset(options).prepare()
+    data = entries_of(Table.of_frame(frame, Source("the frame")), options).dataset(options).prepare()
+    data.reading = _time_format(given)
+    return data
 
 
 def of_matrix(matrix: Any, rows: Any, items: Any) -> Dataset:
@@ -45,5 +47,10 @@ def from_baskets(baskets: Any, rows: Any, **rules: Any) -> Dataset:
 def described(data: Dataset, source: Source, given: Mapping[str, Any]) -> Dataset:
     """See ``Dataset.describe``."""
     found = describing.described(Entries.of(data, source), Options(**given)).settled(Options())
-    found.reading = dict(data.reading)
+    found.reading = data.reading | _time_format(given)
     return found
+
+
+def _time_format(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run must remember of a frame's options, to read the times of a question."""
+    return {"time_format": given["time_format"]} if given.get("time_format") else {}

@@ -49,6 +49,23 @@ def explanation(ax: Axes, answer: pd.DataFrame, target: str) -> Axes:
     return ax
 
 
+def response(ax: Axes, table: pd.DataFrame, item: str) -> Axes:
+    """From an item's ``probability`` by the values of a feature, perhaps with ``low`` and ``high``."""
+    frame(ax, plain(item), plain(table.index.name), "probability of presence")
+    if table.index.inferred_type == "string":
+        table = table.nlargest(_MOST_LISTED, "probability")
+        ax.plot(places := np.arange(len(table)), table["probability"], "o", color=BLUE)
+        ax.set_xticks(places, [plain(label) for label in table.index], parse_math=False, rotation=60, ha="right")
+        if "low" in table:
+            ax.vlines(places, table["low"], table["high"], color=BLUE, linewidth=4, alpha=0.35)
+    else:
+        ax.plot(table["probability"], color=BLUE)
+        if "low" in table:
+            ax.fill_between(table.index, table["low"], table["high"], color=BLUE, alpha=0.2, linewidth=0)
+    ax.set_ylim(bottom=0)
+    return ax
+
+
 def selection_size(ax: Axes, targets: pd.DataFrame) -> Axes:
     """From ``Comparison.targets``."""
     frame(ax, "Items selected, for each target", "mean size under the prior", "the posterior's, less the prior's")

@@ -24,6 +24,19 @@ class Benchmark(NamedTuple):
 
 
 BENCHMARKS = {
+    "dc": Benchmark(
+        "DC", protocols.next_basket, "recall_at_10", "yule-BUAA/DNNTSP", {"GLOIE*": 0.4658, "DNNTSP*": 0.4564}
+    ),
+    "tms": Benchmark(
+        "TMS", protocols.next_basket, "recall_at_10", "yule-BUAA/DNNTSP", {"GLOIE*": 0.4860, "DNNTSP*": 0.4693}
+    ),
+    "tafeng": Benchmark(
+        "Ta-Feng",
+        protocols.next_basket,
+        "recall_at_10",
+        "liming-7/A-Next-Basket-Recommendation-Reality-Check",
+        {"DNNTSP*": 0.1526, "TIFU-KNN*": 0.1251},
+    ),
     "ml1m": Benchmark(
         "MovieLens-1M",
         protocols.top_items,
@@ -45,6 +58,8 @@ BENCHMARKS = {
         "yixinw-lab/EFA",
         {"attention, which sees the order in the cart": 3.4200, "factor model": 3.4758},
     ),
+    "norberg-trees": Benchmark("Norberg's trees", protocols.new_sites, "auc", "aminorberg/SDM-comparison", {}),
+    "norberg-birds": Benchmark("Norberg's birds", protocols.new_sites, "auc", "aminorberg/SDM-comparison", {}),
 }
 _MEASURES = {
     "recall_at_10": "next basket, recall@10",

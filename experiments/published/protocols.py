@@ -16,6 +16,34 @@ Train = Callable[..., cs.Fit]
 """``cs.fit`` with a seed."""
 
 
+def next_basket(folder: Path, name: str, train: Train) -> Figures:
+    """Each test owner's last row is predicted from their earlier ones. The steps are taken as days."""
+    lines = files.sequences(folder, name)
+    lines["row"] = lines.groupby(["owner", "step"]).ngroup()
+    last = lines["step"] == lines.groupby("owner")["step"].transform("max")
+    training, valid, test = (lines["part"] == part for part in ("train", "valid", "test"))
+
+    def rows(kept: pd.Series) -> cs.Dataset:
+        return cs.Dataset.from_frame(lines[kept], value="none", owner="owner", time="step", time_format="days")
+
+    fit, wanted = train(rows(training), valid=rows(valid)), lines[test & last]
+    asked = wanted[["owner", "step"]].drop_duplicates().set_index("owner", drop=False)
+    lists = fit.predict(asked, 10, earlier=rows(test & ~last)).index
+    popular = pd.MultiIndex.from_product([asked.index, lines.loc[training, "item"].value_counts().index[:10]])
+    checks = {"popularity_recall_at_10": ranked(popular, wanted[["owner", "item"]], 10)["recall_at_10"]}
+    return ranked(lists, wanted[["owner", "item"]], 10) | checks
+
+
+def new_sites(folder: Path, name: str, train: Train) -> Figures:
+    """The test sites are predicted from their features. The AUC is the mean over species at ten training sites."""
+    training, test = (
+        cs.Dataset.from_frame(table, layout="wide", feature=list(table.filter(regex="^x")))
+        for table in files.community(folder, name)
+    )
+    figures = train(training).evaluate(test, next=True)
+    return {peer + of: figures[f"{peer}next_{of}"] for peer in ("", "regression_") for of in ("auc", "log_likelihood")}
+
+
 def top_items(folder: Path, name: str, train: Train) -> Figures:
     """A row's training items are its context, and its test items are looked for in the top 20 of the others."""
     shown, hidden = files.baskets(folder, name)

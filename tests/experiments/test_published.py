@@ -63,3 +63,20 @@ def test_the_protocols_on_baskets_find_the_themes(tmp_path):
     figures = run(tmp_path, "ml1m")
     assert 0 < figures["ndcg_at_20"] < figures["recall_at_20"]
     assert 0 < run(tmp_path, "instacart")["cross_entropy"] < np.log(lines["item"].nunique() - 4)
+
+
+def test_the_protocols_that_show_nothing_find_habits_and_habitats(tmp_path):
+    lines = [(owner, step, item, "train") for owner in range(120) for step in range(4) for item in (owner % 30, 30)]
+    lines = pd.DataFrame(lines, columns=["owner", "step", "item", "part"])
+    lines.assign(part=np.array(["train", "train", "valid", "test"])[lines["owner"] // 30]).to_csv(
+        tmp_path / "dc.csv.gz"
+    )
+    figures = run(tmp_path, "dc")
+    assert (figures["recall_at_10"], figures["popularity_recall_at_10"]) == pytest.approx((1, 0.5 + 9 / 60))
+
+    sites = pd.DataFrame({"x1": np.linspace(0, 1, 200)}).rename_axis("site")
+    sites = sites.assign(**{f"sp{n}": (sites["x1"] > n / 5).astype(int) for n in range(1, 4)})
+    for part, some in {"train": sites[::2], "test": sites[1::2]}.items():
+        some.to_csv(tmp_path / f"norberg-trees-{part}.csv.gz")
+    figures = run(tmp_path, "norberg-trees")
+    assert min(figures["auc"], figures["regression_auc"]) > 0.95

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from csefe_pyro.analysis.answers.absence import Absent
 from csefe_pyro.analysis.answers.cuts import Cut, columns_of
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.layout import Layout, ranks
@@ -51,26 +52,33 @@ def complete(
     shares: np.ndarray | None,
     open: bool,
     usable: np.ndarray | None = None,
+    absent: Absent | None = None,
 ) -> Columns:
     """For each of the ``asked`` rows, the likeliest other items: ``row``, ``item`` and ``probability``.
 
     Given each item's ``shares`` of the training rows, it adds ``lift``, the probability over that share. Only
-    the cells that are ``usable`` (asked, items) appear, if that is given.
+    the cells that are ``usable`` (asked, items) appear, if that is given. Open rows may lack some ``absent`` items.
     """
     bare = rows.lengths[asked] == 0
     if bare.any() and not bare.all():
         parts = [(asked[some], None if usable is None else usable[some]) for some in (bare, ~bare)]
-        return in_row_order([complete(ensemble, rows, some, cut, shares, open, cells) for some, cells in parts])
+        return in_row_order([complete(ensemble, rows, some, cut, shares, open, cells, absent) for some, cells in parts])
     fast = not ensemble.model.pairwise
     with torch.inference_mode(fast), ensemble.answering(presence_only=True):
         pools, items = rows.lines(asked, open=open), cut.candidates(rows.items)
-        if fast and len(ensemble) == 1 and (open or ensemble.zero_weight == 1):
+
+        def logits(each: Ensemble) -> Tensor:
+            return absent.logits(each, rows, asked)[:, items] if absent else presence_logits(each, pools, items, DRAWS)
+
+        if absent:
+            keys, chance, usable = logits(ensemble), _of_logit, absent.cells[asked].toarray() == 0
+        elif fast and len(ensemble) == 1 and (open or ensemble.zero_weight == 1):
             # The rate orders items as their probability does, so only the top's need be turned into one.
             keys, chance = ensemble.conditional(pools.crossed(items)).rate.view(-1, len(items)), _of_rate
         else:
-            keys, chance = presence_logits(ensemble, pools, items, DRAWS), _of_logit
+            keys, chance = logits(ensemble), _of_logit
         figures = keys
-        bounds = cut.interval(presence_logits(member, pools, items, DRAWS) for member in ensemble.members())
+        bounds = cut.interval(map(logits, ensemble.members()))
         base = None if shares is None else rows.tensor(shares[items])
         if cut.order == "low":
             keys = bounds["low"]
