@@ -67,8 +67,9 @@ class CellFeature(_Grouped):
 
     @classmethod
     def of(cls, line: np.ndarray, item: np.ndarray, value: np.ndarray, items: pd.Index, group: np.ndarray) -> Self:
-        """From the known values of some distinct cells of a (groups, items) table."""
-        codes, values = pd.factorize(value, sort=True)
+        """From the values of some distinct cells of a (groups, items) table. NaN and '' are unknown."""
+        known = value != "" if value.dtype == object else ~np.isnan(value)
+        (codes, values), line, item = pd.factorize(value[known], sort=True), line[known], item[known]
         shape = max(group.max(initial=0), line.max(initial=0)) + 1, len(items)
         table = sparse.csr_array((codes.astype(np.int32) + 1, (line.astype(np.int32), item.astype(np.int32))), shape)
         return cls(table, items, group, values=np.insert(values, 0, "" if value.dtype == object else np.nan))

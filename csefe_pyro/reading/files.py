@@ -95,8 +95,8 @@ def read(
         feature: columns that describe the row, each a category or a number.
         category: more such columns, which are categories even if they are written as numbers.
         time: the column of the row's date, which gives the season and a trend; or those of its date and its clock.
-        time_format: such as ``%d/%m/%Y``, or a unit since 1970, from ``nanoseconds`` to ``weeks``, if dates
-            are not ISO 8601.
+        time_format: such as ``%d/%m/%Y``, or a unit since 1970, from ``nanoseconds`` to ``weeks``, or
+            ``spreadsheet`` for a spreadsheet's numbers, if dates are not ISO 8601.
         owner: the column of the customer or site, whose earlier rows are the row's history.
         exposure: the column of how long or how widely the row was looked at.
         gaps: for some of those columns, more values that mean missing, such as ``{"customer": 0}``. If ``""`` is among

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +17,7 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.table import Table, distinct
 
+TOTALS = ("total", "totals", "sum", "grand total", "all")
 _WRITTEN_LIST = re.compile(r"""\[['"].*|\[\d+(,? \d+|,\d+)+\]|\(('.*'|\d+), .*\)""")
 _TRIMMINGS = re.compile(r"^x?0*(?=\d)|(?<=\d)\.0+$|[ t]00:00(:00(\.0+)?)?z?$")
 _MARKS = re.compile(r"[\W_]+")
@@ -52,25 +55,29 @@ def item_codes(column: pd.Series, source: Source) -> tuple[np.ndarray, pd.Index]
 def matched(texts: np.ndarray, own: np.ndarray, notes: list[str] | None = None) -> np.ndarray:
     """Where each of ``texts`` is among the distinct texts ``own``, or -1. A gap is found nowhere.
 
-    A label that is not there as it is written may be there in another spelling, such as 0071 for 71, 1001.0 for 1001
-    or Parus.major for Parus major. With ``notes`` that is noted, and refused if it fits several.
+    A label may be there in another spelling, such as 0071 for 71, 1001.0 for 1001 or Parus.major for Parus major. With
+    ``notes`` that is noted, and refused if it fits several. Where ``texts`` has the exact one too, it gets -2.
     """
     codes, theirs = pd.factorize(texts)
     place = np.where(theirs == "", -1, pd.Index(own, dtype=object).get_indexer(pd.Index(theirs, dtype=object)))
-    lost, left = np.flatnonzero((place < 0) & (theirs != "")), np.setdiff1d(np.flatnonzero(own != ""), place)
-    spellings: dict[str, list[int]] = {}
-    for at in left if len(lost) else ():
-        spellings.setdefault(_plain(own[at]), []).append(at)
-    near = [(at, found) for at in (lost if spellings else ()) if (found := spellings.get(_plain(theirs[at])))]
-    for at, found in near:
-        if len(found) > 1 and notes is not None:
+    lost, exact, spellings = np.flatnonzero((place < 0) & (theirs != "")), set(place.tolist()), defaultdict(list)
+    for at in np.flatnonzero(own != "").tolist() if len(lost) else ():
+        spellings[_plain(own[at])].append(at)
+    near = {at: found for at in lost if (found := spellings.get(_plain(theirs[at])))}
+    for at, found in near.items():
+        left = [each for each in found if each not in exact]
+        if len(left) > 1 and notes is not None:
             raise InputError(
-                f"{shown(theirs[at])} could stand for any of {listed(own[found])}. Write it as one of them."
+                f"{shown(theirs[at])} could stand for any of {listed(own[left])}. Write it as one of them."
             )
-        place[at] = found[0]
-    if near and notes is not None:
-        pair = f"{shown(theirs[near[0][0]])} for {shown(own[near[0][1][0]])}"
-        notes.append(f"Matched {counted(len(near), 'label')} in another spelling, such as {pair}.")
+        place[at] = left[0] if left else -2
+    for verb, some in [
+        ("Matched", [at for at in near if place[at] >= 0]),
+        ("Left out", [at for at in near if place[at] < 0]),
+    ]:
+        if some and notes is not None:
+            pair = f"{shown(theirs[some[0]])} for {shown(own[near[some[0]][0]])}"
+            notes.append(f"{verb} {counted(len(some), 'label')} in another spelling, such as {pair}.")
     return place[codes]
 
 
@@ -84,7 +91,7 @@ def near_twins(labels: pd.Index, what: str) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    return _MARKS.sub(" ", _TRIMMINGS.sub("", text.casefold()))
+    return _MARKS.sub(" ", _TRIMMINGS.sub("", unicodedata.normalize("NFKC", text).casefold())).rstrip()
 
 
 def _codes(column: pd.Series, source: Source, of_items: str | None = None) -> tuple[np.ndarray, pd.Index]:

@@ -168,7 +168,8 @@ def _of_frame(table: Table, known: Catalogue, about: Options) -> Query:
             for label, amount in zip(frame["item"], amounts, strict=True):
                 _check_value(label, amount)
             return _single(list(zip(frame["item"].tolist(), amounts, strict=True)), known)
-        return _many(entries_of(table, about), known)
+        is_bare = all(matches(["row", "item", *about.describing], name) for name in header)
+        return _many(entries_of(table, replace(about, value=NO_COLUMN) if is_bare else about), known)
     if len(others) == len(header):
         raise InputError(
             f"The frame's columns are {listed(header)}: none is an item of the model, and none is called 'item'. "

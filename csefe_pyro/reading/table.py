@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from csefe_pyro.data import limits
-from csefe_pyro.data.catalogue import text_of
+from csefe_pyro.data.catalogue import is_collection, text_of
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import listed, shown
@@ -80,6 +80,10 @@ class Table:
         """(lines,): the text of each cell of a column, and '' where it is missing."""
         codes, cells = distinct(self.column(at))
         return np.array([*map(cell_text, cells), ""], dtype=object)[codes]
+
+    def holds_lists(self, at: int) -> bool:
+        """Whether a column's first cells have a list among them."""
+        return any(map(is_collection, self.column(at).iloc[:1000].tolist()))
 
     def take(self, lines: np.ndarray) -> Table:
         """Some of the lines, given as positions or as a mask."""

@@ -14,12 +14,14 @@ from csefe_pyro.phrases import counted, shown
 _SECOND = 1 / 86_400
 _UNITS = {
     "weeks": 7.0,
+    "spreadsheet": 1.0,
     "days": 1.0,
     "seconds": _SECOND,
     "milliseconds": _SECOND / 1e3,
     "microseconds": _SECOND / 1e6,
     "nanoseconds": _SECOND / 1e9,
 }
+_SPREADSHEET_1970 = 25_569
 _START = pd.Timestamp("1970-01-01", tz="UTC").as_unit("us")
 _EARLIEST, _LATEST = -98_615, 47_847  # The years 1700 to 2100.
 _YEAR_LAST = re.compile(r"\d\d?([./-])\d\d?\1(\d{4}|\d\d)( \d\d?:\d\d(:\d\d)?)?")
@@ -31,6 +33,7 @@ def days_of(texts: np.ndarray, time_format: str | None, place: Callable[[int], s
     cells, days = pd.Series(distinct, dtype=object), np.full(len(distinct), np.nan)
     if time_format in _UNITS:
         days = pd.to_numeric(cells, errors="coerce").to_numpy(float) * _UNITS[time_format]
+        days -= _SPREADSHEET_1970 if time_format == "spreadsheet" else 0
     elif time_format not in (None, "ISO8601"):
         days = _parsed(cells, str(time_format))
     starts = cells.str.replace(r"^(\d{4}-\d\d[^/]*|\d{4}(?=/\d{4}$))/.+", r"\1", regex=True)
@@ -67,8 +70,9 @@ def _parsed(cells: pd.Series, time_format: str) -> np.ndarray:
 
 def _complaint(text: str, time_format: str | None) -> str:
     if re.fullmatch(r"\d+(\.\d+)?", text) and time_format in (None, *_UNITS):
-        unit = next((unit for unit in list(_UNITS)[1:] if float(text) * _UNITS[unit] < _LATEST), "seconds")
-        return f"is no date from 1700 to 2100. If it counts {unit} since 1970, pass `time_format={unit!r}`."
+        unit = next((unit for unit in list(_UNITS)[2:] if float(text) * _UNITS[unit] < _LATEST), "seconds")
+        serial = ", or `time_format='spreadsheet'` if it is a spreadsheet's number for a date" * (unit == "days")
+        return f"is no date from 1700 to 2100. Pass `time_format={unit!r}` if it counts those since 1970{serial}."
     if time_format is None and (found := _YEAR_LAST.fullmatch(text)):
         rest = ("%Y" if len(found[2]) == 4 else "%y") + " %H:%M" * bool(found[3]) + ":%S" * bool(found[4])
         day_first, month_first = (found[1].join([*pair, rest]) for pair in [("%d", "%m"), ("%m", "%d")])

@@ -79,7 +79,7 @@ def test_the_sampling_file_of_ebird():
         "ebird-observations.txt", layout="ebird", row_table="ebird-sampling.txt", exposure="DURATION MINUTES"
     )
     assert dict(zip(data.rows, data.facts.exposure, strict=True)) == {"S1": 30, "S2": 45, "S4": 20}
-    assert "Joined ebird-sampling.txt on 'SAMPLING EVENT IDENTIFIER'. Of its lines, 2 are about no row." in data.notes
+    assert "Joined ebird-sampling.txt on 'SAMPLING EVENT IDENTIFIER'. Found no row for 2 lines." in data.notes
 
 
 def test_lost_zeros_and_the_dots_of_r_make_no_new_items():

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -41,3 +43,28 @@ def test_a_line_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr("csefe_pyro.data.limits.MAX_LINE_CHARACTERS", 100)
     path = write(tmp_path, "a,b\n" + "c," * 100)
     assert "Line 2 of data.csv is longer" in refusal(read, path, layout="baskets")
+
+
+def seconds(path, **options):
+    def once():
+        start = time.process_time()
+        read(path, **options)
+        return time.process_time() - start
+
+    return min(once(), once())
+
+
+def test_time_grows_with_the_columns_and_not_with_their_square(tmp_path):
+    def table(count):
+        lines = [["site", *(f"s{at}" for at in range(count))], *([f"r{row}", *"1" * count] for row in range(3))]
+        return write(tmp_path, "\n".join(map(",".join, lines)))
+
+    assert seconds(table(10_000), layout="wide") < 12 * seconds(table(1000), layout="wide")
+
+
+@pytest.mark.parametrize(
+    ("text", "layout"), [("row,item\n1,a\n1,b\n1,c\n1,d\n", "long"), ("id,a,b,c,d\n1,1\n", "wide")]
+)
+def test_too_many_items_are_refused_before_the_rest_is_looked_at(tmp_path, monkeypatch, text, layout):
+    monkeypatch.setattr(limits, "MAX_ITEMS", 3)
+    assert "4 items in data.csv, and the limit is 3" in refusal(read, write(tmp_path, text + ",a\n"), layout=layout)

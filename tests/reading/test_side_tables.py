@@ -85,7 +85,8 @@ def test_a_key_is_found_by_its_name_with_or_without_id():
 
 def test_numbers_that_could_be_of_orders_or_of_customers_are_asked_about():
     assert (
-        "`row_columns={'id': 'order'}`" in (message := refusal(segments, {"id": [1, 2, 3]})) and "'customer'" in message
+        "`row_columns={'COLUMN': 'order'}`" in (message := refusal(segments, {"id": [1, 2, 3]}))
+        and "'customer'" in message
     )
     assert segments({"id": [1, 2, 3]}, row_columns={"id": "customer"}) == "cab"
     assert segments({"id": [1, 2, 3]}, row_columns={"id": "order"}) == "abc"
@@ -133,3 +134,22 @@ def test_a_side_table_needs_no_flag_for_its_own_separator_or_title(tmp_path):
     ]:
         data = cs.read(sales, sep="space", row_table=write(tmp_path, text, "side.txt"))
         assert data.facts.features["soil"].tolist() == ["clay", "sand"]
+
+
+def test_no_item_is_made_of_a_second_spelling_a_total_or_an_empty_line():
+    kinds = pd.DataFrame({"item": ["tea", "TEA", "Total", "fig", "new"], "kind": ["a", "b", "c", None, "a"]})
+    data = cs.Dataset.from_baskets([["tea"]]).describe(item_table=kinds)
+    assert data.facts.item_table["kind"].to_dict() == {"new": "a", "tea": "a"}
+    assert "Left out 1 label in another spelling, such as 'TEA' for 'tea'." in data.notes
+
+
+def test_a_table_of_days_meets_times_by_their_day():
+    stamps = ["2024-01-05 10:00", "2024-01-05 10:01", "2024-01-06 00:00", "2024-01-07 23:59"]
+    days = {"day": ["2024-01-07", "2024-01-06", "2024-01-05"]}
+    assert segments(days, ORDERS.assign(day=stamps), time="day") == "cba"
+
+
+@pytest.mark.parametrize("option", ["row_table", "item_table", "cell_table"])
+def test_a_side_table_with_a_header_alone(tmp_path, option):
+    side = {option: write(tmp_path, "order,product,x\n")}
+    assert "no line below its header" in refusal(cs.Dataset.from_frame, ORDERS, **COLUMNS, **side)

@@ -79,3 +79,8 @@ def test_a_time_without_a_zone_does_not_take_that_of_the_line_before():
 def test_no_format_guesses():
     assert "takes a format" in refusal(days, ["03/04/2020"], "mixed")
     assert "'now'" in refusal(days, ["now"], "%d/%m/%Y")
+
+
+def test_a_spreadsheets_number_for_a_date():
+    assert "`time_format='spreadsheet'`" in refusal(days, [45296])
+    assert str(dates_of(days([45296.5], "spreadsheet"))[0]) == "2024-01-05 12:00:00"

@@ -12,32 +12,30 @@ from csefe_pyro.data.scales import numbers_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted
 from csefe_pyro.reading.describing.columns import parsed
-from csefe_pyro.reading.describing.joins import Joined, Key, key_column, open_side, unjoined
-from csefe_pyro.reading.labels import matched
+from csefe_pyro.reading.describing.joins import Joined, Key, item_column, open_side, unjoined
+from csefe_pyro.reading.labels import TOTALS, matched
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, folded
 
 _NAMING = {"feature", "attribute", "trait", "variable"}
 
 
-def side_items(side: Table, at: int, key: Key, kind: str, notes: list[str]) -> tuple[np.ndarray, pd.Index]:
+def side_items(side: Table, at: int, key: Key, option: str, notes: list[str]) -> tuple[np.ndarray, pd.Index]:
     """Each line's item or -1, and the sorted items of a side table's column, spelled as the data spells them."""
-    texts = parsed("owner", side, [at], Options(gaps={side.header[at]: ""}), notes)
-    place = matched(side.texts(at), key.texts, notes)
-    if (place < 0).all() and kind != "unobserved":
-        raise unjoined(side, kind, [key], "item")
-    texts = np.where(place < 0, texts, key.texts[place])
+    place, texts = matched(side.texts(at), key.texts, notes), parsed("owner", side, [at], Options(), notes)
+    if (place < 0).all() and option != "unobserved":
+        raise unjoined(side, option, [key])
+    texts = np.where(place >= 0, key.texts[np.maximum(place, 0)], np.where(place == -1, texts, ""))
     item, items = pd.factorize(np.where(texts == "", np.nan, texts), sort=True)
     return item, pd.Index(items, dtype=object)
 
 
 def item_table(key: Key, options: Options, notes: list[str]) -> pd.DataFrame:
     """The texts of each feature, by item. Several texts of one item are its tags, and stand between bars."""
-    side = open_side("item_table", options.item_table, options.item_columns, [key], options)
-    if (found := key_column(side, key)) is None:
-        raise unjoined(side, "item", [key], "item")
-    item, items = side_items(side, found[1], key, "item", notes)
-    lines, features = Joined.of(side, item, np.arange(len(items)), [found[1]]), {}
+    side = open_side("item_table", options.item_columns, [key], options)
+    column = item_column(side, key, "item_table")
+    item, items = side_items(side, column, key, "item_table", notes)
+    lines, features = Joined(side, item, np.arange(len(items)), [column]).trimmed(), {}
     for name, part, at in _features(lines):
         cells = parsed("feature", part.table, [at], options, notes)
         features[name], first, second = part.agreed(cells)
@@ -51,10 +49,10 @@ def item_table(key: Key, options: Options, notes: list[str]) -> pd.DataFrame:
         features[name][tags.index] = tags.to_numpy(object)
     if not features:
         raise InputError(f"{side.source.name} has only the items' labels. Add a column that describes them.")
-    notes.append(
-        f"{side.source.name} describes {items.isin(key.texts).sum():,} of the {counted(len(key.texts), 'item')}."
-    )
-    return pd.DataFrame(dict(sorted(features.items())), items, dtype=object)
+    table, held = pd.DataFrame(dict(sorted(features.items())), items, dtype=object), items.isin(key.texts)
+    notes.append(f"{side.source.name} describes {held.sum():,} of the {counted(len(key.texts), 'item')}.")
+    # An item that no row holds is placed by its features, so it must have one. A line of totals is no item.
+    return table[held | (table.ne("").any(axis=1) & ~items.str.casefold().isin(TOTALS))]
 
 
 def _features(lines: Joined) -> Iterator[tuple[str, Joined, int]]:

@@ -19,10 +19,11 @@ from csefe_pyro.reading.numerals import is_number
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, folded, matches, names_items, names_rows
 
-_NAMED, _SPELLED, _NUMBERED = 3, 2, 1
-"""Why a column is taken for a key: its name, labels that are words, or only labels that are numbers."""
-_GENERIC = re.compile(r"|row|item|id|index|unnamed:0|\d+")
+_UNNAMED = ("", "unnamed:0")
+_is_generic = re.compile(r"|row|item|id|index|unnamed:0|\d+").fullmatch
+_is_date = re.compile(r"\d{4}-\d\d-\d\d").fullmatch
 _FEW_ROWS = 10
+"""The numbers of fewer rows may fill a column of measurements by chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,31 +43,17 @@ class Joined:
     """(lines,): each line's item or -1, if lines have items."""
     item_name: Any = None
 
-    @classmethod
-    def of(
-        cls,
-        table: Table,
-        line: np.ndarray,
-        group: np.ndarray,
-        keys: Sequence[int],
-        taken: Any = (),
-        item: Any = None,
-        of_item: Any = None,
-    ) -> Joined:
-        """From all of a table's lines, of which those in group -1 are left out."""
-        if (line < 0).any():
-            table, line, item = table.take(line >= 0), line[line >= 0], None if item is None else item[line >= 0]
-        return cls(table, line, group, keys, taken, item, None if of_item is None else table.header[of_item])
+    def trimmed(self) -> Joined:
+        """Without the lines whose group is -1."""
+        kept = self.line >= 0
+        item = None if self.item is None else self.item[kept]
+        return self if kept.all() else replace(self, table=self.table.take(kept), line=self.line[kept], item=item)
 
     @property
     def spare(self) -> list[int]:
         """The named columns that have no role yet."""
-        heads = enumerate(self.table.header)
-        return [
-            at
-            for at, head in heads
-            if at not in self.keys and at not in self.taken and folded(head) not in ("", "unnamed:0")
-        ]
+        used = {*self.keys, *self.taken}
+        return [at for at, head in enumerate(self.table.header) if at not in used and folded(head) not in _UNNAMED]
 
     def agreed(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's value, of (lines,) texts or numbers; and pairs of lines that differ, as two (n,) arrays.
@@ -79,11 +66,8 @@ class Joined:
         first = np.full(self.group.max(initial=0) + 1, -1)
         first[self.line[known[::-1]]] = known[::-1]
         differing = known[values[known] != values[first[self.line[known]]]]
-        return (
-            np.append(values, np.array(["" if is_text else np.nan], values.dtype))[first[self.group]],
-            first[self.line[differing]],
-            differing,
-        )
+        with_gap = np.append(values, np.array(["" if is_text else np.nan], values.dtype))
+        return with_gap[first[self.group]], first[self.line[differing]], differing
 
     def disagreement(self, at: int, first: int, second: int, what: str) -> str:
         """A sentence on two lines that are about one row, item or cell, and differ in a column."""
@@ -104,140 +88,141 @@ class Key:
     """'row' or 'item', which stands for it under whatever name."""
 
 
-def open_side(kind: str, source: Any, names: Any, keys: Sequence[Key], options: Options) -> Table:
-    """A side table. ``names`` has a name for each of its columns if it has no header, or new names for some."""
-    known = [name for key in keys for name in (key.name, key.alias) if name is not None] + options.describing
-    renamed = isinstance(names, Mapping)
-    header = False if names and not renamed else None
-    own = Options(
-        row=[] if header is False else [*known, *(names or ())],
-        header=header,
-        sep=options.sep,
-        encoding=options.encoding,
-    )
-    table = open_table(source, own, set(keys[0].texts))
-    if not table.source.is_file:
-        table = replace(table, source=replace(table.source, name=f"`{kind}=`"))
-    if table.source.unit == "position" and table.frame.index.names == [None]:
-        table = replace(table, frame=table.frame.rename_axis(""))
-    table = table.flat()
-    if not names:
-        return table
-    heads, start = list(table.header), int(table.header[0] == "" and table.source.unit == "position")
-    numbered = replace(table, frame=table.frame.iloc[:, start:])
-    if not renamed and len(several(names)) != len(numbered.header):
-        raise InputError(
-            f"{table.source.name} has {counted(len(numbered.header), 'column')}. Give each of them a name."
-        )
-    for key, name in names.items() if renamed else zip(numbered.header, several(names), strict=True):
-        heads[start + numbered.find(key)] = str(name)
-    return replace(table, frame=table.frame.set_axis(heads, axis=1), headed=True)
+def open_side(option: str, names: Any, keys: Sequence[Key], options: Options) -> Table:
+    """The side table that an option gives. ``names`` has one for each column if it has no header, or some new ones."""
+    known = [*(name for key in keys for name in (key.name, key.alias)), *options.describing]
+    own = Options(row=known, sep=options.sep, encoding=options.encoding)
+    if isinstance(names, Mapping):
+        own.row += list(names)
+    elif names:
+        own.row, own.header = [], False
+    table = open_table(getattr(options, option), own, set(keys[0].texts))
+    table = table if table.source.is_file else replace(table, source=replace(table.source, name=f"`{option}=`"))
+    if table.frame.empty and option != "unobserved":
+        raise InputError(f"{table.source.name} has no line below its header. Check the path, or leave `{option}=` out.")
+    if names:
+        heads = list(table.header)
+        if not isinstance(names, Mapping) and len(several(names)) != len(heads):
+            raise InputError(f"{table.source.name} has {counted(len(heads), 'column')}. Give each of them a name.")
+        for key, name in names.items() if isinstance(names, Mapping) else zip(heads[:], several(names), strict=True):
+            heads[table.find(key)] = str(name)
+        table = replace(table, frame=table.frame.set_axis(heads, axis=1), headed=True)
+    has_index = table.source.unit == "position" and table.frame.index.names == [None]
+    return replace(table, frame=table.frame.rename_axis("")).flat() if has_index else table.flat()
 
 
-def key_column(side: Table, key: Key, place: int = 0, by_name: bool = False) -> tuple[int, int] | None:
-    """How surely a column holds the labels of ``key``, and which. With no header, it can only be that at ``place``."""
-    for name in (key.name, key.alias) if side.headed else ():
-        if name not in (None, "") and matches(side.header, name):
-            return _NAMED, side.find(name)
-    labels, name, found = pd.unique(key.texts), folded(key.name or ""), {}
-    for at, head in enumerate(map(str, side.header)):
-        same = bool(_stem(name)) and _stem(folded(head)) == _stem(name) and side.headed
-        if (
-            (not same and by_name)
-            or (not side.headed and at != place)
-            or side.column(at).map(type).isin([list, np.ndarray]).any()
-        ):
-            continue
-        cells = pd.unique(side.texts(at))
-        hits, is_label = cells[matched(cells, labels) >= 0], not side.headed or names_rows(head) or names_items(head)
-        most, unique = 2 * len(hits) > min(len(cells), len(labels)), len(cells) == len(side.frame)
-        if same or not all(map(is_number, hits)):
-            why = _NAMED if same else _SPELLED if most or is_label else 0
-        elif folded(head) in ("", "unnamed:0", "index") and set(cells) == set(map(str, range(len(cells)))):
-            why = _NUMBERED * (key.name is None and set(labels) == set(cells))  # pandas' own numbering of the lines.
-        elif is_label:
-            why = _NUMBERED * bool(_GENERIC.fullmatch(name) or _GENERIC.fullmatch(folded(head)))
-        else:
-            # A few small numbers may be those of some rows by chance.
-            by_chance = key.name is None and len(labels) == len(cells) < _FEW_ROWS and "0" not in labels
-            why = _NUMBERED * bool(_GENERIC.fullmatch(name) and most and unique and not by_chance)
-        if why and len(hits):
-            found[at] = why, len(hits), bool(is_label), head != ""
-    best = [at for at in found if found[at] == max(found.values())]
-    return (found[best[0]][0], best[0]) if len(best) == 1 else None
+def item_column(side: Table, key: Key, option: str, place: int = 0) -> int:
+    """The column of a side table that holds its items."""
+    for at in (_named(side, key), _holding(side, key, place, False), _holding(side, key, place, True)):
+        if at is not None:
+            return at
+    raise unjoined(side, option, [key])
 
 
 def joined(
-    side: Table, labels: Sequence[Key], others: Sequence[Key], owner: Any, notes: list[str], item: int | None = None
+    side: Table, keys: Sequence[Key], levels: int, owner: Any, notes: list[str], item: int | None
 ) -> Joined | None:
-    """A side table on the rows' ``labels``, or else on ``others`` of their columns; None if the names do not say which.
+    """A side table on some of the rows' columns, of which the first ``levels`` label them; or None if it is not clear.
 
-    ``item`` is its column of items, if it has one.
+    ``item`` is the side table's column of items, if it has one.
     """
-
-    def found(keys: Sequence[Key], least: int, by_name: bool = False) -> list[tuple[int, Key]]:
-        each = [(key_column(side, key, at, by_name), key) for at, key in enumerate(keys)]
-        return [(hit[1], key) for hit, key in each if hit and hit[0] >= least and hit[1] != item]
-
-    def whole(pairs: list[tuple[int, Key]]) -> bool:
-        return len(dict(pairs)) == len(labels)
-
-    if whole(pairs := found(labels, _SPELLED)):
-        return _on(side, pairs, notes, item)
-    named = list(dict(found([*others, *labels], _NAMED, by_name=True)).items())
-    choices = [[(at, key) for at, key in named if key in labels or matches([key.name], owner)], named]
+    labels, others = keys[:levels], keys[levels:]
+    shared = {at: key for key in reversed(keys) if (at := _named(side, key)) not in (None, item)}
+    leading = {at: key for at, key in shared.items() if key in labels or matches([key.name], owner)}
+    if set(labels) <= set(shared.values()):
+        return _on(side, {at: key for at, key in shared.items() if key in labels}, notes, item)
+    by_words, by_numbers = (
+        {_holding(side, key, n, numbers): key for n, key in enumerate(labels)} for numbers in (False, True)
+    )
+    if len(by_words.keys() - {None, item}) == levels:
+        return _on(side, by_words, notes, item)
     # Numbers alone do not say whether they are those of the orders or of the customers.
-    rivals = [
-        pair
-        for key in others
-        if names_rows(str(key.name)) or matches([key.name], owner)
-        for pair in found([key], _NUMBERED)
-    ]
-    if whole(pairs := found(labels, _NUMBERED)) and not set(dict(pairs)) & set(dict(rivals)):
-        choices.append(pairs)
-    elif len(rivals) == 1 and not pairs:
-        choices.append(rivals)
+    ids = [key for key in others if names_rows(str(key.name)) or matches([key.name], owner)]
+    rivals = {_holding(side, key, 0, True) for key in ids} - {None, item, *shared}
+    choices: list[Any] = [leading, shared] if leading or not rivals else []
+    choices += [by_numbers] if len(by_numbers.keys() - {None, item, *rivals}) == levels else []
     choices = [pairs for pairs in choices if pairs]
     for pairs in choices:
-        if not pd.DataFrame({at: side.texts(at) for at in {*dict(pairs), item} if at is not None}).duplicated().any():
+        if not pd.DataFrame({at: side.texts(at) for at in {*pairs, item} if at is not None}).duplicated().any():
             return _on(side, pairs, notes, item)
     return _on(side, max(choices, key=len), notes, item) if choices else None
 
 
-def unjoined(side: Table, kind: str, keys: Sequence[Key], noun: str) -> InputError:
+def unjoined(side: Table, option: str, keys: Sequence[Key]) -> InputError:
     """The refusal of a side table whose columns do not say which row or item a line is about."""
-    name, heads = keys[0].name or keys[0].alias or "row", [head for head in side.header if head != ""]
-    way = f"Call its column of {noun}s {shown(name)}"
-    if kind != "unobserved" and heads:
-        way += f", as in `{kind}_columns={ {str(heads[0]): str(name)} }`"
-    others = f" It may also be joined on {listed(key.name for key in keys[1:])}." * (len(keys) > 1)
-    first = side.take(np.arange(min(1, len(side.frame))))
+    noun, names = "item" if keys[0].alias == "item" else "row", [key.name or key.alias or "row" for key in keys]
+    first = [
+        f"{shown(head)} ({shown(side.texts(at)[0])})"
+        for at, head in enumerate(side.header[:8])
+        if head != "" and not side.holds_lists(at)
+    ]
+    flag = (
+        ""
+        if option == "unobserved"
+        else f", as in `{option.replace('table', 'columns')}={ {'COLUMN': str(names[0])} }`"
+    )
     return InputError(
-        f"No line of {side.source.name} is about {'an' if noun == 'item' else 'a'} {noun} for certain. Its columns are "
-        f"{listed(heads)}, as in {listed(cell for head, line in first.frame.items() if head != '' for cell in line)}, "
-        f"and the data has the {noun}s {listed(keys[0].texts, 3)}. {way}.{others}"
+        f"No line of {side.source.name} is about {'an' if noun == 'item' else 'a'} {noun} for certain. It has the "
+        f"columns {', '.join(first)}, and the data has the {noun}s {listed(keys[0].texts, 3)}. Give the column to join "
+        f"on the name that it has in the data ({listed(names)}){flag}."
     )
 
 
-def _on(side: Table, pairs: Sequence[tuple[int, Key]], notes: list[str], item: int | None) -> Joined:
-    line, group = np.zeros(len(side.frame), np.int64), np.zeros(len(pairs[0][1].texts), np.int64)
-    for at, key in pairs:
-        codes, labels = pd.factorize(key.texts)
-        place = matched(side.texts(at), labels, notes)
+def _named(side: Table, key: Key) -> int | None:
+    """The column with the name of ``key``; or with some of its labels, and its name but for an ending such as id."""
+    for name in (key.name, key.alias) if side.headed else ():
+        if name not in (None, "") and matches(side.header, name):
+            return side.find(name)
+    stem, *stems = (re.sub(r"[.-]?(id|no|number|code)$", "", folded(name)) for name in [key.name or "", *side.header])
+    alike = [at for at, other in enumerate(stems) if other == stem != "" and side.headed and not side.holds_lists(at)]
+    return next((at for at in alike if (matched(side.texts(at), pd.unique(key.texts)) >= 0).any()), None)
+
+
+def _holding(side: Table, key: Key, place: int, numbers: bool) -> int | None:
+    """The one column that holds the labels of ``key`` under another name, as words or also as ``numbers``.
+
+    Numbers count only where one of the two names says nothing. With no header, only the column at ``place`` counts.
+    """
+    labels, found = pd.unique(key.texts), {}
+    for at, head in enumerate(side.header):
+        if side.holds_lists(at) or not (side.headed or at == place):
+            continue
+        cells, is_label = (
+            pd.unique(side.texts(at)),
+            bool(not side.headed or names_rows(str(head)) or names_items(str(head))),
+        )
+        hits = cells[matched(cells, labels) >= 0]
+        fits = is_label or 2 * len(hits) > min(len(cells), len(labels))
+        if all(map(is_number, hits)):
+            by_chance = key.name is None and len(labels) == len(cells) < _FEW_ROWS and "0" not in labels
+            fits &= numbers and bool(_is_generic(folded(key.name or "")) or _is_generic(folded(head)))
+            fits &= is_label or (len(cells) == len(side.frame) and not by_chance)
+            if folded(head) in (*_UNNAMED, "index") and set(cells) == set(map(str, range(len(cells)))):
+                fits &= key.name is None and set(labels) == set(cells)  # This is pandas' own count of the lines.
+        if fits and len(hits):
+            found[at] = len(hits), is_label, head != ""
+    best = [at for at in found if found[at] == max(found.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def _on(side: Table, keys: Mapping[Any, Key], notes: list[str], item: int | None) -> Joined:
+    """The join on some columns of the side table. A column of dates meets the rows' times by their day."""
+    line, group, columns = np.zeros(len(side.frame), np.int64), np.zeros(1, np.int64), sorted(keys)
+    for at in columns:
+        theirs, own = side.texts(at), keys[at].texts
+        if all(map(_is_date, filter(None, pd.unique(theirs)))):
+            own = np.array([text[:10] if _is_date(text[:10]) else text for text in own], object)
+        codes, labels = pd.factorize(own)
+        place = matched(theirs, labels, notes)
         if (place < 0).all():
             raise InputError(
                 f"No line of {side.source.name} is about a row: under {shown(side.header[at])} it has "
-                f"{listed(pd.unique(side.texts(at)), 3)}, and the rows have {listed(labels, 3)}. Write them alike."
+                f"{listed(pd.unique(theirs), 3)}, and the rows have {listed(labels, 3)}. Write them alike."
             )
         group, groups = pd.factorize(group * len(labels) + codes)
         line = np.where((line < 0) | (place < 0), -1, pd.Index(groups).get_indexer(line * len(labels) + place))
-    keys, unused = [at for at, _ in pairs], int((line < 0).sum())
-    rest = f" Of its lines, {unused:,} {'is' if unused == 1 else 'are'} about no row." if unused else ""
+    names, unused = listed(side.header[at] or keys[at].name or "row" for at in columns), int((line < 0).sum())
     notes.append(
-        f"Joined {side.source.name} on {listed(side.header[at] or key.name or 'row' for at, key in pairs)}.{rest}"
+        f"Joined {side.source.name} on {names}." + f" Found no row for {counted(unused, 'line')}." * bool(unused)
     )
-    return Joined.of(side, line, group, keys if item is None else [item, *keys])
-
-
-def _stem(name: str) -> str:
-    return re.sub(r"[.-]?(id|no|number|code)$", "", name)
+    return Joined(side, line, group, columns if item is None else [item, *columns]).trimmed()

@@ -42,18 +42,19 @@ class RowColumns:
         self._sources[-1:-1] = [] if self.side is None else [self.side]
 
     def join_keys(self) -> list[Key]:
-        """The labels, and then each other column that has one value in a row."""
+        """The labels, and then each other column that has one value in a row. A row's time is its first."""
         found = {key.name: key for key in self.labels}
         for source in self._sources:
-            for at in (at for at in source.spare if source.table.header[at] not in found):
-                if not source.table.column(at).iloc[:1000].map(type).isin([list, dict, np.ndarray]).any():
+            for at in source.spare:
+                if (name := source.table.header[at]) not in found and not source.table.holds_lists(at):
                     texts, _, differing = source.agreed(source.table.texts(at))
-                    found |= {} if len(differing) else {source.table.header[at]: Key(source.table.header[at], texts)}
+                    if not len(differing) or any(matches([name], key) for key in self._options.time):
+                        found[name] = Key(name, texts)
         return [*self.labels, *(key for key in found.values() if key not in self.labels)]
 
     def join(self, side: Table, keys: Sequence[Key], item: int | None = None) -> Joined | None:
-        """A side table on some of ``keys``, if its names say on which."""
-        return joined(side, self.labels, keys[len(self.labels) :], self._owner, self._notes, item)
+        """A side table on some of ``join_keys``, if its names say on which."""
+        return joined(side, keys, len(self.labels), self._owner, self._notes, item)
 
     def has(self, key: Any) -> bool:
         """Whether a column is so called."""
@@ -111,7 +112,7 @@ class RowColumns:
     def _joined_row_table(self, rows: pd.Index) -> Joined:
         """Rows that have no labels but their numbers meet a table that has none by position."""
         keys, options = self.join_keys(), self._options
-        side = open_side("row_table", options.row_table, options.row_columns, keys, options)
+        side = open_side("row_table", options.row_columns, keys, options)
         if found := self.join(side, keys):
             return found
         if (
@@ -121,17 +122,15 @@ class RowColumns:
         ):
             self._notes.append(f"The rows have no labels, so the lines of {side.source.name} are matched by position.")
             return Joined(side, self._each, self._each)
-        raise unjoined(side, "row", keys, "row")
+        raise unjoined(side, "row_table", keys)
 
 
 def _check_owners(owners: np.ndarray, name: str) -> None:
     """Refuses an owner that stands out by its name and by its many rows, as a till's code for a guest does."""
     counts = pd.Series(owners[owners != ""]).value_counts()
-    if (
-        len(counts) > 1
-        and counts.index[0].casefold() in _NOBODY
-        and counts.iloc[0] >= max(4, min(2 * counts.iloc[1], counts.sum() * 0.6))
-    ):
+    if len(counts) < 2 or counts.index[0].casefold() not in _NOBODY:
+        return
+    if counts.iloc[0] >= max(4, min(2 * counts.iloc[1], 0.55 * counts.sum())):
         raise InputError(
             f"The owner {shown(counts.index[0])} has {counts.iloc[0]:,} of the {counted(len(owners), 'row')}. If it "
             f"stands for nobody, as for guests, pass `gaps={ {name: counts.index[0]} }`. If it is one owner, pass "

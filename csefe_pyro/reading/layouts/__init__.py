@@ -24,8 +24,8 @@ def entries_of(table: Table, options: Options) -> Entries:
         raise InputError("`transpose=True` is for a wide table or a matrix. Pass `layout='wide'`, or leave it out.")
     table = table.flat() if layout is long else table
     # The columns that describe the rows may be in a side table. Those that are here hold no items or values.
-    alone = options.row_table is None and options.cell_table is None and not options.transpose
-    facts = [key for key in options.describing if alone or matches(table.header, key)]
+    by_number = options.row_table is None and not options.transpose
+    facts = [key for key in options.describing if matches(table.header, key) or (by_number and str(key).isdecimal())]
     levels = [name for name in table.frame.index.names if name is not None]
     aside = {table.find(key) for key in [*options.drop_columns, *options.where, *facts] if not matches(levels, key)}
     free = [at for at in range(len(table.header)) if at not in aside]

@@ -29,7 +29,7 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
     keys = [table.find(key) for key in options.row if key != NO_COLUMN]
     others = [at for at in (free if options.item is None else [table.find(options.item)]) if at not in keys]
     named = [at for at in free if names_rows(str(table.header[at])) and (options.item is None or at not in others)]
-    lists = [at for at in others if any(map(is_collection, table.column(at).iloc[:1000]))]
+    lists = [at for at in others if table.holds_lists(at)]
     if len(lists) > 1:
         heads = listed(table.header[at] for at in lists)
         raise InputError(f"Several columns of {table.source.name} hold lists: {heads}. Choose one with `item=`.")
@@ -44,9 +44,9 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
             for line in table.frame.iloc[:, others].to_numpy(object).tolist()
         ]
     notes = [*table.notes, "Each line is a row" + (f", labelled by column {keys[0] + 1}." if keys else ".")]
-    if all(type(one) is list and len(one) < 2 for one in baskets) and (
-        mark := joining_mark([cell for one in baskets for cell in one])
-    ):
+    is_written = not lists or table.source.unit == "line"
+    one_cell = is_written and all(type(one) is list and len(one) < 2 for one in baskets)
+    if one_cell and (mark := joining_mark([cell for one in baskets for cell in one])):
         baskets = [[part.strip() for cell in one for part in str(cell).split(mark) if part.strip()] for one in baskets]
         notes.append(f"Split each basket's one cell on {mark!r}.")
     found = basket_entries(baskets, source=table.source)
@@ -54,7 +54,7 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
         _check_unlabelled(found)
     line, rows = row_codes(table, keys) if keys else (np.arange(len(baskets)), as_index(table.frame.index, "row"))
     found = replace(found, row=line[found.row], rows=rows, notes=notes + found.notes)
-    return found, Joined.of(table, line, np.arange(len(rows)), keys, set(others))
+    return found, Joined(table, line, np.arange(len(rows)), keys, others).trimmed()
 
 
 def joining_mark(cells: Sequence[Any]) -> str | None:

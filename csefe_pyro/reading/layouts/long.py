@@ -59,7 +59,7 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
             cells = cells.astype(object).mask(absent, 0)
             found = found.noting(f"Took {counted(int(absent.sum()), 'line')} whose {header[at]} is absent as zero.")
     found = replace(found, are_ratings=value is not None and bool(_RATINGS.search(folded(header[value]))))
-    own = Joined.of(table, row, np.arange(len(rows)), keys, {of_item, value, title}, item, of_item)
+    own = Joined(table, row, np.arange(len(rows)), keys, {of_item, value, title}, item, header[of_item]).trimmed()
     return found.valued(cells, options, table.semicolons), own
 
 

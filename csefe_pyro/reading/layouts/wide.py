@@ -12,14 +12,13 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.describing.joins import Joined
 from csefe_pyro.reading.entries import Entries
-from csefe_pyro.reading.labels import row_codes
+from csefe_pyro.reading.labels import TOTALS, row_codes
 from csefe_pyro.reading.numerals import is_value, rising
 from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, names_items, names_rows
 
 _ROW_FACTS = {"year", "month", "day", "visit", "lat", "latitude", "lon", "longitude", "elevation", "label", "group"}
 _ZEROS = ["0", "0.0", "0,0", "", "False", "FALSE", "false"]
-_TOTALS = frozenset(["total", "totals", "sum", "grand total", "all"])
 _FEW_LINES, _CELLS_AT_ONCE = 5, 2_000_000
 
 
@@ -49,7 +48,7 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
     found = _without_totals(found.valued(pd.Series(cells, dtype=cells.dtype), options, table.semicolons))
     found = replace(found, items=item_index(found.items.tolist()))
     line = np.where(line < len(found.rows), line, -1)
-    return found, None if transpose else Joined.of(table, line, np.arange(len(found.rows)), keys, set(others))
+    return found, None if transpose else Joined(table, line, np.arange(len(found.rows)), keys, others).trimmed()
 
 
 def _check_items(heads: pd.Index, name: str, options: Options) -> None:
@@ -141,9 +140,9 @@ def _without_totals(found: Entries) -> Entries:
     name = _last(found.items)
     sums = {kind: _sums_the_others(found, kind) for kind in ("item", "row")}
     summing = all(sums.values()) and min(len(found.items), len(found.rows)) > 2 and not is_value(name)
-    margins = name == _last(found.rows) and (name in _TOTALS or summing)
+    margins = name == _last(found.rows) and (name in TOTALS or summing)
     for kind, labels in [("item", found.items), ("row", found.rows)]:
-        if len(labels) > 1 and (margins or (sums[kind] and _last(labels) in _TOTALS)):
+        if len(labels) > 1 and (margins or (sums[kind] and _last(labels) in TOTALS)):
             rest = found.take((found.item if kind == "item" else found.row) != len(labels) - 1)
             found = replace(rest, items=labels[:-1]) if kind == "item" else replace(rest, rows=labels[:-1])
             found = found.noting(f"Left out the {kind} {shown(labels[-1])}, which sums up the others.")
