@@ -78,7 +78,8 @@ def moved(matrix: sparse.csr_array, own: pd.Index, items: pd.Index) -> sparse.cs
     cells = matrix.tocoo()
     place = texts(items).get_indexer(texts(own))[cells.col]
     kept = place >= 0
-    return sparse.csr_array((cells.data[kept], (cells.row[kept], place[kept])), (cells.shape[0], len(items)))
+    shape = cells.shape[0], len(items)
+    return sparse.csr_array((cells.data[kept], (cells.row[kept], place[kept])), shape).sorted_indices()
 
 
 @dataclass(frozen=True, eq=False)

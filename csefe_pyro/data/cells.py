@@ -72,7 +72,8 @@ class CellFeature(_Grouped):
         (codes, values), line, item = pd.factorize(value[known], sort=True), line[known], item[known]
         shape = max(group.max(initial=0), line.max(initial=0)) + 1, len(items)
         table = sparse.csr_array((codes.astype(np.int32) + 1, (line.astype(np.int32), item.astype(np.int32))), shape)
-        return cls(table, items, group, values=np.insert(values, 0, "" if value.dtype == object else np.nan))
+        values = np.insert(values, 0, "" if value.dtype == object else np.nan)
+        return cls(table.sorted_indices(), items, group, values=values)
 
     @classmethod
     def joined(cls, name: str, parts: Sequence[CellFeature | None], sizes: Sequence[int]) -> Self:

@@ -20,9 +20,11 @@ _WORDS = {
     **dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none"], math.nan),
     **dict.fromkeys(["inf", "+inf", "infinity"], math.inf),
     **dict.fromkeys(["-inf", "-infinity"], -math.inf),
-    **dict.fromkeys(["true", "yes", "present", "detected"], 1.0),
-    **dict.fromkeys(["false", "no", "absent", "notdetected", "not detected"], 0.0),
+    "true": 1.0,
+    **dict.fromkeys(["false", "absent", "notdetected", "not detected"], 0.0),
 }
+_ANSWERS = {"yes": 1.0, "present": 1.0, "detected": 1.0, "no": 0.0}
+"""These are values only where there are no counts. Beside counts they are more likely a fact of the row."""
 _GROUPING = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}
 _NUMBER = {
     mark: re.compile(rf"[+\u2212-]?(([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
@@ -37,7 +39,7 @@ def is_number(text: str) -> bool:
 
 def is_value(text: str) -> bool:
     """Whether ``text`` could stand in a column of values, rather than at its head."""
-    return is_number(text) or text.casefold() in _WORDS or text.casefold() == "x"
+    return is_number(text) or text.casefold() in (*_WORDS, *_ANSWERS, "x")
 
 
 def rising(texts: Sequence[str]) -> bool:
@@ -63,6 +65,8 @@ def numbers(
     mark = _decimal_mark(texts, options.decimal, semicolons, place)
     plain = str.maketrans(mark + "\u2212", ".-", _GROUPING[mark])
     words = _WORDS if options.uncounted is None else _WORDS | {"x": options.uncounted}
+    if not any(cell and is_number(str(cell)) for cell in cells):
+        words = words | _ANSWERS
     for at, text in texts.items():
         if text not in words and not _NUMBER[mark].fullmatch(text):
             raise InputError(f"The value {shown(str(cells[at]).strip())} at {place(at)} {_complaint(text, mark)}")

@@ -147,6 +147,7 @@ def _cells(lines: Joined, items: pd.Index, notes: list[str]) -> Cells:
     """The cells that some lines are about."""
     shape = lines.group.max() + 1, len(items)
     table = sparse.csr_array((np.ones(len(lines.line), bool), (lines.line, lines.item)), shape)
+    table.sum_duplicates()
     count = int(np.diff(table.indptr)[lines.group].sum())
     notes.append(f"By {lines.table.source.name}, {counted(count, 'cell')} went unobserved.")
     return Cells(table, items, lines.group)

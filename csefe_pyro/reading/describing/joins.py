@@ -221,8 +221,9 @@ def _on(side: Table, keys: Mapping[Any, Key], notes: list[str], item: int | None
             )
         group, groups = pd.factorize(group * len(labels) + codes)
         line = np.where((line < 0) | (place < 0), -1, pd.Index(groups).get_indexer(line * len(labels) + place))
-    names, unused = listed(side.header[at] or keys[at].name or "row" for at in columns), int((line < 0).sum())
-    notes.append(
-        f"Joined {side.source.name} on {names}." + f" Found no row for {counted(unused, 'line')}." * bool(unused)
-    )
+    notes.append(f"Joined {side.source.name} on {listed(side.header[at] or keys[at].name or 'row' for at in columns)}.")
+    if unused := int((line < 0).sum()):
+        notes[-1] += f" Found no row for {counted(unused, 'line')}."
+    if item is not None and (lacking := int((~np.isin(group, line)).sum())):
+        notes[-1] += f" Found no line for {counted(lacking, 'row')}."
     return Joined(side, line, group, columns if item is None else [item, *columns]).trimmed()

@@ -29,7 +29,7 @@ class RowColumns:
     def __init__(self, entries: Entries, own: Joined | None, options: Options, notes: list[str]) -> None:
         rows, facts, self.own = entries.rows, entries.facts, own
         self._options, self._notes, self._each = options, notes, np.arange(len(rows))
-        labels = Table(rows.to_frame(index=False, name=list(range(rows.nlevels))), Source())
+        labels = Table(pd.DataFrame({at: rows.get_level_values(at) for at in range(rows.nlevels)}), Source())
         alias = "row" if rows.nlevels == 1 else None
         self.labels = [Key(name, labels.texts(at), alias) for at, name in enumerate(rows.names)]
         held = {key.name: key.texts for key in self.labels if key.name is not None} | dict(facts.features)

@@ -50,6 +50,8 @@ def basket_table(name: str, records: list[Record], options: Options) -> Table:
     body, places = records[start:], sorted(aside)
     baskets = [[field for at, field in enumerate(record.fields) if field and at not in aside] for record in body]
     notes += title_notes(records[: start if named is None else named]) + _strip_padding(baskets)
+    if not start and options.header is None and baskets[1:] and set(baskets[0]).isdisjoint(chain(*baskets[1:])):
+        notes.append(f"Nothing on line {body[0].line} is found again. If it is a title or a header, pass `header=True`.")
     columns = [[record.fields[at] if at < len(record.fields) else "" for record in body] for at in places]
     frame = pd.DataFrame({at: pd.Series(column, dtype=object) for at, column in enumerate([*columns, baskets])})
     frame.index, frame.columns = pd.RangeIndex(1, len(body) + 1), [*map(aside.get, places), "the baskets"]
