@@ -63,7 +63,7 @@ def matched(texts: np.ndarray, own: np.ndarray, notes: list[str] | None = None) 
     lost, exact, spellings = np.flatnonzero((place < 0) & (theirs != "")), set(place.tolist()), defaultdict(list)
     for at in np.flatnonzero(own != "").tolist() if len(lost) else ():
         spellings[_plain(own[at])].append(at)
-    near = {at: found for at in lost if (found := spellings.get(_plain(theirs[at])))}
+    near = {at: found for at in lost.tolist() if (found := spellings.get(_plain(theirs[at])))}
     for at, found in near.items():
         left = [each for each in found if each not in exact]
         if len(left) > 1 and notes is not None:

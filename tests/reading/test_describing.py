@@ -1,12 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import csefe_pyro as cs
 from csefe_pyro.batching.grids import GridBatcher
+from csefe_pyro.batching.histories import Histories
 from csefe_pyro.batching.lists import ListBatcher
 from csefe_pyro.batching.rows import Rows
+from csefe_pyro.data.facts import Past
 from csefe_pyro.data.scales import scales_of
 from csefe_pyro.data.tokens import tokens_of
 
@@ -105,9 +106,10 @@ def visits(count=60, seed=0):
 
 
 def recalled(data):
-    found = Rows.of(data, dtype=torch.float64).facts.recalled(torch.arange(len(data)), (3.0,))
-    table = np.zeros(data.matrix.shape)
-    table.flat[found.cells.numpy()] = found.counts[:, 0].numpy()
+    own, table = Past.of(data), np.zeros(data.matrix.shape)
+    histories = Histories(own.owner, own.time, [own, *data.facts.past], data.items)
+    cells, counts, _ = histories.of(np.arange(len(data)), (3.0,))
+    table.flat[cells] = counts[:, 0]
     return table
 
 

@@ -260,7 +260,6 @@ def test_guests_as_customer_zero():
     assert earlier_rows(cs.read(file, **about, gaps={"customer_id": ""})) == [0, 1, 0, 2, 1, 3]
 
 
-@pytest.mark.xfail(raises=ZeroDivisionError, reason="A batch of one-item rows has no non-zero target.")
 def test_a_very_small_file_is_fitted():
     fit = cs.fit(cs.read("baskets.csv"), epochs=2, device="cpu", progress=False)
     assert set(fit.complete(["tea"]).index) == {"jam", "rye", "oat"}

@@ -55,7 +55,7 @@ def with_cell_table(entries: Entries, key: Key, rows: RowColumns, options: Optio
                 f"{by_cell.disagreement(at, first[0], second[0], 'the cell')} Keep one line for each, or give the "
                 "column that sets them apart the name that it has in the data, with `cell_columns=`."
             )
-        features[name] = CellFeature.of(*np.divmod(cells, len(items)), values, items, lines.group)
+        features[name] = CellFeature.of(cells // len(items), cells % len(items), values, items, lines.group)
         _check_gives_nothing_away(features[name].on(pd.Index(key.texts)), entries, side.source.name, name)
         notes.append(f"Took {shown(name)} as a {'category' if values.dtype == object else 'number'} of each cell.")
     entries = replace(entries, facts=replace(entries.facts, cell_features=features))
@@ -122,7 +122,7 @@ def of_sales_lines(
     values = figures.flat[known] if levels is None else levels[figures.flat[known].astype(np.int64)]
     span = "its day" if step == 1 else f"its period of {step} days with sales"
     notes.append(f"{shown(name)} varies by item, so each row takes it from other rows' lines of {span}.")
-    return CellFeature.of(*np.divmod(known, len(items)), values, items, group)
+    return CellFeature.of(known // len(items), known % len(items), values, items, group)
 
 
 def _joined(

@@ -18,7 +18,7 @@ from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, matches, names_rows
 
 _MOST_TITLE_LINES = 5
-_HEADING = re.compile(r"(# |```).*|items|item\(s\)|products|\S+( \S+){2,}", re.IGNORECASE)
+_HEADING = re.compile(r"(# |```).*|items|item\(s\)|products", re.IGNORECASE)
 _PADDING = frozenset(["NA", "NaN", "nan", "<NA>", "#N/A", "NULL"])
 
 
@@ -51,7 +51,9 @@ def basket_table(name: str, records: list[Record], options: Options) -> Table:
     baskets = [[field for at, field in enumerate(record.fields) if field and at not in aside] for record in body]
     notes += title_notes(records[: start if named is None else named]) + _strip_padding(baskets)
     if not start and options.header is None and baskets[1:] and set(baskets[0]).isdisjoint(chain(*baskets[1:])):
-        notes.append(f"Nothing on line {body[0].line} is found again. If it is a title or a header, pass `header=True`.")
+        notes.append(
+            f"Nothing on line {body[0].line} is found again. If it is a title or a header, pass `header=True`."
+        )
     columns = [[record.fields[at] if at < len(record.fields) else "" for record in body] for at in places]
     frame = pd.DataFrame({at: pd.Series(column, dtype=object) for at, column in enumerate([*columns, baskets])})
     frame.index, frame.columns = pd.RangeIndex(1, len(body) + 1), [*map(aside.get, places), "the baskets"]
@@ -82,9 +84,8 @@ def _start(name: str, records: list[Record], options: Options) -> tuple[int, boo
             "Leave out `layout='baskets'`, or pass `header=False` if it is a basket."
         )
     one_offs_are_rare = list(counts.values()).count(1) + len(fields) < counts.total() / 100
-    is_odd = (
-        numbered or one_offs_are_rare or heads != fields or _HEADING.fullmatch(",".join(fields[:2]).replace(",", "\t"))
-    )
+    is_phrase = len(fields) == 1 and len(fields[0].split()) > 2
+    is_odd = numbered or one_offs_are_rare or is_phrase or heads != fields or _HEADING.fullmatch(fields[0])
     if (numbered and heads[0] == "0") or (rest and is_odd and not any(field in counts for field in fields[labelled:])):
         raise InputError(
             f"Line {first.line} of {name} may be a heading or a basket: {listed(fields)}. "

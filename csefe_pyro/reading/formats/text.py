@@ -58,7 +58,10 @@ class Block(NamedTuple):
             inner = pc.utf8_trim_whitespace(pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"'))
             cells = pc.if_else(pc.match_substring_regex(cells, '^".*"$'), inner, cells)
         filled = np.diff(np.append(0, pc.binary_length(cells).to_numpy().cumsum())[fields.offsets.to_numpy()]) > 0
-        return cls(np.asarray(lines, np.int64)[filled], pa.ListArray.from_arrays(fields.offsets, cells).filter(pa.array(filled)))
+        return cls(
+            np.asarray(lines, np.int64)[filled],
+            pa.ListArray.from_arrays(fields.offsets, cells).filter(pa.array(filled)),
+        )
 
     def records(self, most: int | None = None) -> list[Record]:
         """The first records, or all."""
