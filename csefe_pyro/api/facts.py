@@ -8,16 +8,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from csefe_pyro.api import keys
 from csefe_pyro.batching.histories import usual_gap
 from csefe_pyro.data.catalogue import texts
-from csefe_pyro.data.dataset import Dataset, with_facts
+from csefe_pyro.data.cell_scales import CellScale
+from csefe_pyro.data.cells import CellFeature
+from csefe_pyro.data.dataset import Dataset, assembled, with_facts
 from csefe_pyro.data.facts import ROLES, Cells, Past
 from csefe_pyro.data.scales import Scale, scales_of
 from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.base import Model
+from csefe_pyro.model.terms.cells import CellFeatures, Column
 from csefe_pyro.model.terms.features import Exposure, RowFeatures
 from csefe_pyro.model.terms.history import History
 from csefe_pyro.model.terms.item_features import ItemFeatures
@@ -49,6 +53,10 @@ def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
             notes.append(f"Took {shown(scale.column)} as a number. If it holds labels, read it with `category=`.")
         elif scale.kind == "category":
             notes.append(f"Took {shown(scale.column)} as a category, with {counted(len(scale.levels), 'level')}.")
+    if of_cells := [CellScale.of(name, feature.on(items)) for name, feature in facts.cell_features.items()]:
+        by = [tuple(scale) for scale in scales if not scale.of_time]
+        terms.append(CellFeatures([tuple(scale) for scale in of_cells], by))
+        notes += [_note_on(scale, facts.cell_features[scale.column].on(items), len(items)) for scale in of_cells]
     if facts.exposure is not None:
         terms.append(Exposure(facts.columns["exposure"]))
     if facts.owner is not None:
@@ -60,10 +68,21 @@ def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
     return terms
 
 
+def _note_on(scale: CellScale, feature: CellFeature, items: int) -> str:
+    how = {"price": "acts through its log, as a price", "number": "acts as a plain number"}
+    note = f"{shown(scale.column)} {how.get(scale.kind, 'has ' + counted(len(scale.levels), 'level'))}."
+    _, codes, rows = feature.entries()
+    known = rows[~np.isnan(scale.encode(feature.values))[codes]].sum() / (len(feature.lines) * items)
+    gaps = f" In {1 - known:.0%} of the cells it is unknown, and counts as the item's usual one."
+    return note + (gaps + " If a gap means none, write that in." * (scale.kind != "price")) * bool(known < 0.99)
+
+
 def for_training(model: Model, train: Dataset, notes: list[str]) -> Dataset:
     """The rows, in which an item that is known by its features alone was never looked for."""
     facts = train.facts
-    unused = [name for name in [*facts.features, *facts.columns.values()] if name not in roles(model)]
+    unused = [
+        name for name in [*facts.features, *facts.cell_features, *facts.columns.values()] if name not in roles(model)
+    ]
     if unused:
         notes.append(f"The model has no term for {listed(unused)}, so that plays no part in it.")
     if model.item_features is None:
@@ -87,10 +106,24 @@ def scales(model: Model) -> list[Scale]:
     return [scale for term in model.terms if isinstance(term, RowFeatures) for scale in term.scales]
 
 
+def cell_columns(model: Model) -> dict[str, Column]:
+    """The features of cells, as the model knows them."""
+    terms = [term for term in model.terms if isinstance(term, CellFeatures)]
+    return {column.scale.column: column for term in terms for column in term.columns}
+
+
+def blank_rows(model: Model, count: int) -> Dataset:
+    """So many rows on the model's items, of which nothing is known."""
+    return assembled(sparse.csr_array((count, len(model.items))), pd.RangeIndex(count), model.items)
+
+
 def with_given(model: Model, data: Dataset, given: Any, time_format: str | None) -> Dataset:
     """The rows with the ``given`` values of some columns. A row that is given no value keeps its own."""
     known, own = roles(model), data.facts
-    new = given_facts(_by_column(given, known, data.rows), known, len(data), time_format)
+    given = _by_column(given, known, data.rows)
+    for name in (name for name in given if matches(list(cell_columns(model)), name)):
+        raise InputError(f"{shown(name)} belongs to an item in a row, so give it with `cells=`, and not `given=`.")
+    new = given_facts(given, known, len(data), time_format)
     if new.owner is not None and new.time is None and own.time is None:
         raise InputError("An owner's history depends on the row's time. Add the time to `given=`.")
 
@@ -146,7 +179,11 @@ def warn_of_gaps(model: Model, data: Dataset, what: str, wanted: bool = True) ->
     lacking = [
         name
         for name, role in roles(model).items()
-        if (name not in facts.features if role == "feature" else role not in facts.columns)
+        if (
+            name not in {*facts.features, *facts.cell_features}
+            if role in ("feature", "cell")
+            else role not in facts.columns
+        )
         and not (role == "owner" and facts.owner is not None)
     ]
     if lacking and wanted:
@@ -154,6 +191,10 @@ def warn_of_gaps(model: Model, data: Dataset, what: str, wanted: bool = True) ->
     for scale in scales(model):
         if (values := scale.values(facts)) is not None and (note := scale.note_on_new(values)):
             warn(f"In {what}, {note}")
+    for name in cell_columns(model):
+        feature = facts.cell_features.get(name)
+        if wanted and feature and (blank := int((~feature.any_known).sum())):
+            warn(f"In {what}, {shown(name)} is unknown throughout {counted(blank, 'row')}, and counts as usual there.")
 
 
 def warn_of_ranges(model: Model, data: Dataset) -> None:

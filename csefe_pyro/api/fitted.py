@@ -13,6 +13,7 @@ import torch
 
 from csefe_pyro.analysis.checks.posterior import DRAWS
 from csefe_pyro.api import finishing, inputs, predictions, questions, relations, scoring
+from csefe_pyro.api.cells import effects
 from csefe_pyro.api.delivery import Out
 from csefe_pyro.api.inputs import Earlier
 from csefe_pyro.api.questions import Items, Ranking
@@ -55,6 +56,9 @@ class Fit:
 
     Where rows have owners, their history is their own earlier rows, the rows of ``earlier``, and the rows that the
     fit was trained on. A loaded run lacks those, so it needs ``earlier``. With ``earlier=[]`` no rows are added.
+
+    ``cells``, such as ``{"tea": {"price": 2.5}}``, sets the facts of some items in every row of a question. The other
+    items keep what their rows have, or else their usual values.
 
     :param guide: a ``Guide``, or any Pyro guide. Global latents are drawn from it.
     :param zero_weight: the weight that zeros had in training, if the model did not learn that from its batches.
@@ -176,6 +180,7 @@ class Fit:
         *,
         earlier: Earlier = None,
         given: Mapping[Any, Any] | pd.DataFrame | None = None,
+        cells: Mapping[Any, Mapping[str, Any]] | None = None,
         among: Items | None = None,
         exclude: Items | None = None,
         order: str = "probability",
@@ -195,7 +200,7 @@ class Fit:
         ``bound`` fills the whole table with one of those two.
         """
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "low"), level)
-        data = predictions.asked_rows(self.record, rows, given, earlier)
+        data = predictions.asked_rows(self.record, rows, given, earlier, cells)
         return predictions.predict(self.record, data, ranking, bound, out, overwrite)
 
     def complete(
@@ -206,6 +211,7 @@ class Fit:
         open: bool = False,
         absent: Items | Mapping[Any, Items] | None = None,
         given: Mapping[Any, Any] | pd.DataFrame | None = None,
+        cells: Mapping[Any, Mapping[str, Any]] | None = None,
         history: Baskets | None = None,
         earlier: Earlier = None,
         among: Items | None = None,
@@ -231,7 +237,7 @@ class Fit:
         """
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
         return questions.complete(
-            self.record, inputs.question(self.record, baskets, given, history, earlier), ranking, open, absent
+            self.record, inputs.question(self.record, baskets, given, history, earlier, cells), ranking, open, absent
         ).deliver(out, overwrite)
 
     def explain(
@@ -244,6 +250,7 @@ class Fit:
         open: bool = False,
         top: int | None = None,
         given: Mapping[Any, Any] | pd.DataFrame | None = None,
+        cells: Mapping[Any, Mapping[str, Any]] | None = None,
         history: Baskets | None = None,
         earlier: Earlier = None,
         among: Items | None = None,
@@ -265,7 +272,7 @@ class Fit:
         called the target, given that the target is present.
         """
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "low"), level)
-        query = inputs.question(self.record, baskets, given, history, earlier)
+        query = inputs.question(self.record, baskets, given, history, earlier, cells)
         return questions.explain(self.record, query, target, ranking, value, guide, open).deliver(out, overwrite)
 
     def oddities(
@@ -274,6 +281,7 @@ class Fit:
         top: int | None = 3,
         *,
         given: Mapping[Any, Any] | pd.DataFrame | None = None,
+        cells: Mapping[Any, Mapping[str, Any]] | None = None,
         history: Baskets | None = None,
         earlier: Earlier = None,
         among: Items | None = None,
@@ -288,7 +296,7 @@ class Fit:
         """
         ranking = Ranking(self.record, top, among, exclude, level=level)
         return questions.oddities(
-            self.record, inputs.question(self.record, baskets, given, history, earlier), ranking
+            self.record, inputs.question(self.record, baskets, given, history, earlier, cells), ranking
         ).deliver(out, overwrite)
 
     def together(
@@ -313,6 +321,31 @@ class Fit:
         """
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
         return relations.together(self.record, items, ranking, min_support).deliver(out, overwrite)
+
+    def effects(
+        self,
+        column: str,
+        items: Items | None = None,
+        top: int | None = None,
+        *,
+        given: Mapping[Any, Any] | None = None,
+        among: Items | None = None,
+        exclude: Items | None = None,
+        level: float = 0.9,
+        out: Out = None,
+        overwrite: bool = False,
+    ) -> pd.DataFrame:
+        """The ``effect`` of a change to each ``item``'s fact, such as its price, on itself and each linked ``other``.
+
+        For a price it is the elasticity of presence: -2 means that at a price 1% higher, 2% fewer rows hold the other.
+        For another number it is the change in the log probability for one unit. For a category it is that change from
+        the item's commonest level to each other ``value``. It is for a row that shows nothing, with the features that
+        are ``given``, and with every item at its usual values.
+
+        Any pair that is not listed has no effect. An item whose fact never moved in training is left out.
+        """
+        ranking = Ranking(self.record, top, among, exclude, level=level)
+        return effects(self.record, column, items, ranking, given).deliver(out, overwrite)
 
     def substitutes(
         self,

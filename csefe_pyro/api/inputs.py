@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.api import facts, keys
+from csefe_pyro.api.cells import with_cells
 from csefe_pyro.data.catalogue import is_collection
 from csefe_pyro.data.dataset import Dataset, with_facts
 from csefe_pyro.data.facts import Past
@@ -95,7 +96,9 @@ def held_out(record: Record, data: Dataset, earlier: Earlier) -> Dataset:
     return on_model_items(record.model, with_earlier(record, data, earlier))[0]
 
 
-def question(record: Record, baskets: Baskets, given: Any, history: Baskets | None, earlier: Earlier) -> Query:
+def question(
+    record: Record, baskets: Baskets, given: Any, history: Baskets | None, earlier: Earlier, cells: Any = None
+) -> Query:
     """The baskets that an answer was asked about, as rows on the model's items with their facts."""
     model, time_format = record.model, record.reading.get("time_format")
     query = as_rows(baskets, model.items, record.names, facts.roles(model), time_format)
@@ -106,6 +109,7 @@ def question(record: Record, baskets: Baskets, given: Any, history: Baskets | No
         past, of_row = _histories(record, history, query)
         warn_of_unknown(past.unknown, "the history")
         data = facts.with_history(model, data, past.data, of_row)
+    data = with_cells(record, data, cells)
     facts.warn_of_gaps(model, data, "the question", wanted=isinstance(baskets, Dataset))
     return replace(query, data=data)
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.analysis.checks import posterior, predictive
-from csefe_pyro.api import predictions
+from csefe_pyro.api import cells, predictions
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import Earlier, held_out
-from csefe_pyro.api.questions import Items, known_positions
+from csefe_pyro.api.questions import Items, Ranking, known_positions
 from csefe_pyro.data.catalogue import positions
 from csefe_pyro.errors import InputError
 from csefe_pyro.reporting import charts, figures
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "calibration",
     "callers",
+    "demand",
     "explanation",
     "guide_vs_exact",
     "item_map",
@@ -95,6 +96,24 @@ def response(
     table = predictions.response(_checked(fit).record, item, feature, given, level)
     title = figures.titles(fit.record, positions(fit.model.items, [item], fit.names))[0]
     return charts.response(_axes(ax), table, title)
+
+
+def demand(
+    fit: Fit,
+    item: Label,
+    column: str = "price",
+    *,
+    given: Mapping[Any, Any] | None = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """The probability that a row holds an item, across the prices that it had in training, or another fact's values.
+
+    The row is as in ``fit.effects``. A run with a posterior adds a band that holds ``level``.
+    """
+    record = _checked(fit).record
+    changes, cut = cells.changes_to(record, column, given), Ranking(record, None, None, None, level=level).cut
+    return figures.demand(_axes(ax), record, changes, int(cells.moved(record, changes, [item])[0]), cut)
 
 
 def item_map(

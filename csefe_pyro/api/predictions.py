@@ -13,6 +13,7 @@ from scipy import sparse
 
 from csefe_pyro.analysis.answers import completion, prediction
 from csefe_pyro.api import facts, inputs
+from csefe_pyro.api.cells import with_cells
 from csefe_pyro.api.delivery import Answer, Out
 from csefe_pyro.api.questions import Ranking
 from csefe_pyro.data.catalogue import is_collection, positions, texts
@@ -50,14 +51,19 @@ def asks_next(record: Record, next: bool | None) -> bool:
     return bool(facts.roles(record.model)) if next is None else next
 
 
-def asked_rows(record: Record, rows: Any, given: Any, earlier: inputs.Earlier) -> Dataset:
+def asked_rows(record: Record, rows: Any, given: Any, earlier: inputs.Earlier, cells: Any = None) -> Dataset:
     """What ``Fit.predict`` takes, as empty rows on the model's items, with their facts and their history."""
     check_predicts(record)
-    model, roles = record.model, facts.roles(record.model)
+    model = record.model
+    roles = {name: role for name, role in facts.roles(model).items() if role != "cell"}
     owner = next((name for name, role in roles.items() if role == "owner"), None)
     is_table = is_frame(rows) or isinstance(rows, Dataset | str | os.PathLike)
     if isinstance(rows, Dataset):
         data = rows.align(model.items)[0]
+    elif rows is None and owner is None and cells is not None:
+        data = facts.blank_rows(model, 1)
+    elif not roles:
+        raise InputError("This run predicts from facts of cells. Give `cells=` alone, or a Dataset that has them.")
     else:
         labels, found = new_rows(rows if is_table else _owners(record, owner, rows, earlier), roles, record.reading)
         data = assembled(sparse.csr_array((len(labels), len(model.items))), labels, model.items, found)
@@ -65,7 +71,7 @@ def asked_rows(record: Record, rows: Any, given: Any, earlier: inputs.Earlier) -
         raise InputError("There are no rows to predict.")
     if given is not None:
         data = facts.with_given(model, data, given, record.reading.get("time_format"))
-    data = showing(inputs.with_earlier(record, data, earlier))
+    data = showing(inputs.with_earlier(record, with_cells(record, data, cells), earlier))
     facts.warn_of_ranges(model, data)
     if owner and data.facts.owner is not None and data.facts.time is None:
         data = _after_their_last(record, data, [*(record.past or ()), *inputs.past_of(earlier)])
@@ -112,7 +118,7 @@ def response(record: Record, item: Label, feature: str, given: Any, level: float
         values: Any = dates_of(np.linspace(max(scale.levels[0], scale.levels[-1] - 365), scale.levels[-1], _POINTS))
     else:
         values = np.linspace(scale.levels[0], scale.levels[-1], _POINTS) if scale.is_ordered else list(scale.levels)
-    data = assembled(sparse.csr_array((len(values), len(model.items))), pd.RangeIndex(len(values)), model.items)
+    data = facts.blank_rows(model, len(values))
     for columns in filter(None, (given, {feature: list(values)})):
         data = facts.with_given(model, data, columns, record.reading.get("time_format"))
     label = model.items[positions(model.items, [item], record.names)[0]]

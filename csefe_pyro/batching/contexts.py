@@ -15,6 +15,7 @@ from torch.nn.functional import embedding, embedding_bag
 
 from csefe_pyro.batching.layout import Layout
 from csefe_pyro.batching.link_sums import link_sums
+from csefe_pyro.batching.partner_sums import OfCells, partner_sums
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.distributions.compiled import kernels, runs_compiled
@@ -140,6 +141,17 @@ class Contexts:
         layout = self._layout
         both = figures(layout.tensor(np.concatenate([layout.grid, layout.item])))
         return layout.joined(*both.split([len(layout.grid), len(layout.item)])) if len(layout.grid) else both
+
+    def of_cells(self, figures: OfCells) -> Tensor:
+        """(targets,): a function of each target's row and item, such as one that ``facts.cells`` gives."""
+        layout = self._layout
+        listed = figures(layout.row[layout.line], layout.item)
+        return layout.joined(figures(layout.row[:, None], layout.grid), listed) if layout.cells else listed
+
+    def partner_sum(self, figures: OfCells, partners: np.ndarray, weights: Tensor) -> Tensor:
+        """(targets,): the sum of such a function over those of the target's (items, n) ``partners`` that are not in its
+        context, with (items, n) weights."""
+        return partner_sums(self._layout, figures, partners, weights)
 
     def spread(self, of_pools: Tensor) -> Tensor:
         """(targets, ...): ``of_pools[self.pool]``."""

@@ -11,8 +11,13 @@ import torch
 from torch import Tensor
 
 from csefe_pyro.batching.histories import Histories
+from csefe_pyro.batching.partner_sums import OfCells
+from csefe_pyro.data.cell_scales import CellScale
 from csefe_pyro.data.facts import Described, Past
 from csefe_pyro.data.scales import Scale
+
+# A feature of cells is laid out whole, for speed, if that takes at most this many numbers.
+_MOST_CELLS = 2**24
 
 
 class RowFacts:
@@ -24,7 +29,7 @@ class RowFacts:
         self._withheld: Hashable = None
 
     def without(self, fact: Hashable) -> RowFacts:
-        """The facts with a ``Scale``, the ``exposure`` or the ``history`` withheld, as if it were missing."""
+        """The facts with a scale, the ``exposure`` or the ``history`` withheld, as if it were missing."""
         fewer = copy.copy(self)
         fewer._withheld = fact
         return fewer
@@ -35,6 +40,27 @@ class RowFacts:
         if values is None or self._withheld == scale:
             return None
         return self._once(scale, lambda: tuple(map(self._tensor, scale.encode(values))))
+
+    def cells(self, scale: CellScale) -> OfCells | None:
+        """What gives ``CellScale.encode`` of any cells."""
+        if scale.column not in self.facts.cell_features or self._withheld == scale:
+            return None
+        return self._once(scale, lambda: self._cells(scale))
+
+    def _cells(self, scale: CellScale) -> OfCells:
+        feature, everything = self.facts.cell_features[scale.column].on(self._data.items), len(self._data.items)
+        figures, (_, first, line) = scale.encode(feature.values), np.unique(feature.lines, True, True)
+        if len(first) * everything > _MOST_CELLS:
+            return lambda rows, items: self._tensor(figures[feature.codes(rows, items)])
+        table = self._tensor(figures[feature.codes(first[:, None], np.arange(everything))])
+
+        def of_cells(rows: np.ndarray, items: np.ndarray) -> Tensor:
+            if rows.ndim == 1:
+                return table.take(self._tensor(line[rows] * everything + items))
+            lines = table.index_select(0, self._tensor(line[rows[:, 0]]))
+            return lines if np.array_equal(items, np.arange(everything)) else lines[:, self._tensor(items)]
+
+        return of_cells
 
     def log_exposure(self) -> Tensor | None:
         """(rows,), and NaN where it is missing."""

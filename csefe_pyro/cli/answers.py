@@ -7,12 +7,14 @@ from typing import Any
 import click
 
 from csefe_pyro.cli.asking import (
+    GIVEN,
     LEVEL,
     OPEN,
     about_items,
     about_new_rows,
     about_rows,
     about_them,
+    features,
     keywords,
     min_support,
     order,
@@ -91,6 +93,17 @@ def oddities(run: str, items: tuple[str, ...], top: int, **flags: Any) -> Any:
 def together(run: str, items: tuple[str, ...], top: int, **flags: Any) -> Any:
     """List what ends up in the rows that hold each ITEM, or each of all items."""
     return result(open_run(run, flags).together(list(items) or None, top, **keywords(flags)), flags)
+
+
+@command({"The row": [GIVEN], **about_items(LEVEL)})
+@_run
+@click.argument("column")
+@_items
+@click.option("--top", type=int, metavar="N", help="How many lines to show for each item.  [default: all]")
+def effects(run: str, column: str, items: tuple[str, ...], top: int | None, **flags: Any) -> Any:
+    """Give what a change to each ITEM's COLUMN, such as its price, does to that item and to others."""
+    fit = open_run(run, flags)
+    return result(fit.effects(column, list(items) or None, top, given=features(flags), **keywords(flags)), flags)
 
 
 @command(about_items())

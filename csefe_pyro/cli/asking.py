@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,8 +36,11 @@ HISTORY = [
     EARLIER,
     click.Option(["--no-earlier"], is_flag=True, default=None, help="The rows have no history but each other."),
 ]
+GIVEN = click.Option(["--given"], metavar="COL=VALUE", multiple=True, callback=conditions, help="A feature of the row.")
+CELL = click.Option(["--cell"], metavar="ITEM:COL=VALUE", multiple=True, help="Such as tea:price=2.5. Repeatable.")
 _FACTS = [
-    click.Option(["--given"], metavar="COL=VALUE", multiple=True, callback=conditions, help="A feature of the row."),
+    GIVEN,
+    CELL,
     click.Option(["--history"], metavar="ITEM", multiple=True, help="An item of the owner's last row. Repeatable."),
     *HISTORY,
 ]
@@ -92,7 +96,7 @@ def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
 def question(fit: Fit, words: Sequence[str], flags: Mapping[str, Any]) -> dict[str, Any]:
     """The rows of ``--rows`` or the basket that the words spell, and their facts, as keywords for ``Fit``."""
     has_rows = flags["rows"] is not None
-    if (words and has_rows) or not (words or has_rows or flags["history"] or flags["given"]):
+    if (words and has_rows) or not (words or has_rows or flags["history"] or flags["given"] or flags["cell"]):
         raise click.UsageError("Give either the items of one basket, or a file of many with --rows.")
     facts = about_them(fit, flags) | {"history": list(flags["history"] or ()) or None}
     asked = announced(read_file(flags["rows"], flags, _remembered(fit))) if has_rows else _parsed(fit, words)
@@ -100,10 +104,25 @@ def question(fit: Fit, words: Sequence[str], flags: Mapping[str, Any]) -> dict[s
 
 
 def about_them(fit: Fit, flags: Mapping[str, Any]) -> dict[str, Any]:
-    """What the flags say of the rows asked about, as ``given=`` and ``earlier=``."""
-    values = {column: values[-1] for column, values in (flags["given"] or {}).items()}
+    """What the flags say of the rows asked about, as ``given=``, ``cells=`` and ``earlier=``."""
     fit.reading = fit.reading | ({"time_format": flags["time_format"]} if flags["time_format"] else {})
-    return {"given": values or None, "earlier": earlier_rows(flags, _remembered(fit))}
+    return {"given": features(flags), "cells": cells(flags), "earlier": earlier_rows(flags, _remembered(fit))}
+
+
+def features(flags: Mapping[str, Any]) -> dict[str, str] | None:
+    """What ``--given`` says, as ``given=`` takes it."""
+    return {column: values[-1] for column, values in (flags["given"] or {}).items()} or None
+
+
+def cells(flags: Mapping[str, Any]) -> dict[str, dict[str, str]] | None:
+    """What ``--cell`` says, as ``cells=`` takes it. An item's label may hold a colon or an equals sign."""
+    found: dict[str, dict[str, str]] = {}
+    for text in flags["cell"] or ():
+        if not (parts := re.fullmatch(r"(.+):([^:=]+)=(.*)", text)):
+            raise click.BadParameter(f"{text!r} is not of the form ITEM:COL=VALUE.", param_hint="--cell")
+        item, column, value = map(str.strip, parts.groups())
+        found.setdefault(item, {})[column] = value
+    return found or None
 
 
 def earlier_rows(flags: Mapping[str, Any], remembered: Mapping[str, Any]) -> list[Dataset] | None:

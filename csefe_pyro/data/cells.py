@@ -95,6 +95,11 @@ class CellFeature(_Grouped):
         """Whether its values are texts."""
         return self.values.dtype == object
 
+    @property
+    def any_known(self) -> np.ndarray:
+        """(rows,): whether each has a value for some item."""
+        return np.diff(self.table.indptr)[self.lines] > 0
+
     def on(self, items: pd.Index) -> Self:
         """The feature, in which ``at``, ``codes`` and ``entries`` speak of positions among these items."""
         return replace(self, _columns=texts(self.items).get_indexer(texts(items)))

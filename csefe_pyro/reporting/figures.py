@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 
 from csefe_pyro.analysis.answers import explanation, neighbours
 from csefe_pyro.analysis.answers.cuts import Cut
+from csefe_pyro.analysis.answers.effects import Changes
 from csefe_pyro.analysis.answers.fact_lines import FactLines
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.inference.record import Record
@@ -58,6 +60,19 @@ def callers(ax: Axes, record: Record, targets: np.ndarray, top: int) -> Axes:
     arrows: dict[str, Any] = {name: np.searchsorted(items, found[name]) for name in ("item", "query")}
     lines = pd.DataFrame(arrows | {"score": found["score"]})
     return maps.callers(ax, lines, _scores(record, items), titles(record, items), record.model.score_name)
+
+
+def demand(ax: Axes, record: Record, changes: Changes, item: int, cut: Cut) -> Axes:
+    """See ``cs.plots.demand``."""
+    place, scale = np.array([item]), changes.column.scale
+    charts.response(ax, changes.curve(item, cut), titles(record, place)[0])
+    if scale.kind == "price":
+        own = {name: each[0] for name, each in changes.effects(place, replace(cut, allowed=place)).items()}
+        within = f" ({own['low']:.2f} to {own['high']:.2f})" if "low" in own else ""
+        label = f"usual price, elasticity {own['effect']:.2f}{within}"
+        ax.axvline(changes.column.usual.table[item].exp().item(), color=charts.GREY, linestyle=":", label=label)
+        ax.legend(loc="lower left", edgecolor="none")
+    return ax
 
 
 def _scores(record: Record, items: np.ndarray) -> np.ndarray:

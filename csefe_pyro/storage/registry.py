@@ -26,6 +26,7 @@ from csefe_pyro.model.parts import Part
 from csefe_pyro.model.prior import Prior
 from csefe_pyro.model.scores import Pooling, Scorer
 from csefe_pyro.model.terms import features
+from csefe_pyro.model.terms.cells import CellFeatures
 from csefe_pyro.model.terms.history import History
 from csefe_pyro.model.terms.item_features import ItemFeatures
 from csefe_pyro.model.terms.term import Term
@@ -60,6 +61,7 @@ _SHIPPED: list[type[Part]] = [
     amounts.Amounts,
     features.RowFeatures,
     features.Exposure,
+    CellFeatures,
     History,
     ItemFeatures,
     BinningGuide,

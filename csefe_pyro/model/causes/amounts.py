@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _USUAL = 6
 _SUMMARIES = 6
+# One over a usual variance of log amounts, so that tilting their mixture by a shift moves its mean by about that.
+_TILT = 4.0
 
 
 class AmountLikelihood(Likelihood):
@@ -38,6 +40,8 @@ class AmountLikelihood(Likelihood):
     """(targets, 6), inside ``forward``, each on a scale of about 1: the mean and the spread of the context's log
     amounts around their usual ones, the share at their commonest amount, its size, the target's usual log amount,
     and how strongly the target was expected."""
+    shift: Tensor | None = None
+    """(targets,), inside ``forward``: what the terms add to the log amount, as a low price may, if any does."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -117,6 +121,9 @@ class Amounts(AmountLikelihood):
         logits = torch.cat([copy.expand_as(centre)[None], torch.zeros_like(centre)[None], of_usual])
         loc = torch.cat([predictor[None], centre[None], amounts.expand_as(of_usual)])
         of_copy, of_amounts = self._narrowest + 0.88 * (-self.sharpness).sigmoid()
+        if self.shift is not None:
+            logits = logits + _TILT * self.shift * (loc - level)
+            loc = torch.cat([loc[:1], loc[1:2] + self.shift, loc[2:]])
         scales = [of_copy, 0.02 + 0.88 * (spread - 0.5).sigmoid(), *[of_amounts] * _USUAL]
         scale = torch.stack(torch.broadcast_tensors(*scales)).view(_USUAL + 2, *by_amount[1:])
         return LogLogisticMixture(logits, track_provenance(loc, provenance), scale, self.support)

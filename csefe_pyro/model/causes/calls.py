@@ -82,6 +82,10 @@ class Calls(Conditional):
         with torch.set_grad_enabled(self._model.feedback and torch.is_grad_enabled()):
             rates = self._rates_by_slot
         scores, likelihood = self._model.likelihood.given(self.batch.contexts, rates.sum(-1).clamp(min=1e-30).log())
+        if shifts := [
+            each for term in self._model.terms if (each := term.amount_shift(self.batch.contexts)) is not None
+        ]:
+            likelihood.shift = sum(shifts)
         batch = self.batch.with_first_slot.as_if_present
         prior = ConstrainedBernoulli(Present(rates.clamp(math.exp(-50), math.exp(10))).logits, batch.contexts.mask)
         return Selections(batch, prior, scores.new_zeros(len(batch)), Scores.of(batch.contexts, scores), likelihood)

@@ -29,9 +29,13 @@ class Term(Part):
         """(targets,). A term that reads the facts of rows is zero where they are missing."""
         raise NotImplementedError
 
+    def amount_shift(self, batch: Contexts) -> Tensor | None:
+        """(targets,): under causes, about what it adds to the log amount of a target that is present, if anything."""
+        return None
+
     @property
     def roles(self) -> dict[str, str]:
-        """The columns that it reads, each as a ``feature``, the ``time``, the ``owner`` or the ``exposure``."""
+        """The columns that it reads, each as a ``feature``, ``time``, ``owner``, ``exposure`` or ``cell``."""
         return {}
 
     def labels(self, facts: RowFacts) -> dict[Hashable, np.ndarray]:

@@ -1,0 +1,190 @@
+"""The term through which the facts of an item in a row, such as its price, move that item and its partners."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.batching.partner_sums import OfCells
+from csefe_pyro.batching.row_facts import RowFacts
+from csefe_pyro.data import associations
+from csefe_pyro.data.cell_scales import CellScale
+from csefe_pyro.model.parts import Opening, Part
+from csefe_pyro.model.per_item import PerItem
+from csefe_pyro.model.terms.features import RowFeatures
+from csefe_pyro.model.terms.term import Term
+
+if TYPE_CHECKING:
+    from csefe_pyro.data.dataset import Dataset
+
+_RANK = 16
+# A sensitivity is to this much of a log price, to this share of a change of level, or to twice a number's spread.
+_UNITS = {"price": 0.25, "category": 0.5}
+
+
+class CellFeatures(Term):
+    """An item's lift is the sum of its sensitivities times how far its facts are from its usual ones. The term is the
+    target's own lift, plus a part of the lift of each partner that is not in its context.
+
+    That part is the share of the target's rows that it owes to the partner, times a gain that is learned. So a cheap
+    hot dog sells buns, until the context shows that it was bought. A fact that is unknown counts as the usual one.
+
+    :param columns: the kind, the column and the levels of each feature of cells. ``cs.fit`` finds them in the data.
+    :param by: the scales of the rows' features with which the whole term may grow or shrink.
+    :param partners: the most that an item has.
+    :param spread: of the normal prior on an item's own part of a sensitivity, and on its neighbours' part.
+    """
+
+    name = "cell-features"
+
+    def __init__(
+        self,
+        columns: Sequence[Sequence[Any]],
+        by: Sequence[Sequence[Any]] = (),
+        partners: int = 6,
+        spread: float = 0.15,
+    ) -> None:
+        super().__init__()
+        built = [Column(*column) for column in columns]
+        self.columns: Any = nn.ModuleList(built)
+        widths = [column.width for column in built]
+        self.presence, self.amounts = Sensitivities(widths, spread), Sensitivities(widths, spread / 3)
+        self.amounts.bears_on_presence = False
+        self.by_row = RowFeatures(by) if by else None
+        self.direction, self.partner, self.owed = (
+            PerItem(n).requires_grad_(False) for n in (_RANK, partners, partners)
+        )
+        self.gain, self.shared_gain = PerItem(partners, scale=0.5), nn.Parameter(torch.zeros(()))
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return {column.scale.column: "cell" for column in self.columns}
+
+    def labels(self, facts: RowFacts) -> dict[Hashable, np.ndarray]:
+        found = {column.scale: facts.facts.cell_features.get(column.scale.column) for column in self.columns}
+        return {scale: np.where(each.any_known, scale.column, "") for scale, each in found.items() if each}
+
+    @torch.no_grad()
+    def prepare(self, data: Dataset) -> None:
+        for column in self.columns:
+            column.measure(data)
+        held = data.matrix.astype(bool).astype(float)
+        moved = np.flatnonzero(np.any([column.moved for column in self.columns], 0))
+        tables = associations.directions(held, _RANK), *associations.links(held, moved, self.gain.table.shape[1])
+        for part, table in zip((self.direction, self.partner, self.owed), tables, strict=True):
+            part.table.copy_(torch.from_numpy(table))
+
+    def forward(self, batch: Contexts) -> Tensor:
+        if (lift := self._lift(batch, self.presence)) is None:
+            return self.gain.table.new_zeros(())
+        term = batch.of_cells(lift)
+        if len(batch) and self.owed.table.any():
+            # An item's sensitivity is learned from its own presence alone.
+            passed_on = self.owed.table * (self.gain.table + self.shared_gain)
+            term = term + batch.partner_sum(torch.no_grad()(lift), self.partners, passed_on)
+        return term if self.by_row is None else term.addcmul(term, self.by_row(batch))
+
+    def amount_shift(self, batch: Contexts) -> Tensor | None:
+        return None if (lift := self._lift(batch, self.amounts)) is None else batch.of_cells(lift)
+
+    @property
+    def partners(self) -> np.ndarray:
+        """(items, partners): positions, which mean nothing where ``owed`` is zero."""
+        return self.partner.table.long().cpu().numpy()
+
+    def _lift(self, batch: Contexts, sensitivities: Sensitivities) -> OfCells | None:
+        """The lifts of any cells of the batch's data set, or None if it has none of the features."""
+        if batch.facts is None:
+            return None
+        known = [
+            (column, figures, slopes)
+            for column, slopes in zip(self.columns, sensitivities(self.direction.table), strict=True)
+            if (figures := batch.facts.cells(column.scale))
+        ]
+
+        def lift(rows: np.ndarray, items: np.ndarray) -> Tensor:
+            places = torch.from_numpy(items).to(self.gain.table.device)
+            first, *rest = (column(figures(rows, items), places, slopes) for column, figures, slopes in known)
+            return sum(rest, first)
+
+        return lift if known else None
+
+
+class Sensitivities(Part):
+    """Each is the sum of a part that all items share, a part that neighbours share, and the item's own.
+
+    Where items have features, their categories share in the last.
+    """
+
+    def __init__(self, widths: Sequence[int], spread: float) -> None:
+        super().__init__()
+        self._widths, self._precision = list(widths), spread**-2
+        self.shared, self.own = nn.Parameter(torch.zeros(sum(widths))), PerItem(sum(widths), scale=spread)
+        self.of_direction = nn.Parameter(torch.zeros(_RANK, sum(widths)))
+
+    @torch.no_grad()
+    def prepare(self, data: Dataset) -> None:
+        self.own.table.zero_()
+
+    def forward(self, directions: Tensor) -> tuple[Tensor, ...]:
+        """(items, width) for each feature, from the items' (items, rank) directions."""
+        return (self.own.table + self.shared).addmm(directions, self.of_direction).split(self._widths, 1)
+
+    def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
+        yield self.of_direction.square().sum() * -0.5 * self._precision
+        yield self.shared.square().sum() * -0.5
+
+    def openings(self) -> dict[Tensor, Opening]:
+        return dict.fromkeys((self.own.table, self.of_direction), Opening(4 * self._precision))
+
+
+class Column(Part):
+    """What the training rows showed of one feature of cells, for each item."""
+
+    def __init__(self, kind: str, column: str, levels: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.scale, self.width = CellScale(kind, column, tuple(levels)), max(1, len(levels))
+        self.usual = PerItem(self.width).requires_grad_(False)
+        """The mean figure, or the share of each level."""
+        self.seen = PerItem(3).requires_grad_(False)
+        """The lowest figure, the highest, and 1 if there was any."""
+        self.unit = nn.Buffer(torch.tensor(_UNITS.get(kind, 1.0)))
+
+    @property
+    def moved(self) -> np.ndarray:
+        """(items,): which had more than one value."""
+        return ~self.seen.table[:, 0].isclose(self.seen.table[:, 1], atol=1e-6).cpu().numpy()
+
+    def measure(self, data: Dataset) -> None:
+        """Takes its figures from the training rows."""
+        seen, usual = np.zeros(self.seen.table.shape), np.zeros(self.usual.table.shape)
+        if (feature := data.facts.cell_features.get(self.scale.column)) is not None:
+            item, codes, rows = feature.on(data.items).entries()
+            figure = self.scale.encode(feature.values)[codes]
+            item, figure, rows = (each[~np.isnan(figure)] for each in (item, figure, rows))
+            ends = pd.Series(figure).groupby(item).agg(["min", "max"]).assign(any=1)
+            seen[ends.index], shares = ends, rows / np.bincount(item, rows)[item]
+            if self.scale.kind == "category":
+                np.add.at(usual, (item, figure.astype(np.int64)), shares)
+            else:
+                usual[:, 0] = np.bincount(item, shares * figure, len(usual))
+            if self.scale.kind == "number" and (moved := ~np.isclose(seen[item, 0], seen[item, 1])).any():
+                self.unit.fill_(2 * np.average((figure - usual[item, 0])[moved] ** 2, weights=rows[moved]) ** 0.5)
+        self.seen.table.copy_(torch.from_numpy(seen))
+        self.usual.table.copy_(torch.from_numpy(usual))
+
+    def forward(self, figures: Tensor, items: Tensor, slopes: Tensor) -> Tensor:
+        """The lifts of cells with these (..., n) figures and (n,) items, from (items, width) sensitivities."""
+        slopes, usual = slopes * (self.seen.table[:, 2:] / self.unit), self.usual.table
+        if self.scale.kind != "category":
+            return (figures - usual[:, 0][items]).nan_to_num_() * slopes[:, 0].index_select(0, items)
+        lifts = pad(slopes - (slopes * usual).sum(1, keepdim=True), (0, 1))
+        places = figures.nan_to_num(self.width).long().add_(items * (self.width + 1))
+        return lifts.flatten().index_select(0, places.flatten()).view_as(figures)

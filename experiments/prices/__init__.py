@@ -1,0 +1,1 @@
+"""Whether the effects of prices are recovered, and what prices gain and cost."""
