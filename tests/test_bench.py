@@ -15,6 +15,7 @@ from pyro import poutine
 
 import csefe_pyro as cs
 from csefe_pyro.cli import main
+from csefe_pyro.testing.enumeration import answered, enumerated
 from guides.normal_vectors import NormalVectorsGuide
 from guides.size_then_members import SizeThenMembers
 from models.bulk_callers import BulkCallers
@@ -22,6 +23,9 @@ from models.fixed_size import FixedSizePrior
 from models.learned_pooling import LearnedPooling
 from models.popularity import PopularityPrior
 from models.saturating import SaturatingModel
+from models.stocking_up import StockingUp
+from models.theme_caller import ThemeCaller
+from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled
 
 ROOT = Path(__file__).parents[1]
@@ -30,12 +34,19 @@ PRIORS = [
     "models/popularity.py:PopularityPrior",
     "models/hierarchical.py:HierarchicalPrior",
     "models/bulk_callers.py:BulkCallers",
+    "models/sparse_links.py:SparseLinks",
 ]
 POOLING, MODEL = "models/learned_pooling.py:LearnedPooling", "models/saturating.py:SaturatingModel"
 GUIDES = [
     "guides/deep_sets.py:DeepSetsGuide",
     "guides/size_then_members.py:SizeThenMembersGuide",
     "guides/normal_vectors.py:NormalVectorsGuide",
+]
+TERM, CALLER = "models/stocking_up.py:StockingUp", "models/theme_caller.py:ThemeCaller"
+PARTS = [
+    *product(["prior"], PRIORS),
+    *product(["guide"], GUIDES),
+    *[("pooling", POOLING), ("model", MODEL), ("terms", TERM), ("callers", CALLER)],
 ]
 DATA = random_rows([1, 2, 3, 4, 5, 8] * 4, items=12)
 FEW = DATA.take([1, 3, 5])
@@ -46,6 +57,8 @@ QUICK = {"epochs": 1, "batch_pairs": 800, "device": "cpu", "progress": False}
 def _in_the_checkout(monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 2)
+    with brief_open_rows():
+        yield
 
 
 def reloaded(fit, folder, **parts):
@@ -73,13 +86,21 @@ def test_each_prior_passes_the_checks(prior):
     cs.testing.check_prior(prior)
 
 
-@pytest.mark.parametrize("model", [MODEL, cs.CSEFE("ab", 3, pooling=LearnedPooling())], ids=["model", "pooling"])
-def test_the_model_and_the_pooling_pass_the_checks(model):
+@pytest.mark.parametrize(
+    "model",
+    [
+        MODEL,
+        cs.CSEFE("ab", 3, pooling=LearnedPooling()),
+        cs.Causes("ab", 3, terms=[StockingUp()], callers=[ThemeCaller(2)], themes=2),
+    ],
+    ids=["model", "pooling", "term and caller"],
+)
+def test_the_other_parts_pass_the_checks(model):
     cs.testing.check_model(model)
 
 
 def test_every_file_is_tried_here():
-    files = {ROOT / part.split(":")[0] for part in [*PRIORS, *GUIDES, POOLING, MODEL]}
+    files = {ROOT / part.split(":")[0] for _, part in PARTS}
     assert files == {*ROOT.glob("models/*.py"), *ROOT.glob("guides/*.py")}
 
 
@@ -88,11 +109,29 @@ def test_each_guide_passes_the_checks(guide):
     cs.testing.check_guide(guide)
 
 
-@pytest.mark.parametrize(
-    ("flag", "part"),
-    [*product(["--prior"], PRIORS), *product(["--guide"], GUIDES), ("--pooling", POOLING), ("--model", MODEL)],
-)
-def test_each_part_works_on_the_command_line(flag, part, tmp_path):
+def every_answer(fit):
+    basket, opens = {0: 2, 1: 1, 5: 3}, isinstance(fit.model, cs.Causes)
+    yield from (fit.complete(basket), fit.oddities(basket), fit.explain(basket, 2, value=1, guide=True))
+    yield from (fit.similar(0), fit.callers(0), fit.pairs(), fit.vectors(), fit.evaluate(FEW, ranking=True, draws=16))
+    if opens:
+        yield from (fit.complete(basket, open=True, order="lift"), fit.explain(basket, 2, open=True), fit.together(0))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("kind", "part"), PARTS)
+def test_each_file_answers_every_question_as_its_own_trace_does_and_after_loading(kind, part, tmp_path):
+    fit = cs.fit(DATA, dim=3, zero_weight=1.0, **{kind: part}, **QUICK)
+    fit.record.draws = draws = fit.record.ensemble().draws[:2]
+    short = random_rows([2, 4], items=12)
+    torch.testing.assert_close(answered(fit, short), enumerated(fit.model, short, draws), atol=2e-5, rtol=1e-4)
+    fit.save(tmp_path)
+    for first, second in zip(every_answer(fit), every_answer(cs.load(tmp_path, **{kind: part})), strict=True):
+        assert len(first) and first.equals(second)
+
+
+@pytest.mark.parametrize(("kind", "part"), dict(PARTS).items())
+def test_each_kind_of_part_works_on_the_command_line(kind, part, tmp_path):
+    flag = f"--{kind.removesuffix('s')}"
     file, run = str(tmp_path / "rows.csv"), str(tmp_path / "run")
     DATA.to_frame().to_csv(file, index=False)
     trained = CliRunner().invoke(main, ["fit", file, "--out", run, "--epochs", "1", "--dim", "3", flag, part])
@@ -191,7 +230,7 @@ def test_bulk_callers_learn_that_a_large_amount_calls():
         cs.Dataset.from_baskets(rows),
         dim=2,
         prior=BulkCallers(2),
-        **QUICK | {"epochs": 4, "learning_rate": 0.2, "batch_pairs": 60},
+        **QUICK | {"epochs": 8, "learning_rate": 0.2, "batch_pairs": 60},
     )
     little, much = (fit.complete({"flour": amount, "salt": 1})["probability"]["yeast"] for amount in (1, 5))
     assert fit.model.prior.power > 0

@@ -96,7 +96,7 @@ def test_every_guide_works_with_every_prior(guide, prior, objective, tmp_path):
 
 @pytest.mark.parametrize("guide", ["binning", "tilted"])
 def test_a_mismatch_of_supports_is_refused_before_training(guide, own, tmp_path):
-    with pytest.raises(cs.InputError, match=r"selects any non-empty subset, but .* selects something else"):
+    with pytest.raises(cs.InputError, match=r"selects any non-empty subset, but .* selects subsets of size 2 to 3"):
         cs.fit(DATA, guide=guide, prior=f"{own}:OtherPrior", out=tmp_path / "run", **QUICK)
     assert not (tmp_path / "run").exists()
 
@@ -143,8 +143,8 @@ def test_another_class_or_kind_is_refused_at_load(own, tmp_path):
 def test_a_file_gives_one_class_until_it_is_edited(own):
     before = find("prior", f"{own}:OtherPrior")
     assert find("prior", f"{own}:OtherPrior") is before
-    own.write_text(OWN_PARTS.replace("something else", "something more"))
-    assert find("prior", f"{own}:OtherPrior").support == "something more"
+    own.write_text(OWN_PARTS.replace("(2, 3)", "(2, 4)"))
+    assert find("prior", f"{own}:OtherPrior").support == cs.Subsets(2, 4)
 
 
 def test_a_file_that_fails_to_load_says_so_each_time(own):

@@ -190,8 +190,8 @@ BROKEN_PRIORS = {
     "support": changed(cs.NoSelection, support=cs.Prior.support),
     "support: its support says subsets of size 1 to 3": changed(Paper, support=cs.Subsets(1, 3)),
     "order: shuffling": changed(cs.Callers, links=lambda self, b: torch.arange(b.width) * grid(b) / 4),
-    "answers: .* disagree on the log likelihood": changed(
-        cs.Callers, summed=lambda self, grid: 2 * cs.Callers.summed(self, grid)
+    "callers: .* not the sum of its rates by slot": changed(
+        cs.Callers, call_rate=lambda *args: 2 * cs.Callers.call_rate(*args)
     ),
     "training by the marginal objective": changed(
         Weighted, forward=lambda self, b: Bits(self.weight.abs().sqrt() * grid(b), b.mask)
@@ -295,8 +295,10 @@ def test_a_guide_is_checked_under_causes_too():
 
 
 def test_a_guide_fails_under_a_prior_whose_support_it_leaves():
-    prior = changed(cs.NoSelection, support="all of them")
-    fails(check_guide, changed(cs.TiltedGuide), "binding to a model: .* selects all of them", prior=prior)
+    prior = changed(cs.NoSelection, support=cs.Subsets(50))
+    fails(
+        check_guide, changed(cs.TiltedGuide), "binding to a model: .* selects subsets of size 50 or more", prior=prior
+    )
     fails(check_guide, changed(cs.TiltedGuide, support=None), "support: .* the prior rules out", prior=prior)
 
 
@@ -383,7 +385,9 @@ BROKEN_MODELS = {
     "order": shifted(lambda self, b: 0.1 * b.context_items[:, 0], cs.Causes),
     "padding": shifted(by_place),
     "gradients: the gradient of intercept": shifted(lambda self, b: self.intercept.detach()[b.item]),
-    "answers: .* disagree on the log likelihood": shifted(lambda self, b: float(len(b) > 30), cs.Causes),
+    "answers: .* disagree on the probabilities": shifted(
+        lambda self, b: float(not torch.is_inference_mode_enabled()), cs.Causes
+    ),
     "saving and loading": shifted(lambda self, b: self.shift, shift=0, prepare=lambda s, _: setattr(s, "shift", 1)),
 }
 

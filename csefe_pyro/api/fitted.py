@@ -24,6 +24,7 @@ from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.base import Model
+from csefe_pyro.model.substitution import replaced
 from csefe_pyro.notes import warn
 from csefe_pyro.reading.queries import Baskets, Label
 from csefe_pyro.reading.titles import checked_names
@@ -80,7 +81,8 @@ class Fit:
     def __init__(
         self, model: Model, guide: Guide | PyroGuide | None = None, *, zero_weight: float | None = None
     ) -> None:
-        model.zero_weight = Settings(zero_weight=model.zero_weight if zero_weight is None else zero_weight).zero_weight
+        if zero_weight not in (None, model.zero_weight):
+            model = replaced(model, {"zero_weight": zero_weight})
         bound = guide.bind(model) if isinstance(guide, Guide) else guide
         store: Any = pyro.get_param_store().get_state()
         self.record = Record(

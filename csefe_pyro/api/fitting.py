@@ -24,7 +24,7 @@ from csefe_pyro.data.overlap import without_rows_of
 from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.guide.foreign import autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents
-from csefe_pyro.inference import closing
+from csefe_pyro.inference import closing, refresh
 from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.isolation import repeatable
@@ -59,6 +59,7 @@ def fit(
     resume: bool = False,
     overwrite: bool = False,
     warm_start: Fit | str | os.PathLike[str] | None = None,
+    earlier: inputs.Earlier = None,
     names: Mapping[Any, str] | str | os.PathLike[str] | None = None,
     progress: bool = True,
     latents: Latents | None = None,
@@ -79,7 +80,8 @@ def fit(
         callbacks: each is called with the fit after every epoch, and stops training by returning True.
         out: a folder for the result, and for a checkpoint after every epoch.
         resume: goes on from the checkpoint in ``out``.
-        warm_start: a fit or saved run to start from. The data may have new items.
+        warm_start: a fit or saved run to go on from. New rows add to what it knows, and may have new items.
+        earlier: rows that count as the training rows' history, and are not trained on.
         names: titles for the items, as a dict or a file.
         progress: prints notes on standard error, and a bar if that is a terminal or a notebook.
         latents: an autoguide, or its class, for the model's global latents. ``AutoNormal`` by default.
@@ -133,9 +135,17 @@ def fit(
         notes += decided
     inspect_sites(model).refuse_stray_parameters()
     reading, titles = dict(train.reading), names or (old.names if old else {}) | getattr(train, "names", {})
-    train, valid, settings = inputs.for_training(model, train, valid, settings, notes)
-
-    record = Record(model.to(team.device), settings=settings, finished=False, notes=notes, reading=reading)
+    record = Record(model.to(team.device), finished=False, notes=notes, reading=reading)
+    remembered = 0.0 if old is None else refresh.share_to_remember(old, train)
+    if old is not None and remembered:
+        notes.append(f"These rows add to about {remembered * old.rows:,.0f} earlier ones, which are not needed again.")
+        record.earlier, train = old.support and old.support.times(remembered), inputs.with_earlier(old, train, earlier)
+        if valid is None and settings.epochs is None and old.finished:
+            settings = replace(settings, epochs=refresh.epochs(old, train))
+    elif earlier:
+        train = inputs.with_earlier(record, train, earlier)
+    train, valid, record.settings = inputs.for_training(model, train, valid, settings, notes)
+    settings = record.settings
     with repeatable(settings.seed):
         if not model.started:
             model.initialize(train, settings.zero_weight)
@@ -150,6 +160,10 @@ def fit(
     record.past = inputs.past_to_keep(train, valid, old)
     result = Fit.of(record)
     result.names = titles
+    if old is not None and remembered:
+        model.earlier_rows = refresh.EarlierRows(record, train, old, remembered)
+    else:
+        closing.forget_open_rows(model)
     trainer = Trainer(record, train, valid, team, loss, optim)
     checkpoints, resumed = None, None
     if folder is not None:
@@ -198,7 +212,6 @@ def _train(
     """The epochs and the closing stages. Whatever stops them, the work that is done stays within reach."""
     record, (train, valid), epochs_over = result.record, rows, False
     save_result = checkpoints.save_result if checkpoints else lambda: None
-    closing.forget_open_rows(record.model)
     try:
         _run_epochs(result, trainer, checkpoints, callbacks, progress)
         trainer.keep_best()
@@ -225,6 +238,8 @@ def _train(
             way_on = f"It is saved in {checkpoints.folder}. Repeat the command with `resume=True` to go on."
         cause, epochs = "Interrupted" if interrupted else "Out of memory", counted(len(record.epochs), "epoch")
         warnings.warn(f"{cause} after {epochs}. The best model so far is kept. {way_on}", stacklevel=3)
+    finally:
+        record.model.earlier_rows = None
 
 
 def _run_epochs(

@@ -8,6 +8,7 @@ import click
 
 import csefe_pyro as cs
 from csefe_pyro.cli.answers import records
+from csefe_pyro.cli.asking import HISTORY, earlier_rows
 from csefe_pyro.cli.command import Report, as_text, command, given
 from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file, read_names
 from csefe_pyro.cli.reading import PREPARATION
@@ -51,7 +52,7 @@ def inspect(file: str, **flags: Any) -> Report:
     return Report(facts | {"notes": notes}, "\n".join([*notes, "", as_text(facts)]))
 
 
-@command({**FILE_GROUPS, "The model": MODEL, "Training": TRAINING})
+@command({**FILE_GROUPS, "The model": MODEL, "Training": [*TRAINING, *HISTORY]})
 @click.argument("file")
 @click.option("--out", metavar="DIR", required=True, help="The folder for the run and its checkpoints.")
 def fit(file: str, out: str, **flags: Any) -> Report:
@@ -95,6 +96,8 @@ def _inputs(file: str, flags: dict[str, Any]) -> tuple[cs.Dataset, dict[str, Any
 
     options: dict[str, Any] = given(flags, MODEL, TRAINING) | {"names": read_names(flags)}
     train = read_file(file, flags, remembered_reading(options["warm_start"]) if "warm_start" in options else None)
+    if "earlier" in flags:
+        options["earlier"] = earlier_rows(flags, train.reading)
     if "valid" in options:
         options["valid"] = read_file(options["valid"], {}, train.reading)
     return announced(train), options

@@ -22,6 +22,11 @@ def share_seen(kept: np.ndarray, data: Dataset) -> float | None:
     return float(np.isin(covered, kept).mean()) if len(covered) else None
 
 
+def share_given(kept: np.ndarray, data: Dataset) -> float:
+    """About what share of the rows that went into a sketch are among these."""
+    return float(np.isin(kept, _hashes(data)).mean())
+
+
 def _hashes(data: Dataset) -> np.ndarray:
     """For each row that has items. Sums wrap around."""
     labels = pd.util.hash_array(np.array([str(label) for label in data.rows], object))

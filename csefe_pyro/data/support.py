@@ -63,6 +63,12 @@ class Support:
         order = codes.argsort()
         return cls(matrix.shape[0], items, _narrow(codes[order], width), counts[order], floor)
 
+    def times(self, share: float) -> Support:
+        """The counts that a random ``share`` of the rows would have, to the nearest row."""
+        items, counts = (np.rint(share * each).astype(each.dtype) for each in (self.items, self.counts))
+        missed, neither = (np.array([at, np.rint(share * rows)], np.int64) for at, rows in (self.missed, self.neither))
+        return Support(round(share * self.rows), items, self.codes, counts, self.floor, missed, neither)
+
     def plus(self, later: Support) -> Support:
         """The counts of both sets of rows. ``later`` has these items first, and any more are absent from these rows.
 

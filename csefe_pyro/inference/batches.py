@@ -15,8 +15,8 @@ _DENSE_ITEMS_ON_A_GPU = 500_000
 def training_batcher(ensemble: Ensemble, data: Dataset, settings: Settings, may_be_sparse: bool) -> Batcher:
     """With sparse updates where those are possible and faster."""
     model = ensemble.model
-    # Through its features, or as part of a latent table, each item's step moves the others.
-    independent = model.item_features is None and not model.latent_tables
+    # Features, latent tables and the prior of a refresh each give every item a gradient in every step.
+    independent = not (model.item_features or model.latent_tables or model.earlier_rows)
     large = len(model.items) > (_DENSE_ITEMS_ON_A_GPU if model.rho.is_cuda else model.recipe.dense_items)
     linear = settings.objective == "marginal" and ensemble.shares_draws
     return model.batcher(data, linear=linear, sparse_updates=may_be_sparse and independent and large, **_of(settings))

@@ -49,15 +49,16 @@ def finish(
 
 def count(record: Record, train: Dataset) -> None:
     """Keeps what answers need to know of the training rows."""
-    record.rows, record.sketch = len(train), sketch(train, record.sketch)
-    record.support, record.training_rows = Support.of(train), train
+    support = Support.of(train) if record.earlier is None else record.earlier.plus(Support.of(train))
+    record.support, record.rows, record.sketch = support, support.rows, sketch(train, record.sketch)
+    record.training_rows = train if record.earlier is None else None
 
 
 def conclude(record: Record, train: Dataset) -> None:
     """The quick stage, after which the record answers about whole rows."""
     with repeatable(0):
         record.settle()
-        record.point_model().conclude(train)
+        record.point_model().conclude(train, record.counted("Concluding"))
 
 
 def forget_open_rows(model: Model) -> None:

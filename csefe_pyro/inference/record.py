@@ -49,6 +49,8 @@ class Record:
     store: dict[str, Any] | None = None
     """The state of the parameter store that the guide was trained in."""
     support: Support | None = None
+    earlier: Support | None = None
+    """In a refresh, the counts of the rows that the model had already learned from. It is never saved."""
     sketch: np.ndarray | None = None
     """Of the training rows, to know them again."""
     past: tuple[Past, ...] | None = None

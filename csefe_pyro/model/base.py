@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -21,6 +21,7 @@ from csefe_pyro.batching.batcher import Batcher
 from csefe_pyro.batching.contexts import Contexts, Weight
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.catalogue import texts
+from csefe_pyro.data.support import Support
 from csefe_pyro.distributions.base import OneDraw
 from csefe_pyro.errors import InputError
 from csefe_pyro.model import sites
@@ -59,6 +60,8 @@ class Model(Part):
     """What answers for rows that are still being filled, or None."""
     zero_weight: float
     """The weight that zeros had in training, which probabilities must undo. The first gradient sets it."""
+    earlier_rows: Callable[[Model], Tensor] | None = None
+    """During a refresh: the log-likelihood of the rows that the model has already learned from."""
     started: bool
     """Whether the weights have left their constructor's values. ``cs.fit`` trains such a model on from where it is."""
 
@@ -244,10 +247,10 @@ class Model(Part):
     def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
         raise NotImplementedError
 
-    def conclude(self, data: Dataset) -> None:
-        """Called with the training rows once training has kept its best weights."""
+    def conclude(self, data: Dataset, support: Support) -> None:
+        """Called once training has kept its best weights. In a refresh, ``support`` counts the earlier rows too."""
         if self.item_features is not None:
-            self.item_features.place(self, np.bincount(data.matrix.indices, minlength=len(self.items)) == 0)
+            self.item_features.place(self, support.items == 0)
 
     def __call__(self, batch: Batch, *args: Any, **kwargs: Any) -> Any:
         with SharedGlobals():
@@ -296,6 +299,7 @@ class Model(Part):
         terms += [
             term.sum() for part in self.modules() if isinstance(part, Part) for term in stated_priors(part, batch)
         ]
+        terms += [] if self.earlier_rows is None else [self.earlier_rows(self)]
         return torch.stack(terms).sum() if terms else self.intercept.new_zeros(())
 
     def item_priors(self, batch: Batch) -> Iterator[Tensor]:

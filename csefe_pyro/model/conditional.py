@@ -165,8 +165,10 @@ class Conditional:
 
     def replicate(self, draws: int, zero_weight: float, selections: Tensor | None = None) -> Tensor:
         """(draws, targets): values as the data would show them, from new selections or from given ones."""
-        selections = self.prior.sample((draws,)) if selections is None else selections
-        return self.at_true_odds(self.value(selections), zero_weight).sample()
+        if selections is None:
+            return self.at_true_odds(self.value(self.prior.sample((draws,))), zero_weight).sample()
+        values, like = self.value(selections), self.batch.value
+        return Reweighted(values, log_present(values, like) - log_absent(values, like), zero_weight).sample()
 
     def at_true_odds(self, values: Any, zero_weight: float) -> Any:
         """A model that was trained with lighter zeros has seen that much too little absence. This undoes that."""

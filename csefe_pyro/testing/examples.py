@@ -67,7 +67,7 @@ def isolated() -> Iterator[None]:
     """Random numbers, a parameter store and a gradient mode that are the check's own."""
     with seeded(0, CPU), pyro.get_param_store().scope(), unvalidated(), torch.enable_grad(), warnings.catch_warnings():
         # The library's advice on the check's own rows would mean nothing to the caller.
-        warnings.filterwarnings("ignore", category=UserWarning, module=r"csefe_pyro\.testing")
+        warnings.filterwarnings("ignore", "These probabilities are for a finished row")
         yield
 
 

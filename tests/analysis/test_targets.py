@@ -18,7 +18,7 @@ def test_a_small_data_set_gives_each_target_that_has_a_context_once(sample):
         assert batch.value.tolist() == expected[np.arange(len(places)), items[places]].tolist()
         expected[np.arange(len(places)), items[places]] = 0
         contexts = np.zeros_like(expected)
-        np.add.at(contexts, (batch.pool.numpy()[:, None], batch.pool_items.numpy()), batch.pool_values.numpy())
+        np.add.at(contexts, (np.arange(len(batch))[:, None], batch.context_items.numpy()), batch.context_values.numpy())
         assert np.array_equal(contexts, expected)
         seen += places.tolist()
     assert sorted(seen) == list(range(len(targets)))

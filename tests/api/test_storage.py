@@ -49,8 +49,8 @@ def test_a_damaged_run_is_refused(saved, pattern, damage):
 
 
 def test_a_newer_format_and_a_missing_run_are_named(saved):
-    (saved[1] / "run.json").write_text('{"format": 3}')
-    with pytest.raises(cs.InputError, match=r"format 3.*Upgrade"):
+    (saved[1] / "run.json").write_text('{"format": 4}')
+    with pytest.raises(cs.InputError, match=r"format 4.*Upgrade"):
         cs.load(saved[1])
     with pytest.raises(cs.InputError, match="no run in"):
         cs.load(saved[1] / "other")

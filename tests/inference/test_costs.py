@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +12,7 @@ import csefe_pyro as cs
 from csefe_pyro.api import fitting
 from csefe_pyro.batching import grids as grid_batching
 from csefe_pyro.data.support import Support
-from csefe_pyro.inference import batches, closing
+from csefe_pyro.inference import closing
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def with_one_long_row(length, items):
     rng = np.random.default_rng(0)
     row = np.append(np.repeat(np.arange(1, 30), 4), np.zeros(length, int))
     item = np.append(rng.integers(40, size=29 * 4), np.arange(length))
-    return cs.Dataset.from_sparse(sparse.coo_array((rng.integers(1, 4, len(row)), (row, item)), (30, items)))
+    return cs.Dataset.from_sparse(sparse.csr_array((rng.integers(1, 4, len(row)), (row, item)), (30, items)))
 
 
 class Largest(TorchFunctionMode):
@@ -36,6 +37,11 @@ class Largest(TorchFunctionMode):
         if type(result) is torch.Tensor:
             self.numbers = max(self.numbers, result.numel())
         return result
+
+
+def without_pairs(matrix):
+    counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
+    return Support(matrix.shape[0], counts, counts[:0], counts[:0])
 
 
 @pytest.mark.parametrize("objective", ["elbo", "importance", "marginal"])
@@ -60,13 +66,13 @@ def test_weights_that_fit_but_cannot_be_trained_are_refused(themed, monkeypatch)
 )
 def test_a_model_that_is_quadratic_in_a_long_row_says_so(monkeypatch, capsys, options, slow):
     monkeypatch.setattr(fitting, "_train", lambda *_: None)
-    monkeypatch.setattr(Support, "count", lambda _: None)
+    monkeypatch.setattr(Support, "count", without_pairs)
     cs.fit(with_one_long_row(5000, 5100), dim=2, epochs=1, **options)
     assert ("the longest row has 5,000 items" in " ".join(capsys.readouterr().err.split())) == slow
 
 
 def test_under_causes_the_pairs_of_a_long_row_are_never_formed(monkeypatch):
-    monkeypatch.setattr(Support, "count", lambda _: None)
+    monkeypatch.setattr(Support, "count", without_pairs)
     data = with_one_long_row(20_000, 21_000).take(range(3))
     with Largest() as seen:
         fit = cs.fit(
@@ -88,7 +94,7 @@ def test_sampled_items_and_sparse_updates_learn_what_whole_grids_do(themed, monk
     options = {"valid": valid, "dim": 8, "epochs": 6, "device": "cpu", "progress": False}
     untrained = cs.fit(train, **options | {"epochs": 1, "learning_rate": 1e-9})
     whole = cs.fit(train, **options)
-    monkeypatch.setitem(batches._DENSE_ITEMS, "cpu", 1)
+    monkeypatch.setattr(cs.Causes, "recipe", replace(cs.Causes.recipe, dense_items=0))
     sampled = cs.fit(train, max_zeros=30, **options)
     start, best, found = (fit.evaluate(test)["log_likelihood"] for fit in (untrained, whole, sampled))
     assert found - start > 0.85 * (best - start) > 0

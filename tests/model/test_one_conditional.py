@@ -1,7 +1,6 @@
 """Whatever is changed, the answers equal enumeration over that model's own Pyro trace."""
 
 from functools import partial
-from pathlib import Path
 
 import pyro.distributions as dist
 import pytest
@@ -11,18 +10,7 @@ from pyro.infer.autoguide import AutoNormal
 import csefe_pyro as cs
 from csefe_pyro.model.inspection import inspect_sites
 from csefe_pyro.testing.enumeration import answered, enumerated
-from guides.deep_sets import DeepSetsGuide
-from guides.normal_vectors import NormalVectorsGuide
-from guides.size_then_members import SizeThenMembersGuide
-from models.bulk_callers import BulkCallers
-from models.fixed_size import FixedSizePrior
-from models.hierarchical import HierarchicalPrior
 from models.learned_pooling import LearnedPooling
-from models.popularity import PopularityPrior
-from models.saturating import SaturatingModel
-from models.sparse_links import SparseLinks
-from models.stocking_up import StockingUp
-from models.theme_caller import ThemeCaller
 from tests.model import documented
 from tests.model import overrides as own
 from tests.simulate import random_rows, scrambled
@@ -31,8 +19,7 @@ DATA = random_rows([2, 5], items=7)
 paper, causes = partial(cs.CSEFE, DATA.items, 3), partial(cs.Causes, DATA.items, 3)
 EITHER = {
     "as shipped": dict,
-    "models/learned_pooling.py": lambda: {"pooling": LearnedPooling()},
-    "models/stocking_up.py": lambda: {"terms": [StockingUp()]},
+    "a pooling": lambda: {"pooling": LearnedPooling()},
     "a scorer": lambda: {"scorer": own.Distance()},
     "a term": lambda: {"terms": [own.Crowding()]},
     "a latent in a term": lambda: {"terms": [own.LatentTerm()]},
@@ -40,20 +27,10 @@ EITHER = {
     "a latent in a pooling": lambda: {"pooling": own.LatentPooling()},
     "latent vectors": lambda: {"latent_vectors": True},
     "a vector prior": lambda: {"vector_prior": dist.Laplace(0.0, 1.0)},
-    "guides/normal_vectors.py": lambda: {"latent_vectors": True},
-    "guides/deep_sets.py": dict,
-    "guides/size_then_members.py": dict,
 }
 MODELS = {
     **{f"paper: {name}": lambda options=options: paper(**options()) for name, options in EITHER.items()},
     **{f"causes: {name}": lambda options=options: causes(**options()) for name, options in EITHER.items()},
-    "paper: models/fixed_size.py": lambda: paper(prior=FixedSizePrior()),
-    "paper: models/hierarchical.py": lambda: paper(prior=HierarchicalPrior(beta=2.0)),
-    "paper: models/popularity.py": lambda: paper(prior=PopularityPrior()),
-    "paper: models/saturating.py": lambda: SaturatingModel(DATA.items, 3, limit=0.5),
-    "causes: models/bulk_callers.py": lambda: causes(prior=BulkCallers(2)),
-    "causes: models/sparse_links.py": lambda: causes(prior=SparseLinks(2)),
-    "causes: models/theme_caller.py": lambda: causes(callers=[ThemeCaller(2)]),
     "causes: a rate of its own": lambda: own.OwnRate(DATA.items, 3),
     "paper: scores alone": lambda: own.OwnScores(DATA.items, 3),
     "causes: scores alone": lambda: own.OwnScoresCauses(DATA.items, 3),
@@ -74,33 +51,20 @@ MODELS = {
     "paper: scores and forward together": lambda: documented.Softened(DATA.items),
     "paper: a prior with its own shortcut": lambda: paper(prior=documented.PickOne()),
 }
-GUIDES = {
-    "guides/normal_vectors.py": NormalVectorsGuide,
-    "guides/deep_sets.py": DeepSetsGuide,
-    "guides/size_then_members.py": SizeThenMembersGuide,
-}
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_answers_equal_enumeration_over_the_models_own_trace(name, monkeypatch):
     monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 2)
-    model, guide = MODELS[name](), GUIDES.get(name.split(": ")[1], cs.PriorGuide)()
+    model, guide = MODELS[name](), cs.PriorGuide()
     model.initialize(DATA, 1.0)
-    latents = AutoNormal if inspect_sites(model).latents and not guide.samples_vectors else None
+    latents = AutoNormal if inspect_sites(model).latents else None
     bound = guide.bind(scrambled(model), latents)
     fit = cs.Fit(model, bound, zero_weight=1.0)
     fit.record.draws = draws = fit.record.ensemble().draws
     assert len(draws) == 2 * bool(inspect_sites(model).latents)
     found, exact = answered(fit, DATA), enumerated(model, DATA, draws)
     torch.testing.assert_close(found._asdict(), exact._asdict(), atol=2e-5, rtol=1e-4)
-
-
-def test_every_bench_file_is_among_them():
-    root = Path(__file__).parents[2]
-    files = {
-        path.relative_to(root).as_posix() for folder in ("models", "guides") for path in root.glob(f"{folder}/*.py")
-    }
-    assert files == {name.split(": ")[1] for name in MODELS if name.endswith(".py")}
 
 
 @pytest.mark.parametrize("name", ["scores alone", "intercepts alone", "forward alone"])

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.batching.grids import GridBatcher
+from csefe_pyro.data.support import Support
 from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.present import Present
 from csefe_pyro.errors import InputError
@@ -206,13 +207,15 @@ class Causes(Model):
         return torch.from_numpy(np.log(-np.log1p(-shares)) + 1 - np.log1p(np.exp(_mean_log_length(data) / 2)))
 
     @torch.no_grad()
-    def conclude(self, data: Dataset) -> None:
-        super().conclude(data)
-        sample = summaries.Sample(self, data)
-        self.profiles.find(sample, self._target_tables())
+    def conclude(self, data: Dataset, support: Support) -> None:
+        super().conclude(data, support)
+        sample = summaries.Sample(self, data, support)
+        if len(data) >= min(len(sample.commonest), support.rows) or not self.profiles.found:
+            self.profiles.find(sample, self._target_tables())
         self.prior.selected_share.copy_(sample.selected_share())
         if self.item_features is not None:
             self.open_rows.expected_shares.copy_(sample.shares_of_unseen_items())
+        self.open_rows.recount(support.shares)
 
     @property
     def vector_names(self) -> tuple[str, ...]:

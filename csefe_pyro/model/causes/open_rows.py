@@ -123,10 +123,15 @@ class OpenRows(nn.Module):
             if how.gain:
                 self.gains[_key(name)].fill_(how.gain)
         shares = (np.bincount(data.matrix.indices, minlength=len(data.items)) + 0.5) / (len(data) + 1)
-        self.log_shares.copy_(torch.from_numpy(np.log(shares))).clamp_(min=self.expected_shares.log())
+        self.recount(shares)
         lengths = data.lengths[data.lengths > 0]
         self.shape.fill_(self._least_shape * max(1, 0.25 / (lengths.var() / lengths.mean() ** 2 + 0.001)))
         self.trained.fill_(False)
+
+    @torch.no_grad()
+    def recount(self, shares: np.ndarray) -> None:
+        """Follows a change in the (items,) shares of the rows that hold each item, and keeps what was learned."""
+        self.log_shares.copy_(torch.from_numpy(np.log(shares))).clamp_(min=self.expected_shares.log())
 
     def _log_priors(self) -> Iterator[Tensor]:
         yield self.calibration.square().sum() * -0.5

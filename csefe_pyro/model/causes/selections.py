@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -52,4 +51,4 @@ class Selections(Conditional):
         found = several.sum(0)
         yield self._alone, self._log_alone - torch.where(found > 0, 0.0, log_single)
         log_each = (-log_single.expm1()).log() - found.log()
-        yield self.likelihood(torch.cat(predictors), self.batch), torch.where(several, log_each, -math.inf)
+        yield self.likelihood(torch.cat(predictors), self.batch), torch.where(several, log_each, -1e30)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from csefe_pyro.data.support import Support
 from csefe_pyro.model.base import Model
 
 if TYPE_CHECKING:
@@ -21,12 +22,12 @@ _FEW_ROWS, _LONGEST_ROW, _PAIRS_AT_ONCE = 300, 300, 1_000_000
 class Sample:
     """Evenly spaced rows of two or more items, but for very long ones."""
 
-    def __init__(self, model: Model, data: Dataset) -> None:
+    def __init__(self, model: Model, data: Dataset, support: Support) -> None:
         self._model, self._data, self._rows, lengths = model, data, model.rows(data), data.lengths
         usable = np.flatnonzero((lengths > 1) & (lengths <= max(_LONGEST_ROW, np.median(lengths))))
         usable = usable if len(usable) else np.flatnonzero(lengths > 1)
         self.rows = _spaced(usable, _MOST_WITH_OWN_PARTS if model.has_own_parts else _MOST)
-        self._counts = np.bincount(data.matrix.indices, minlength=len(model.items))
+        self._counts, self._counted_rows = support.items, support.rows
         self.commonest = np.sort(np.argsort(-self._counts, kind="stable")[:_MOST])
         """(n,) items."""
         self.log_sizes = self._rows.tensor(np.log(lengths[self.rows]))
@@ -55,7 +56,7 @@ class Sample:
         shares, rows = torch.zeros_like(self._model.intercept), _spaced(self.rows, _FEW_ROWS)
         if len(unseen):
             of_known, of_unseen = (-(-self.rates(items, rows)).expm1().mean(0) for items in (known, unseen))
-            factor = self._counts[known].sum() / len(self._data) / of_known.sum()
+            factor = self._counts[known].sum() / self._counted_rows / of_known.sum()
             shares[self._rows.tensor(unseen)] = (factor * of_unseen).clamp(max=1)
         return shares
 
