@@ -89,7 +89,7 @@ def test_scores_beyond_the_bins():
 
 @pytest.mark.parametrize("validated", [True, False])
 def test_a_fit_stopped_early_has_not_converged(themed, validated):
-    options = TRAINING | {"learning_rate": 0.01, "prior": "none", "dim": 8, "epochs": 2}
+    options = TRAINING | {"learning_rate": 0.01, "prior": "none", "dim": 8, "epochs": 3}
     fit = cs.fit(themed[0], valid=themed[1] if validated else None, **options)
     assert ("validation" if validated else "training objective") in warned(fit, themed[2])["not_converged"]
 

@@ -170,7 +170,7 @@ def test_a_fit_is_scored_at_its_own_zero_weight():
 @pytest.mark.parametrize("kind", [cs.CSEFE, cs.Causes])
 def test_fits_of_different_zero_weights_are_compared_on_the_probabilities_of_complete(kind):
     items, row = list("abcde"), list("abc")
-    model = scrambled(kind(items, 3, likelihood=cs.Bernoulli() if kind is cs.CSEFE else cs.Presence()))
+    model = scrambled(kind(items, 3, likelihood=cs.Bernoulli() if kind is cs.CSEFE else cs.Presence()), 0.2)
     fits = [cs.Fit(model, zero_weight=weight) for weight in (0.1, 1)]
     table = cs.compare(fits, cs.Dataset.from_baskets([row]))
     for fit, value in zip(fits, table.value, strict=True):

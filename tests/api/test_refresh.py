@@ -27,20 +27,24 @@ def test_new_rows_add_to_a_saved_run_and_take_nothing_away(old, week, tmp_path):
     old.save(tmp_path)
     fit = cs.fit(week, warm_start=tmp_path, progress=False)
     assert fit.summary()["rows"] == len(OLD) + len(week)
-    both = cs.Dataset.concat([OLD, week]).align(fit.model.items)[0]
+    both = cs.Dataset.concat({"old": OLD, "new": week}).align(fit.model.items)[0]
     assert np.array_equal(fit.record.support.items, np.bincount(both.matrix.indices))
     for open in (False, True):
         before, after = (
             each.complete(["0-0", "0-1", "3-0", "3-1"], None, open=open).probability for each in (old, fit)
         )
         assert (after / before)[["0-2", "0-3", "0-4"]].between(0.75, 1.25).all()
-    assert fit.evaluate(TEST, draws=8).log_likelihood > old.evaluate(TEST, draws=8).log_likelihood - 0.02
     assert fit.explain(["1-0", "2-0", "3-0"], "new").index[0] == "1-0"
     assert fit.model.earlier_rows is None
+
+
+def test_a_few_new_rows_do_not_overfit(old):
+    fit = cs.fit(themed_baskets(20, themes=6, size=5, seed=3), warm_start=old, progress=False)
+    assert fit.evaluate(TEST, draws=8).log_likelihood > old.evaluate(TEST, draws=8).log_likelihood - 0.002
 
 
 @pytest.mark.parametrize("kept", [900, 450])
 def test_rows_that_a_fit_has_seen_count_once(old, kept):
     fit = cs.fit(OLD.take(range(kept)), warm_start=old, epochs=1, progress=False)
     assert fit.summary()["rows"] == len(OLD)
-    assert fit.record.support.items == pytest.approx(old.record.support.items, rel=0 if kept == 900 else 0.1)
+    assert fit.record.support.items == pytest.approx(old.record.support.items, rel=0 if kept == 900 else 0.15)

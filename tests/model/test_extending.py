@@ -68,17 +68,17 @@ def test_any_part_may_state_log_priors(links):
     assert (second["fn"].log_factor - first["fn"].log_factor).item() == pytest.approx(-8000)
 
 
-class ByLength(cs.Term):
+class ByAmount(cs.Term):
     def __init__(self):
         super().__init__()
         self.slope = cs.PerItem(scale=PyroSample(LogNormal(-1.0, 1.0)))
 
     def forward(self, batch):
-        return self.slope.of_targets(batch) * (2 * (batch.context_size % 2) - 1)
+        return self.slope.of_targets(batch) * (batch.context_values[:, 0] - 2)
 
 
 def test_a_hierarchical_prior_learns_how_much_the_items_differ():
-    model = cs.Causes(range(40), 2, terms=[ByLength()], themes=0, size_effect=False, likelihood=cs.Presence())
+    model = cs.Causes(range(40), 2, terms=[ByAmount()], themes=0, size_effect=False, likelihood=cs.Presence())
     trace = poutine.trace(model).get_trace(model.probe())
     scale, table = (trace.nodes[f"terms.0.slope.{name}"] for name in ("scale", "table"))
     assert table["fn"].log_prob(table["value"]).item() == pytest.approx(
@@ -86,12 +86,9 @@ def test_a_hierarchical_prior_learns_how_much_the_items_differ():
     )
     rng, found = np.random.default_rng(0), []
     for spread in (0.0, 1.0):
-        slopes, rows = spread * rng.standard_normal(20), np.zeros((600, 20))
-        for row in rows:
-            size = rng.integers(2, 4)
-            odds = np.exp(slopes * (1 if size == 2 else -1))
-            row[rng.choice(20, size, replace=False, p=odds / odds.sum())] = 1
-        fit = cs.fit(cs.Dataset.from_sparse(rows), terms=[ByLength()], epochs=12, learning_rate=0.08, **QUICK)
+        slopes, amounts = spread * rng.standard_normal(20), rng.choice([1, 3], (400, 1))
+        rows = amounts * (rng.random((400, 20)) < 0.15 * np.exp(slopes * (amounts - 2)))
+        fit = cs.fit(cs.Dataset.from_sparse(rows), terms=[ByAmount()], epochs=12, learning_rate=0.08, **QUICK)
         found.append(float(fit.record.point_model().terms[0].slope.scale))
     assert found[0] < 0.25 and 0.4 < found[1] < 1.5
 
@@ -175,9 +172,10 @@ def test_a_loop_of_ones_own_runs_the_program_of_fit_and_can_be_finished():
 @pytest.mark.parametrize("family", [cs.Causes, cs.CSEFE])
 @pytest.mark.parametrize("weight", [0.1, 2.5])
 def test_predictive_draws_presence_at_the_true_odds(family, weight):
-    model, row = scrambled(family(DATA.items, 2), 0.3), cs.Dataset.from_baskets([["a", "c"]]).align(DATA.items)[0]
-    wanted = cs.Fit(model, zero_weight=weight).complete(["a", "c"], None).probability
+    model, row = scrambled(family(DATA.items, 2), 0.15), cs.Dataset.from_baskets([["a", "c"]]).align(DATA.items)[0]
+    model.zero_weight = weight
+    wanted = cs.Fit(model).complete(["a", "c"], None).probability
     batch = next(row.batches(0, zero_weight=1.0))
     values = Predictive(model, num_samples=20_000, parallel=True, return_sites=["value"])(batch, observe=False)["value"]
-    drawn = dict(zip(DATA.items[batch.item], (values > 0).float().mean(0).flatten().tolist(), strict=True))
+    drawn = dict(zip(DATA.items[batch.item.numpy()], (values > 0).float().mean(0).flatten().tolist(), strict=True))
     assert {item: drawn[item] for item in wanted.index} == pytest.approx(wanted.to_dict(), abs=0.012)
