@@ -1,6 +1,9 @@
+import ast
 import doctest
+import inspect
 import json
 import re
+import textwrap
 
 import pyro
 import pytest
@@ -24,6 +27,15 @@ def test_the_readmes_scripts_run(tmp_path, monkeypatch, capsys):
     exec("\n".join(re.findall(r"```python\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)), {})
     assert len(re.findall(r"log_likelihood +-\d", capsys.readouterr().out)) == 2
     assert cs.load("run").finished
+
+
+def test_the_model_page_shows_the_code_that_runs():
+    page = (records.ROOT / "docs" / "model.md").read_text(encoding="utf-8")
+    (shown,) = (ast.parse(code).body for code in re.findall(r"```python\n(def .*?)```", page, re.DOTALL))
+    assert [function.name for function in shown] == ["log_scale", "rate", "forward"]
+    for function in shown:
+        real = ast.parse(textwrap.dedent(inspect.getsource(getattr(cs.Causes, function.name)))).body[0]
+        assert list(map(ast.dump, function.body)) == list(map(ast.dump, real.body[1:]))
 
 
 def test_the_reference_names_everything_public():

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import csefe_pyro as cs
 from csefe_pyro.cli import main
 from experiments.compare_guides import table
+from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, short_trips
 
 ROOT = Path(__file__).parents[1]
@@ -35,24 +36,28 @@ def scripts(tmp_path, monkeypatch):
     return others
 
 
+@brief_open_rows()
 def test_the_python_runs_in_order(scripts, monkeypatch):
     trips = short_trips()
     monkeypatch.setattr(cs, "trips", lambda: trips)
     names = {}
     for code in scripts:
         exec(code, names)
-    assert names["loaded"].model.prior.slope == names["bulk"].model.prior.slope != 0
-    assert names["comparison"].loc[("log_likelihood", "bulk"), "difference_error"] > 0
+    assert names["loaded"].model.callers[0].level.shared == names["stocking"].model.callers[0].level.shared != -2
+    assert names["bulk"].model.prior.slope != 0
+    assert names["by_hand"].model.answers_open_rows and names["changed"].model.answers_open_rows
+    assert names["comparison"].loc[("log_likelihood", "stocking"), "difference_error"] > 0
     assert names["leaning"].guide.part.strength > 0
     assert names["log_likelihood"].shape == names["selected"].shape[:1] == names["values"].batch_shape
     assert names["changed"].model.terms[0].slope.table.any()
     assert names["latent"].record.sites.latents == ("prior.pi",)
-    assert not np.allclose(names["by_hand"].vectors(), names["model"].rho.detach())
+    assert not np.allclose(names["with_latents"].vectors(), names["model"].rho.detach())
     assert isinstance(names["copying"].model, cs.Causes)
     for fit in ("sparse", "geometric", "mixed", "copying"):
         assert np.isfinite(names[fit].history["objective"]).all()
 
 
+@brief_open_rows()
 def test_the_commands_run(scripts):
     random_rows([2, 3, 5] * 5, items=10).to_frame().to_csv("baskets.csv", index=False)
     lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("csefe ")]
