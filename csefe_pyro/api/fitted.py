@@ -270,10 +270,13 @@ class Fit:
         which is always for a value: this one, else the basket's, else 1. With no ``target``, each item of the basket
         is explained in turn.
 
+        ``effect`` is the signed change that the item makes to the target's log rate, all told, in place of a typical
+        item. It shows inhibitors and items that act together, and ``order="effect"`` ranks by its size.
+
         Each feature that the row has, and its history, is one more line: the probability that the rate which it adds
         called the target, given that the target is present.
         """
-        ranking = Ranking(self.record, top, among, exclude, order, ("probability", "low"), level)
+        ranking = Ranking(self.record, top, among, exclude, order, ("probability", "effect", "low"), level)
         query = inputs.question(self.record, baskets, given, history, earlier, cells)
         return questions.explain(self.record, query, target, ranking, value, guide, open).deliver(out, overwrite)
 
@@ -402,7 +405,10 @@ class Fit:
         out: Out = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
-        """The items that most strongly call an item up, by their ``score`` for it.
+        """The items that most strongly call an item up, by their association with it, as ``score``.
+
+        That is how much each, alone in a context, raises the item's log rate above what a typical item gives it.
+        A ``top`` holds only items that raise it. With ``top=None`` the others follow, and its inhibitors come last.
 
         A list of items, or None for all, adds a level. ``support`` is the number of training rows that hold both,
         and must reach ``min_support``.
@@ -423,13 +429,20 @@ class Fit:
         out: Out = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
-        """The pairs that most attract, or most repel, by the mean of each one's ``score`` for the other.
+        """The pairs that most attract, or most repel, by the mean of each one's ``score`` as a caller of the other.
 
         ``support`` is the number of training rows that hold both, and must reach ``min_support``. A pair can only
         repel if chance would have put it in at least five training rows, and it is in fewer than chance would give.
         """
         ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level)
         return relations.pairs(self.record, ranking, repel, min_support).deliver(out, overwrite)
+
+    def associations(self, items: Items | None = None) -> pd.DataFrame:
+        """The ``score`` of ``pairs`` as a symmetric matrix, among some items or else the 300 commonest.
+
+        It is above zero where two items attract, and below where they repel. ``cs.plots.links`` draws it.
+        """
+        return relations.associations(self.record, items)
 
     def vectors(self, by: str | None = None) -> pd.DataFrame:
         """A copy of the vectors, one line for each item: ``rho``, ``alpha``, or a trained causes model's ``profile``.

@@ -48,7 +48,7 @@ def training(fit: Fit, *, ax: Axes | None = None) -> Axes:
 def explanation(
     fit: Fit, basket: Baskets, target: Label, *, value: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """``fit.explain`` for one basket: each item's posterior probability of being selected, beside its prior one."""
+    """``fit.explain`` for one basket: each item's prior and posterior probability of selection, and its effect."""
     answer = _checked(fit).explain(basket, target, value=value)
     if isinstance(answer.index, pd.MultiIndex):
         raise InputError("The plot shows one basket. Give a list of items, or a dict from item to value.")
@@ -140,7 +140,7 @@ def item_map(
 
 
 def links(fit: Fit, items: Items | None = None, *, ax: Axes | None = None) -> Axes:
-    """A heat map of each item's score for each other, as in ``fit.callers``. By default, of the 20 commonest."""
+    """``fit.associations`` as a clustered heat map. By default, of the 20 commonest."""
     chosen = _chosen(fit, items, 20)
     return figures.links(_axes(ax, (9, 7.5)), fit.record, chosen)
 
@@ -153,7 +153,7 @@ def callers(fit: Fit, items: Items | None = None, *, top: int = 3, ax: Axes | No
 
 def _chosen(fit: Fit, items: Items | None, count: int) -> np.ndarray:
     if items is None:
-        return figures.commonest_first(_checked(fit).record)[:count]
+        return _checked(fit).record.commonest_first()[:count]
     chosen = pd.unique(positions(_checked(fit).model.items, items, fit.names))
     if not 0 < len(chosen) <= _MOST_DRAWN:
         raise InputError(f"The plot has room for 1 to {_MOST_DRAWN} items, not {len(chosen):,}.")

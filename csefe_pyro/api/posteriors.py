@@ -7,52 +7,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from scipy import stats
+from torch.nn.functional import cosine_similarity
 
-from csefe_pyro.analysis.checks import arviz_adapter, invariants
+from csefe_pyro.analysis.answers import neighbours
+from csefe_pyro.analysis.answers.association import Association
+from csefe_pyro.analysis.checks import arviz_adapter
 from csefe_pyro.analysis.checks.program import Program
+from csefe_pyro.api import relations
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import Earlier, held_out
-from csefe_pyro.api.questions import Items
+from csefe_pyro.api.questions import Items, Ranking
 from csefe_pyro.data.catalogue import positions, texts
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
+from csefe_pyro.inference.ensemble import Ensemble
 
-_EXAMINED, _MOST_EXAMINED, _FOLLOWED = 300, 2000, 50
+_FOLLOWED = 50
 # For each relation: its figure, and the method of ``Fit`` that ranks by it.
 _RELATIONS = {"neighbour": ("similarity", Fit.similar), "link": ("score", Fit.callers)}
 
 
-def real_pairs(fit: Fit, among: Items | None = None, *, level: float = 0.95) -> pd.DataFrame:
+def real_pairs(fit: Fit, among: Items | None = None, *, fdr: float = 0.05, level: float = 0.95) -> pd.DataFrame:
     """Examines every pair ``among`` some items, by default the 300 commonest, and says which are ``real``.
 
-    A pair's ``effect`` is how much each item raises the log rate of the other, over what a typical item does. It is
-    real if the interval from ``low`` to ``high`` at this ``level`` leaves out zero. The surest attraction comes
-    first, and the surest repulsion last. The fit needs ``uncertainty=True``.
+    A pair's ``effect`` is its association, as in ``Fit.pairs``. It is real if its ``support`` departs from the rows
+    ``expected`` by chance in that direction, and third items do not explain why. Of the pairs called real, a share of
+    at most ``fdr`` is expected to be false, and ``q_value`` is the least such share that would admit a pair. The
+    real attractions come first, and the real repulsions last. A posterior adds an interval at this ``level``.
     """
-    record = fit.record
-    _need_intervals([fit], "Calling a pair real")
-    if not 0 < level < 1:
-        raise InputError(f"`level=` must lie between 0 and 1, not {level}.")
-    items, support = np.sort(_asked(fit, among, _EXAMINED)), record.counted("Calling a pair real")
-    if not 2 <= len(items) <= _MOST_EXAMINED:
-        raise InputError(f"`among=` must name from 2 to {_MOST_EXAMINED:,} items, not {len(items):,}.")
-    ensemble, (first, second) = record.ensemble(), np.triu_indices(len(items), 1)
-    mean, spread = (each[first, second] for each in invariants.pair_effects(ensemble, items, support.items + 0.5))
-    # Opposite draws tell the same of the spread.
-    reach = spread * stats.t.ppf((1 + level) / 2, len(ensemble) // 2)
-    table = pd.DataFrame(
-        {
-            "effect": mean,
-            "low": mean - reach,
-            "high": mean + reach,
-            "real": abs(mean) > reach,
-            "support": support.of_pairs(items[first], items[second]),
-        },
-        pd.MultiIndex.from_arrays([fit.model.items[items[end]] for end in (first, second)], names=["item", "other"]),
-    )
-    return table.iloc[np.lexsort([-mean / reach.clip(min=1e-30), -(mean - mean.clip(-reach, reach))])]
+    return relations.real_pairs(fit.record, Ranking(fit.record, None, among, None, level=level), fdr).deliver()
 
 
 def stability(fits: Sequence[Fit], items: Items | None = None, top: int = 5) -> pd.DataFrame:
@@ -62,7 +45,7 @@ def stability(fits: Sequence[Fit], items: Items | None = None, top: int = 5) -> 
     across them. Fits with ``uncertainty=True`` add ``rhat``.
     """
     shares = _shares(fits, items, top)
-    means = np.stack([_figures(fit, shares.index, [fit.record.point_model()])[0] for fit in fits])
+    means = np.stack([_figures(fit, shares.index, fit.record.ensemble().centre)[0] for fit in fits])
     table = pd.DataFrame({"share": shares, "mean": means.mean(0), "spread": means.std(0, ddof=1)})
     if all(fit.record.has_intervals for fit in fits):
         table["rhat"] = arviz_adapter.rhat(_draws(fits, shares.index))
@@ -75,7 +58,8 @@ def chains(fits: Sequence[Fit], items: Items | None = None, top: int = 5) -> Any
     The posterior holds ``similarity`` by ``neighbour`` and ``score`` by ``link``, which no rotation of the vectors
     changes.
     """
-    _need_intervals(fits, "A chain")
+    if not all(fit.record.has_intervals for fit in fits):
+        raise InputError("A chain needs a posterior. Train with `uncertainty=True`.")
     lines = _shares(fits, items, top).index
     draws, labels = _draws(fits, lines), [arviz_adapter.texts(lines.get_level_values(end)) for end in ("item", "other")]
     places = {relation: lines.get_level_values("relation") == relation for relation in _RELATIONS}
@@ -97,22 +81,13 @@ def program(fit: Fit, data: Dataset, *, latent: Sequence[str] = (), earlier: Ear
     return Program(fit.record, held_out(fit.record, data, earlier), [latent] if isinstance(latent, str) else latent)
 
 
-def _need_intervals(fits: Sequence[Fit], what: str) -> None:
-    if not all(fit.record.has_intervals for fit in fits):
-        raise InputError(f"{what} needs a posterior. Train with `uncertainty=True`.")
-
-
-def _asked(fit: Fit, items: Items | None, commonest: int) -> np.ndarray:
-    if items is None:
-        return np.argsort(-fit.record.counted("Choosing the commonest items").items, kind="stable")[:commonest]
-    return pd.unique(positions(fit.model.items, items, fit.names))
-
-
 def _shares(fits: Sequence[Fit], items: Items | None, top: int) -> pd.Series:
     """By relation, item and other item: the share of the fits that have it in their top."""
     if len(fits) < 2 or not all(texts(fit.model.items).equals(texts(fits[0].model.items)) for fit in fits):
         raise InputError("Give two or more fits of the same items, such as one for each `seed=`.")
-    asked = list(fits[0].model.items[_asked(fits[0], items, _FOLLOWED)])
+    first = fits[0].record
+    chosen = first.commonest_first()[:_FOLLOWED] if items is None else positions(first.model.items, items, first.names)
+    asked = list(first.model.items[pd.unique(chosen)])
     lines = [
         (relation, *pair)
         for relation, (_, rank) in _RELATIONS.items()
@@ -122,16 +97,18 @@ def _shares(fits: Sequence[Fit], items: Items | None, top: int) -> pd.Series:
     return pd.DataFrame(lines, columns=["relation", "item", "other"]).value_counts(sort=False) / len(fits)
 
 
-def _figures(fit: Fit, lines: pd.Index, models: Any) -> np.ndarray:
-    """(models, lines)."""
-    ends = [positions(fit.model.items, list(lines.get_level_values(end)), {}) for end in ("item", "other")]
-    item, other = torch.from_numpy(np.stack(ends)).to(fit.model.rho.device)
-    alike = lines.get_level_values("relation") == "neighbour"
-    with fit.record.ensemble().answering(presence_only=True):
-        return np.stack([np.where(alike, *invariants.of_pairs(model, item, other)) for model in models])
+def _figures(fit: Fit, lines: pd.Index, ensemble: Ensemble) -> np.ndarray:
+    """(members, lines): figures that no rotation of the vectors changes."""
+    item, other = (positions(fit.model.items, list(lines.get_level_values(end)), {}) for end in ("item", "other"))
+    alike, found = lines.get_level_values("relation") == "neighbour", []
+    for member, model in zip(ensemble.members(), ensemble.models(), strict=True):
+        vectors = neighbours.table(model, None).cpu()
+        score = Association.of(fit.record, member).of_pairs(other, item).cpu()
+        found.append(np.where(alike, cosine_similarity(vectors[item], vectors[other], eps=1e-30), score))
+    return np.stack(found)
 
 
 def _draws(fits: Sequence[Fit], lines: pd.Index) -> np.ndarray:
     """(fits, draws, lines)."""
     count = min(len(fit.record.ensemble()) for fit in fits)
-    return np.stack([_figures(fit, lines, fit.record.ensemble(count).models()) for fit in fits])
+    return np.stack([_figures(fit, lines, fit.record.ensemble(count)) for fit in fits])

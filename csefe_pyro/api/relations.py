@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis.answers import completion, neighbours
+from csefe_pyro.analysis.answers import association, completion, neighbours
+from csefe_pyro.analysis.answers.association import Association, Usable
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.substitutes import Company
@@ -19,6 +20,7 @@ from csefe_pyro.inference.record import Record
 
 # A pair's absence shows nothing unless chance would have put it in this many rows.
 _FEWEST_BY_CHANCE = 5
+_MOST_EXAMINED = 2000
 
 
 def similar(record: Record, items: Items | None, ranking: Ranking, by: str | None) -> Answer:
@@ -34,10 +36,10 @@ def similar(record: Record, items: Items | None, ranking: Ranking, by: str | Non
 
 def callers(record: Record, items: Items | None, ranking: Ranking, min_support: int | None) -> Answer:
     """See ``Fit.callers``."""
-    model, ensemble, usable = record.point_model(), record.ensemble(), _supported(record, min_support)
+    centre, usable = Association.of(record), _supported(record, min_support)
 
     def work(group: np.ndarray, cut: Cut) -> Columns:
-        return _with_support(record, neighbours.callers(model, ensemble, group, cut, usable), "query", "item")
+        return _with_support(record, association.callers(record, centre, group, cut, usable), "query", "item")
 
     return _for_items(record, items, ranking, work, ["query", "item"])
 
@@ -78,14 +80,50 @@ def substitutes(record: Record, items: Items | None, ranking: Ranking) -> Answer
 
 def pairs(record: Record, ranking: Ranking, repel: bool, min_support: int | None) -> Answer:
     """See ``Fit.pairs``."""
-    model, ensemble, usable = record.point_model(), record.ensemble(), _supported(record, min_support, apart=repel)
+    usable = _supported(record, min_support, apart=repel)
 
     def work(cut: Cut) -> Columns:
-        return _with_support(record, neighbours.pairs(model, ensemble, cut, repel, usable), "item", "other")
+        return _with_support(record, association.pairs(record, cut, repel, usable), "item", "other")
 
     ranking.parts([], pd.Index([]))  # This question has no keys, so lists by key are refused.
     empty = "The training rows show no pair that comes together less often than by chance." if repel else None
     return Answer(record, [ranking.cut], work, ["item", "other"], if_empty=empty, one_ranking=True)
+
+
+def real_pairs(record: Record, ranking: Ranking, fdr: float, signs: Sequence[int] | None = None) -> Answer:
+    """See ``cs.real_pairs``. With ``signs`` it has the real pairs of those signs alone, the strongest first."""
+    if not 0 < fdr < 1:
+        raise InputError(f"`fdr=` must lie between 0 and 1, not {fdr}.")
+    ranking.parts([], pd.Index([]))
+    items = record.commonest_first()
+    items = items[np.isin(items, ranking.cut.candidates(len(items)))]
+    items = np.sort(items[: association.EXAMINED] if ranking.among is None else items)
+    if not 2 <= len(items) <= _MOST_EXAMINED:
+        raise InputError(f"`among=` must name from 2 to {_MOST_EXAMINED:,} items, not {len(items):,}.")
+
+    def work(cut: Cut) -> Columns:
+        found = association.real_pairs(record, items, fdr, cut)
+        if signs is not None:
+            kept = np.flatnonzero(found["real"] & np.isin(np.sign(found["effect"]), signs))
+            kept = kept[np.argsort(-abs(found["effect"][kept]), kind="stable")[: cut.top]]
+            found = {name: column[kept] for name, column in found.items()}
+        return _with_support(record, found, "item", "other")
+
+    empty = "The training rows show no such pair beyond doubt."
+    return Answer(record, [ranking.cut], work, ["item", "other"], if_empty=empty, one_ranking=True)
+
+
+def associations(record: Record, items: Items | None) -> pd.DataFrame:
+    """See ``Fit.associations``."""
+    known = record.model.items
+    if items is None:
+        chosen = np.sort(record.commonest_first()[: association.EXAMINED])
+    else:
+        chosen = pd.unique(positions(known, items, record.names))
+    if not 1 <= len(chosen) <= _MOST_EXAMINED:
+        raise InputError(f"The matrix takes from 1 to {_MOST_EXAMINED:,} items, not {len(chosen):,}.")
+    matrix = Association.of(record).matrix(chosen).double().cpu().numpy()
+    return pd.DataFrame(matrix, known[chosen].rename("item"), known[chosen].rename("other"))
 
 
 def _for_items(
@@ -104,7 +142,7 @@ def _for_items(
     )
 
 
-def _supported(record: Record, min_support: int | None, apart: bool = False) -> neighbours.Usable | None:
+def _supported(record: Record, min_support: int | None, apart: bool = False) -> Usable | None:
     """The pairs that enough training rows hold. With ``apart``, only those known to be rarer than by chance."""
     if not min_support and not (apart and record.support):
         return None

@@ -60,7 +60,7 @@ def predict(run: str, table: str | None, top: int | None, **flags: Any) -> Any:
     return result(fit.predict(table, top, **about_them(fit, flags), **keywords(flags)), flags)
 
 
-@command(about_rows(OPEN, order("probability", "low"), LEVEL, taken=["value"]))
+@command(about_rows(OPEN, order("probability", "effect", "low"), LEVEL, taken=["value"]))
 @_run
 @_basket
 @click.option("--target", metavar="ITEM", help="The item to explain.  [default: each item of the row in turn]")
@@ -70,7 +70,7 @@ def predict(run: str, table: str | None, top: int | None, **flags: Any) -> Any:
 def explain(
     run: str, items: tuple[str, ...], target: str | None, value: float | None, show_guide: bool, **flags: Any
 ) -> Any:
-    """Give the probability that the target depends on each of these items."""
+    """Give the probability that the target depends on each of these items, and the effect of each."""
     fit = open_run(run, flags)
     asked = question(fit, items, flags) | keywords(flags)
     return result(fit.explain(target=target, value=value, guide=show_guide, top=flags["top"], **asked), flags)
@@ -136,11 +136,23 @@ def callers(run: str, item: str | None, top: int, **flags: Any) -> Any:
 
 @command(about_items(order("score", "low"), min_support("both items"), LEVEL))
 @_run
-@_top
+@click.option("--top", type=int, metavar="N", help="How many to show.  [default: 10, or with --real all]")
 @click.option("--repel", is_flag=True, help="Show the pairs that most repel each other instead.")
-def pairs(run: str, top: int, repel: bool, **flags: Any) -> Any:
+@click.option("--real", is_flag=True, help="Show the pairs of either sign that are beyond doubt.")
+@click.option("--fdr", type=float, metavar="X", help="The share of those that may be false.  [default: 0.05]")
+def pairs(run: str, top: int | None, repel: bool, real: bool, fdr: float | None, **flags: Any) -> Any:
     """List the pairs of items that most attract each other."""
-    return result(open_run(run, flags).pairs(top, repel=repel, **keywords(flags)), flags)
+    from csefe_pyro.api import questions, relations
+
+    asked = keywords(flags)
+    if not real and fdr is None:
+        return result(open_run(run, flags).pairs(10 if top is None else top, repel=repel, **asked), flags)
+    if {"order", "min_support"} & set(asked):
+        raise click.UsageError("Real pairs are tested and ranked in one way, so leave out --order and --min-support.")
+    record = open_run(run, flags).record
+    ranking = questions.Ranking(record, top, asked.get("among"), asked.get("exclude"), level=asked.get("level", 0.9))
+    answer = relations.real_pairs(record, ranking, 0.05 if fdr is None else fdr, [-1] if repel else [-1, 1])
+    return result(answer.deliver(flags["out"], bool(flags["overwrite"])), flags)
 
 
 @command({"Titles": [NAMES, NAMES_ENCODING], "Loading": LOADING})

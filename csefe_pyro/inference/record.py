@@ -132,6 +132,11 @@ class Record:
             )
         return self.support
 
+    def commonest_first(self) -> np.ndarray:
+        """(items,): positions by falling count of training rows, or by intercept in a run that has no counts."""
+        counts = self.model.intercept.detach().cpu().numpy() if self.support is None else self.support.items
+        return np.argsort(-counts, kind="stable")
+
     @property
     def history(self) -> pd.DataFrame:
         """``epochs`` as a frame."""

@@ -54,8 +54,6 @@ class Model(Part):
     """The terms that it was given, as a list."""
     exact_presence = False
     """Whether presence is a site of its own, whose probability needs no draws. Only a present target then selects."""
-    score_name = "score"
-    """What a context item's ``score`` is, for a plot's label."""
     open_rows: Any
     """What answers for rows that are still being filled, or None."""
     zero_weight: float
@@ -139,10 +137,6 @@ class Model(Part):
             contexts = scores.of_contexts(batch.pool_items, batch.pool_values)
             scores.dense = self.scorer(batch, batch.lookup(rho, batch.item), contexts)
         return scores
-
-    def pair_scores(self, singles: Contexts) -> Tensor:
-        """(targets,): where each context is one item of value 1, how strongly that item draws the target."""
-        raise NotImplementedError
 
     @property
     def all_terms(self) -> list[Any]:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from matplotlib.axes import Axes
 
-from csefe_pyro.analysis.answers import explanation, neighbours
+from csefe_pyro.analysis.answers import association, explanation, neighbours
+from csefe_pyro.analysis.answers.association import Association
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.effects import Changes
 from csefe_pyro.analysis.answers.fact_lines import FactLines
@@ -23,12 +23,6 @@ _MOST_MAPPED = 3_000
 _MOST_NAMED = 250
 
 
-def commonest_first(record: Record) -> np.ndarray:
-    """(items,): positions by falling count of training rows, or by intercept in a run that has no counts."""
-    counts = record.model.intercept.detach().cpu().numpy() if record.support is None else record.support.items
-    return np.argsort(-counts, kind="stable")
-
-
 def titles(record: Record, items: np.ndarray) -> list[str]:
     """What to call the items at some positions."""
     return [record.names.get(label, label) for label in map(str, record.model.items[items])]
@@ -38,7 +32,7 @@ def item_map(
     ax: Axes, record: Record, by: str | None, labels: Mapping[int, str] | None = None, colours: pd.Series | None = None
 ) -> Axes:
     """See ``cs.plots.item_map``. ``labels`` and ``colours`` are by position."""
-    mapped = pd.Index(commonest_first(record)[:_MOST_MAPPED]).union(pd.Index(labels or (), dtype=int), sort=False)
+    mapped = pd.Index(record.commonest_first()[:_MOST_MAPPED]).union(pd.Index(labels or (), dtype=int), sort=False)
     vectors = neighbours.table(record.point_model(), by).double().cpu().numpy()[mapped]
     shades = None if colours is None else colours.reindex(mapped)
     if labels is None:
@@ -50,16 +44,16 @@ def item_map(
 
 def links(ax: Axes, record: Record, items: np.ndarray) -> Axes:
     """See ``cs.plots.links``."""
-    return maps.links(ax, _scores(record, items), titles(record, items), record.model.score_name)
+    return maps.links(ax, _scores(record, items), titles(record, items))
 
 
 def callers(ax: Axes, record: Record, targets: np.ndarray, top: int) -> Axes:
     """See ``cs.plots.callers``."""
-    found = neighbours.callers(record.point_model(), record.ensemble(), targets, Cut(top), None)
+    found = association.callers(record, Association.of(record), targets, Cut(top), None)
     items = np.union1d(targets, found["item"])
     arrows: dict[str, Any] = {name: np.searchsorted(items, found[name]) for name in ("item", "query")}
     lines = pd.DataFrame(arrows | {"score": found["score"]})
-    return maps.callers(ax, lines, _scores(record, items), titles(record, items), record.model.score_name)
+    return maps.callers(ax, lines, _scores(record, items), titles(record, items))
 
 
 def demand(ax: Axes, record: Record, changes: Changes, item: int, cut: Cut) -> Axes:
@@ -76,17 +70,12 @@ def demand(ax: Axes, record: Record, changes: Changes, item: int, cut: Cut) -> A
 
 
 def _scores(record: Record, items: np.ndarray) -> np.ndarray:
-    """(items, items): the score of each line's item for each column's."""
-    model = record.point_model()
-    with record.ensemble().answering(presence_only=True):
-        places = torch.from_numpy(items).to(model.rho.device)
-        rising, back = places.sort()[0], places.argsort().argsort()
-        return neighbours.scores_of(model, places, rising)[:, back].double().cpu().numpy()
+    return Association.of(record).matrix(items).double().cpu().numpy()
 
 
 def rarest_explained(ax: Axes, record: Record, data: Dataset, row: int) -> Axes:
     """The explanation of the rarest item in one row."""
-    order = commonest_first(record)
+    order = record.commonest_first()
     target = order[np.isin(order, data.matrix[[row]].indices)][-1:]
     rows, asked = record.model.rows(data), np.array([row])
     facts = FactLines(record.model, rows)

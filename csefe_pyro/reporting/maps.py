@@ -1,4 +1,4 @@
-"""Draws how items stand to each other: a map of their vectors, a heat map of their links, and a network."""
+"""Draws how items stand to each other: a map of their vectors, a heat map of their associations, and a network."""
 
 from __future__ import annotations
 
@@ -47,22 +47,23 @@ def item_map(
     return ax
 
 
-def links(ax: Axes, scores: np.ndarray, labels: Sequence[str], meaning: str) -> Axes:
-    """From each line's (items, items) score for each column. Items that call each other are set side by side."""
+def links(ax: Axes, scores: np.ndarray, labels: Sequence[str]) -> Axes:
+    """From (items, items) associations. The items are clustered, so that those which attract are side by side."""
     order = _side_by_side(scores)
-    shown = np.ma.masked_where(np.eye(len(order), dtype=bool), scores[np.ix_(order, order)])
-    frame(ax, "Links between items", "target", "caller")
-    picture = ax.imshow(shown, cmap=colormaps["viridis"].with_extremes(bad="white"))
+    shown = np.ma.masked_invalid(scores[np.ix_(order, order)])
+    frame(ax, "Associations between items", "", "")
+    reach = max(np.abs(shown.filled(0)).max(), 1e-9)
+    picture = ax.imshow(shown, cmap=colormaps["RdBu_r"].with_extremes(bad=GREY), vmin=-reach, vmax=reach)
     texts, size = [plain(labels[at], _WHOLE_LABEL) for at in order], min(8, 280 / len(order))
     ax.set_xticks(range(len(order)), texts, parse_math=False, fontsize=size, rotation=90)
     ax.set_yticks(range(len(order)), texts, parse_math=False, fontsize=size)
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    ax.figure.colorbar(picture, ax=ax, label=meaning, shrink=0.7)
+    ax.figure.colorbar(picture, ax=ax, label="association: red attracts, and blue repels", shrink=0.7)
     return ax
 
 
-def callers(ax: Axes, arrows: pd.DataFrame, scores: np.ndarray, labels: Sequence[str], meaning: str) -> Axes:
+def callers(ax: Axes, arrows: pd.DataFrame, scores: np.ndarray, labels: Sequence[str]) -> Axes:
     """Items on a circle, with an arrow from each ``item`` to its ``query`` that is darker for a higher ``score``."""
     angles = 2 * np.pi * _side_by_side(scores).argsort() / len(labels)
     points = np.stack([np.cos(angles), np.sin(angles)], 1)
@@ -91,7 +92,7 @@ def callers(ax: Axes, arrows: pd.DataFrame, scores: np.ndarray, labels: Sequence
     frame(ax, "The callers of the items in bold", "", "")
     ax.set(xlim=(-2.45, 2.45), ylim=(-2.45, 2.45), aspect="equal")
     ax.set_axis_off()
-    ax.figure.colorbar(shades, ax=ax, label=meaning, location="bottom", shrink=0.35, pad=0)
+    ax.figure.colorbar(shades, ax=ax, label="association", location="bottom", shrink=0.35, pad=0)
     return ax
 
 
@@ -142,5 +143,5 @@ def _side_by_side(scores: np.ndarray) -> np.ndarray:
 
     if len(scores) < 3:
         return np.arange(len(scores))
-    mutual = (scores + scores.T)[np.triu_indices(len(scores), 1)]
+    mutual = scores[np.triu_indices(len(scores), 1)]
     return leaves_list(linkage(mutual.max() - mutual, "average", optimal_ordering=True))

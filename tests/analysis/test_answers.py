@@ -91,11 +91,11 @@ def test_a_bad_question_is_named(ask, message):
 def test_similar_and_pairs_match_their_formulas(monkeypatch):
     monkeypatch.setattr(neighbours, "_PRODUCTS_AT_ONCE", 60)
     fit = made_up()
-    rho, alpha = fit.vectors(), fit.vectors("alpha")
+    alpha = fit.vectors("alpha")
     unit = alpha.div(np.linalg.norm(alpha, axis=1), axis=0)
     nearest = (unit @ unit.loc["item 3"]).drop("item 3").nlargest(4)
     assert fit.similar("item 3", 4, by="alpha").similarity.to_dict() == pytest.approx(nearest.to_dict(), abs=1e-5)
-    scores = ((rho @ alpha.T + alpha @ rho.T) / 2).where(np.triu(np.ones((20, 20), bool), 1)).stack().dropna()
+    scores = fit.associations().where(np.triu(np.ones((20, 20), bool), 1)).stack().dropna()
     assert fit.pairs(5).score.to_dict() == pytest.approx(scores.nlargest(5).to_dict(), abs=1e-5)
     assert fit.pairs(999, repel=True).score.tolist() == pytest.approx(sorted(scores), abs=1e-5)
 

@@ -121,7 +121,8 @@ def test_the_heat_map_and_the_network_show_what_callers_gives(model):
     cells = cs.plots.links(fit, [8, 1, 5, 3], ax=first).images[0].get_array()
     order = [int(label.get_text()) for label in first.get_yticklabels()]
     assert sorted(order) == [1, 3, 5, 8]
-    expected = [[scores.get((target, caller), np.nan) for target in order] for caller in order]
+    expected = fit.associations(order)
+    assert expected.loc[8, 1] == pytest.approx((scores[8, 1] + scores[1, 8]) / 2, abs=1e-5)
     assert np.allclose(cells.filled(np.nan), expected, atol=1e-5, equal_nan=True)
 
     cs.plots.callers(fit, [4, 2], top=2, ax=second)

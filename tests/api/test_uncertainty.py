@@ -66,12 +66,6 @@ def test_pairs_of_a_theme_are_real(fit):
     assert same[0]
 
 
-@brief_open_rows()
-def test_pairs_of_shuffled_items_are_not_real(data):
-    shuffled = cs.Dataset.from_sparse(np.random.default_rng(0).permuted(data.matrix.toarray(), axis=0))
-    assert cs.real_pairs(cs.fit(shuffled, prior=cs.Callers(4), **QUICK)).real.mean() <= 0.05
-
-
 def test_an_intercept_has_the_error_of_a_log_odds_whatever_the_zeros_weigh():
     """Zeros at a tenth of their weight would make a plain Laplace posterior a fifth too wide."""
     shares, rows = np.linspace(0.1, 0.14, 30), 1000
@@ -123,7 +117,6 @@ def test_seeds_are_chains(data):
 def test_what_needs_a_posterior_or_several_fits_says_so(data):
     plain = cs.Fit(cs.CSEFE(data.items, 2))
     for ask, message in [
-        (lambda: cs.real_pairs(plain), "uncertainty=True"),
         (lambda: cs.chains([plain, plain]), "uncertainty=True"),
         (lambda: cs.stability([plain]), "two or more"),
         (lambda: cs.program(plain, data, latent=["rh"]), "no parameter rh"),

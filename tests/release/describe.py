@@ -9,7 +9,6 @@ def answers(fit, rows):
     frames = {
         "similar": fit.similar("a0", None),
         "similar by alpha": fit.similar("a0", None, by="alpha"),
-        "pairs": fit.pairs(5),
         "explain": fit.explain(BASKET, "a2"),
         "explain a value": fit.explain(BASKET, "a2", value=2, guide=True),
         "explain a long row": fit.explain(LONG_BASKET, "d3"),

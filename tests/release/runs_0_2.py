@@ -93,7 +93,7 @@ def questions(run):
         "together": lambda fit: fit.together("a1", None),
         "similar": lambda fit: fit.similar("a1", None),
         "callers": lambda fit: fit.callers("b2", None),
-        "pairs": lambda fit: fit.pairs(5),
+        "pairs": lambda fit: fit.pairs(None),
         "vectors": lambda fit: fit.vectors().iloc[:, :4],
         "evaluate": lambda fit: fit.evaluate(test, zero_weight=1, **earlier)[["log_likelihood", "standard_error"]],
     }

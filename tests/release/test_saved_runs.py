@@ -37,6 +37,16 @@ def test_a_run_opens_with_the_same_answers(run, valid, tmp_path):
                 assert found == pytest.approx(stored, abs=SAMPLED.get(question, 1e-4)), (question, column)
 
 
+@pytest.mark.parametrize("run", STORED)
+def test_the_vectors_give_the_released_scores_of_pairs(run):
+    """`pairs` gives the association, and the release gave the mean of two inner products."""
+    fit = cs.load(FROZEN / run)
+    products = fit.vectors("rho") @ fit.vectors("alpha").T
+    found = {str(pair): score for pair, score in ((products + products.T) / 2).stack().items()}
+    stored = STORED[run]["pairs"]["score"]
+    assert {pair: found[pair] for pair in stored} == pytest.approx(stored, abs=1e-4)
+
+
 @pytest.mark.parametrize("way", ["python", "command"])
 @pytest.mark.parametrize("run", CALLS)
 def test_the_same_call_resumes_a_checkpoint(run, way, train, valid, tmp_path):

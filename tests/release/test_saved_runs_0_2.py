@@ -20,6 +20,8 @@ ASKED = {
 }
 # The release took the padding of an empty context for an item that the owner had bought before.
 WRONG = {("pooled", "complete nothing"), ("pooled", "explain nothing")}
+# The release scored a pair by its link alone, which has no sign. The links are held through the scores of `explain`.
+REDEFINED = {(question, column) for question in ("callers", "pairs") for column in ("score", "low", "high")}
 
 
 def stored(run):
@@ -31,6 +33,8 @@ def assert_same_answers(fit, run, only=None):
         if (only is None or question in only) and (run, question) not in WRONG:
             answer = plain(questions(run)[question](fit))
             for column, figures in columns.items():
+                if (question, column) in REDEFINED:
+                    continue
                 found = {label: answer[column].get(label) for label in figures}
                 room = SAMPLED.get(run, 1e-4) if question == "evaluate" else 1e-4
                 assert found == pytest.approx(figures, abs=room), (question, column)

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from csefe_pyro.analysis.answers.association import Association
+from csefe_pyro.analysis.answers.attribution import effects
 from csefe_pyro.analysis.answers.completion import DRAWS, Columns, in_row_order, listed_logits
 from csefe_pyro.analysis.answers.cuts import Cut, columns_of
 from csefe_pyro.analysis.answers.fact_lines import FactLines
@@ -45,7 +47,7 @@ def explain(
     open: bool,
     facts: FactLines | None = None,
 ) -> Columns:
-    """A line for each context item of each question, likeliest first. A question is an ``asked`` row and a ``target``.
+    """A line for each context item of each question, the best first. A question is an ``asked`` row and a ``target``.
 
     It conditions on each target's ``value``, or else on its presence. ``Fit.explain`` describes the columns. The
     lines of ``facts`` have positions past the model's items.
@@ -59,6 +61,7 @@ def explain(
         )
     # The guide always needs a value: the one asked about, else the row's, else 1.
     observed = np.where(slot >= 0, own, 1.0) if value is None else value.astype(float)
+    key = cut.order or "probability"
     with ensemble.answering(presence_only=value is None and not guide):
         batch = rows.lines_without(asked, slot, open=open).with_targets(np.arange(len(asked)), target, observed)
         each = [conditional.explanation(value is None) for conditional in ensemble.conditionals(batch)]
@@ -76,15 +79,19 @@ def explain(
         items = batch.context_items
         found = {name: figure.expand(shown.shape) for name, figure in found.items()}
         found["without"] = torch.full_like(found["probability"], math.nan, dtype=torch.float64)
+        # Effects cost far more than the rest, so they are found for the lines that are shown, unless they rank them.
+        wanted = shown
+        if cut.order != "effect":
+            wanted = torch.zeros_like(shown)
+            wanted[_best_first(found[key], found["score"], shown, cut.top)] = True
+        found |= _effects(record, ensemble, batch, wanted, cut)
         if facts is not None and facts.labels:
             places, theirs = rows.tensor(facts.places[asked]), facts.figures(ensemble, batch, cut)
             theirs["background"] = found["background"][:, :1].expand(places.shape)
             blank = torch.full_like(theirs["score"], math.nan)
             found = {name: torch.cat([figure, theirs.get(name, blank)], 1) for name, figure in found.items()}
             items, shown = torch.cat([items, places + rows.items], 1), torch.cat([shown, places >= 0], 1)
-        line, column = _best_first(
-            found["low" if cut.order == "low" else "probability"], found["score"], shown, cut.top
-        )
+        line, column = _best_first(found[key].abs(), found["score"], shown, cut.top)
         lines = {name: figure[line, column] for name, figure in found.items()}
         of_item = column < batch.width
         lines["without"][of_item] = _without(ensemble, batch, line[of_item], column[of_item])
@@ -115,6 +122,14 @@ def _best_first(key: Tensor, tie: Tensor, shown: Tensor, top: int | None) -> tup
     columns = by_tie.gather(1, by_key)[:, :top]
     line, rank = shown.gather(1, columns).nonzero().T
     return line, columns[line, rank]
+
+
+def _effects(record: Record, ensemble: Ensemble, batch: Batch, wanted: Tensor, cut: Cut) -> dict[str, Tensor]:
+    """(targets, width) columns, which are filled at the ``wanted`` slots."""
+    line, slot = wanted.nonzero().T.cpu().numpy()
+    each = batch.value.new_zeros(len(ensemble), *wanted.shape)
+    each[:, line, slot] = effects(Association.of(record), ensemble, batch, line, slot)
+    return {"effect": each.mean(0)} | {f"effect_{end}": bound for end, bound in cut.interval(each).items()}
 
 
 def _without(ensemble: Ensemble, batch: Batch, line: Tensor, column: Tensor) -> Tensor:

@@ -87,7 +87,6 @@ class Causes(Model):
 
     name = "causes"
     exact_presence = True
-    score_name = "log rate of the call"
     recipe = Recipe(
         settings={"zero_weight": 1.0, "learning_rate": 0.025, "max_zeros": 2000, "patience": 2},
         untuned=("beta", "zero_weight"),
@@ -166,12 +165,6 @@ class Causes(Model):
             opened = self.open_rows.around(self)
             return Calls(opened, batch, opened.open_rows.saturated)
         return Calls(self, batch)
-
-    def pair_scores(self, singles: Contexts) -> Tensor:
-        """The log rate at which each item calls each target, before the rest of a row scales it."""
-        intercepts = singles.of_items(lambda items: singles.lookup(self.intercept, items))
-        links = sum(each.call_rate(singles, intercepts) for each in self.all_callers if each.calls_by_slot)
-        return torch.as_tensor(links).clamp(min=1e-37).log() + intercepts
 
     def item_priors(self, batch: Batch) -> Iterator[Tensor]:
         yield from super().item_priors(batch)

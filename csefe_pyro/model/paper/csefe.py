@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyro
-import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.batcher import Batcher
-from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.batching.lists import SHARED_WIDTH, ListBatcher, summing_batcher
 from csefe_pyro.model import sites
-from csefe_pyro.model.base import CONTEXT_VALUES, Model
+from csefe_pyro.model.base import Model
 from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.likelihood import Likelihood
 from csefe_pyro.model.paper.intercepts import best_intercepts
@@ -113,10 +111,6 @@ class CSEFE(Model):
         batch = batch.with_first_slot
         nothing = Scores.of(batch.contexts, intercepts.new_zeros(len(batch), 1))
         return Conditional(batch, self.prior(batch), intercepts, nothing, self.likelihood)
-
-    def pair_scores(self, singles: Contexts) -> Tensor:
-        scores, weight = self.scores(singles, self.rho, self.alpha), CONTEXT_VALUES[self.context_values]
-        return (scores.whole() if scores.linear else scores.dense[:, 0]) / (weight(torch.ones(())) if weight else 1)
 
     def batcher(
         self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any

@@ -1,0 +1,79 @@
+"""What each item of a context does to its target's log rate, all told: its Shapley value.
+
+A context is reached from one of typical items alone by putting its own items in, one at a time. An item's effect is
+the change that it makes then, averaged over some orders. So twins share their credit, the context keeps its length
+throughout, and the effects add up to the whole difference.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from csefe_pyro.analysis.answers.association import Association, log_rate
+from csefe_pyro.analysis.answers.completion import DRAWS
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.layout import Layout
+from csefe_pyro.inference.ensemble import Ensemble
+
+# Each order is also taken backwards, which alone shares out exactly what any two items do together. A context has as
+# many orders as keep them times its length within so many steps.
+_MOST_ORDERS, _STEPS = 6, 64
+_STAND_INS = 16
+_SLOTS_AT_ONCE = 200_000
+
+
+def effects(association: Association, ensemble: Ensemble, batch: Batch, line: np.ndarray, slot: np.ndarray) -> Tensor:
+    """(members, n): the effects of n slots, in a batch that has one target for each line, and leaves nothing out."""
+    layout = batch.layout
+    found = batch.value.new_zeros(len(ensemble), len(line))
+    stand_ins = _stand_ins(association, layout.item)
+    for length in np.unique(layout.lengths[line]):
+        at = np.flatnonzero(layout.lengths[line] == length)
+        turns, shifts = _orders(length)
+        # A step is a line, an order, and the number of the line's own items that are in by then.
+        shape = len(layout.row), len(turns), length + 1
+        before = np.ravel_multi_index((line[at], np.arange(len(turns))[:, None], turns[:, slot[at]]), shape)
+        steps, place = np.unique([before, before + 1], return_inverse=True)
+        log_rates = []
+        for some in np.array_split(steps, min(len(steps), len(steps) * length // _SLOTS_AT_ONCE + 1)):
+            lines, order, count = np.unravel_index(some, shape)
+            typical = stand_ins[lines[:, None], (np.arange(length) + shifts[order, None]) % stand_ins.shape[1]]
+            mixed = replace(batch, _layout=_mixed(layout, lines, turns[order] < count[:, None], typical), values=None)
+            draws = max(1, DRAWS // len(turns) // len(ensemble))
+            log_rates.append(torch.stack([_log_rates(member, mixed, draws) for member in ensemble.members()]))
+        without, within = torch.cat(log_rates, 1)[:, place.reshape(2, *before.shape)].unbind(1)
+        found[:, at] = (within - without).mean(1).to(found)
+    return found
+
+
+def _log_rates(member: Ensemble, batch: Batch, draws: int) -> Tensor:
+    # The same draws each time, so that their noise leaves the differences.
+    with member.answering(presence_only=True):
+        return log_rate(member.presence_logit(batch, draws))
+
+
+def _orders(length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (orders, length) turn of each slot, and (orders,) shifts that give each slot other stand-ins."""
+    count, random = int(np.clip(_STEPS // length, 1, _MOST_ORDERS)), np.random.default_rng(0)
+    turns = random.random((count, length)).argsort(1)
+    return np.concatenate([turns, length - 1 - turns]), np.tile(np.arange(count), 2)
+
+
+def _stand_ins(association: Association, targets: np.ndarray) -> np.ndarray:
+    """(targets, n): the common items that bear least on each target."""
+    common = association.common
+    distance = association.table(common, targets).abs().T.cpu().numpy()
+    distance[targets[:, None] == common] = np.inf
+    return common[distance.argsort(1, kind="stable")[:, : np.clip(len(common) // 3, 1, _STAND_INS)]]
+
+
+def _mixed(layout: Layout, lines: np.ndarray, own: np.ndarray, stand_ins: np.ndarray) -> Layout:
+    """Some lines of one length with their targets, in which the (lines, length) slots that are not ``own`` hold
+    stand-ins of value 1."""
+    whole = layout.of_lines(lines)
+    items, values = np.where(own.ravel(), whole.items, stand_ins.ravel()), np.where(own.ravel(), whole.values, 1.0)
+    return replace(whole, items=items, values=values).with_targets(np.arange(len(lines)), layout.item[lines])

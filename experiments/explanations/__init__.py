@@ -1,0 +1,1 @@
+"""Whether explanations, real pairs and substitutes are true."""

@@ -1,0 +1,106 @@
+"""Signed effects, the association of pairs, and which pairs are real."""
+
+import json
+from itertools import permutations
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy import stats
+
+import csefe_pyro as cs
+from csefe_pyro.analysis.answers import attribution
+from csefe_pyro.analysis.answers.association import Association
+from csefe_pyro.analysis.answers.chance import surprise
+from csefe_pyro.cli import main
+from csefe_pyro.data.support import Support
+from experiments.explanations import discoveries, planted
+from tests.shortcuts import brief_open_rows
+from tests.simulate import random_rows, scrambled
+
+
+@pytest.fixture(scope="module")
+@brief_open_rows()
+def fit():
+    return cs.fit(planted.planted(3000, 12, seed=0), dim=16, epochs=8, progress=False)
+
+
+def log_rate(fit, basket, target):
+    return np.log(-np.log1p(-fit.complete(basket, among=[target]).probability.item()))
+
+
+@pytest.mark.parametrize("model", [cs.Causes, cs.CSEFE])
+def test_an_association_is_a_log_rate_above_that_of_a_typical_item(model):
+    made_up = cs.Fit(scrambled(model(range(9), 3)))
+    log_rates = np.array([log_rate(made_up, [source], 0) for source in range(1, 9)])
+    scores = made_up.callers(0, None).score
+    assert np.allclose(scores.sort_index(), log_rates - stats.trim_mean(log_rates, 0.25), atol=1e-4)
+    assert list(made_up.callers(0, 8).index) == list(scores.index[scores > 0])
+
+
+def test_effects_are_shapley_values_against_typical_items(monkeypatch):
+    made_up = cs.Fit(scrambled(cs.Causes(range(15), 3)))
+    typical = attribution._stand_ins(Association.of(made_up.record), np.array([0]))[0, :3].tolist()
+    basket = [item for item in range(1, 15) if item not in typical][:3]
+    orders = np.array(list(permutations(range(3))))
+    monkeypatch.setattr(attribution, "_orders", lambda _: (orders, np.zeros(len(orders), int)))
+
+    def reached(own):
+        return log_rate(made_up, np.where(own, basket, typical).tolist(), 0)
+
+    expected = [np.mean([reached(o <= o[slot]) - reached(o < o[slot]) for o in orders]) for slot in range(3)]
+    assert np.allclose(made_up.explain(basket, 0).effect[basket], expected, atol=1e-4)
+
+
+def test_the_true_causes_have_the_largest_effects_with_their_signs(fit):
+    assert (planted.explained(fit, seed=0)["right"] >= 0.9).all()
+    basket = ["bystander 0", "stopper", "first", "second"]
+    assert list(fit.explain(basket, "needs both", order="effect", top=3).index[2:]) == ["stopper"]
+    assert "stopper" not in fit.callers("needs both", 99).index
+
+
+def test_twins_share_an_effect_that_taking_out_either_would_miss(fit):
+    lines = fit.explain(["twin", "other twin", "bystander 0", "bystander 1"], "called by twins")
+    assert (lines.effect[["twin", "other twin"]] > 1).all() and (lines.without > 0.3).all()
+
+
+def test_rivals_come_first_and_real_pairs_are_the_planted_ones(fit):
+    assert planted.rivals_come_first(fit)
+    table = cs.real_pairs(fit)
+    real = table[table.real]
+    assert len(real) >= 6 and set(map(frozenset, real.index)) <= planted.TRUE_PAIRS
+    assert table.real.iloc[[0, -1]].all() and set(table.index[-1]) == planted.RIVALS
+    assert np.allclose(table.effect, fit.pairs(None).score[table.index], atol=1e-4)
+    some = cs.real_pairs(fit, ["called", "caller", "bystander 0"], fdr=0.01)
+    assert some.real.tolist() == [True, False, False]
+
+
+def test_the_command_lists_the_real_pairs(fit, tmp_path):
+    fit.save(tmp_path)
+    table = cs.real_pairs(fit).query("real")
+    for flags, expected in [([], table), (["--repel"], table.query("effect < 0"))]:
+        lines = json.loads(CliRunner().invoke(main, ["pairs", str(tmp_path), "--real", "--json", *flags]).stdout)
+        assert {(line["item"], line["other"]) for line in lines} == set(expected.index)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: discoveries.network(5000, 0),
+        lambda: discoveries.shopping(5000, 0, items=60),
+        lambda: (random_rows([4] * 3000, 20), set()),
+        lambda: (random_rows([2, 20] * 900, 40), set()),
+    ],
+)
+def test_neither_row_lengths_nor_third_items_make_a_pair_real(make):
+    data, true = make()
+    ends = np.transpose(np.triu_indices(len(data.items), 1))
+    p_values = surprise(Support.of(data), np.arange(len(data.items)))[2][*ends.T]
+    found = {frozenset(data.items[pair]) for pair in ends[stats.false_discovery_control(p_values) <= 0.05]}
+    assert len(found - true) <= 0.07 * len(found) and len(found & true) >= 0.8 * len(true)
+
+
+@pytest.mark.parametrize(("options", "message"), [({"fdr": 5}, "`fdr=`"), ({"among": ["twin"]}, "from 2 to")])
+def test_a_bad_question_about_real_pairs_is_refused(fit, options, message):
+    with pytest.raises(cs.InputError, match=message):
+        cs.real_pairs(fit, **options)
