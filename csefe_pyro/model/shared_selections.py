@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -27,18 +28,20 @@ class SharedSelections:
 
     def __init__(self, layout: Layout, size_log_prob: Tensor, draws: int) -> None:
         self._layout, self._size_log_prob, self._draws = layout, size_log_prob, draws
-        lines, width, device, lengths = len(layout.row), layout.width, layout.device, layout.tensor(layout.lengths)
+        width, device, lengths = layout.width, layout.device, layout.tensor(layout.lengths)
         self._line, _, self._left_out = map(layout.tensor, layout.targets())
+        # Lines from one row take the same random numbers, so that their noise leaves their differences.
+        source, rows = pd.factorize(layout.row)
         with torch.no_grad():
             cumulative = size_log_prob.exp().cumsum(-1)
-            strata = torch.randperm(draws, device=device) + torch.rand(lines, 1, draws, device=device)
+            strata = torch.randperm(draws, device=device) + torch.rand(len(rows), 1, draws, device=device)[source]
             level = (1 - strata / draws).clamp(min=1e-7) * cumulative[..., -1:]
             sizes = torch.searchsorted(cumulative, level) + 1
             most = torch.stack([lengths, lengths - 1], 1).clamp(min=1)
             self._sizes = torch.minimum(sizes, most[..., None])
 
         padding = (layout.padded[1] == 0)[:, None]
-        orders = (torch.rand(lines, -(-draws // _TURNS), width, device=device) + 2 * padding).argsort(-1)
+        orders = (torch.rand(len(rows), -(-draws // _TURNS), width, device=device)[source] + 2 * padding).argsort(-1)
         n = lengths[:, None, None, None]
         starts = torch.arange(_TURNS, device=device)[:, None] * n // _TURNS
         turned, n = orders[:, :, None].float() + starts.float(), n.float()

@@ -42,8 +42,8 @@ def explanation(ax: Axes, answer: pd.DataFrame, target: str) -> Axes:
     ax.plot(shown["prior"], places, "|", color=ORANGE, markersize=11, markeredgewidth=2, label="prior")
     ax.errorbar(shown["probability"], places, xerr=errors, fmt="o", color=BLUE, linewidth=1, label="posterior")
     ax.set_yticks(places, [plain(label) for label in shown.get("name", shown.index)], parse_math=False, fontsize=9)
-    for place, text in [(-0.6, "effect\n"), *zip(places, map("{:+.2f}".format, shown["effect"]), strict=True)]:
-        ax.text(1.02, place, text, transform=ax.get_yaxis_transform(), va="center", fontsize=9)
+    for place, text in enumerate(["effect", *map("{:+.2f}".format, shown["effect"])], -1):
+        ax.text(1.02, max(place, -0.6), text, transform=ax.get_yaxis_transform(), va="center", fontsize=9)
     ax.set_ylim(len(shown) - 0.4 + max(0.6, len(shown) / 8), -0.6)
     ax.xaxis.set_major_locator(MaxNLocator(5))
     ax.ticklabel_format(axis="x", useOffset=False)

@@ -40,7 +40,7 @@ def effects(association: Association, ensemble: Ensemble, batch: Batch, line: np
         steps, place = np.unique([before, before + 1], return_inverse=True)
         log_rates = []
         for some in np.array_split(steps, min(len(steps), len(steps) * length // _SLOTS_AT_ONCE + 1)):
-            lines, order, count = np.unravel_index(some, shape)
+            lines, order, count = np.array(np.unravel_index(some, shape))
             typical = stand_ins[lines[:, None], (np.arange(length) + shifts[order, None]) % stand_ins.shape[1]]
             mixed = replace(batch, _layout=_mixed(layout, lines, turns[order] < count[:, None], typical), values=None)
             draws = max(1, DRAWS // len(turns) // len(ensemble))
