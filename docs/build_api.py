@@ -19,16 +19,38 @@ import csefe_pyro as cs
 This page is built from the docstrings by `python docs/build_api.py`, and the tests run its examples.
 """
 
+# Every member of these classes is for users. Of the others, only those named here are.
+_WHOLE = ("Dataset", "Fit")
+_MEMBERS = {
+    "Caller": "call_rate",
+    "Callers": "links",
+    "Causes": "log_scale rate forward",
+    "Conditional": "value log_marginal presence_logit posterior",
+    "Contexts": "item context_size mask context_items context_values pool pool_size pool_items pool_values "
+    "context_sum inner spread dot",
+    "CSEFE": "forward",
+    "Evidence": "scores signals mean_score intercepts prior_logits typical_predictor slope predictor log_likelihood",
+    "Guide": "forward vectors bind",
+    "Likelihood": "forward",
+    "Model": "batches conditional intercepts scores vectors",
+    "PerItem": "of_targets of_pools at",
+    "Pooling": "forward",
+    "Prior": "forward size_log_prob",
+    "Scorer": "forward",
+    "Scores": "dense",
+    "Term": "forward",
+}
+
 
 def public() -> Iterator[tuple[str, Any]]:
-    """Each public function and class, and each documented method of those classes, by its name after ``cs.``."""
+    """Each public function and class, and the members that users need, by its name after ``cs.``."""
     found = {name: getattr(cs, name) for name in sorted(cs.__all__, key=str.lower)}
     for module in ("plots", "testing"):
         found |= {f"{module}.{name}": getattr(getattr(cs, module), name) for name in getattr(cs, module).__all__}
     for name, thing in found.items():
         yield name, thing
-        for attribute, member in vars(thing).items() if inspect.isclass(thing) else ():
-            member = getattr(member, "__func__", member)
+        for attribute in vars(thing) if name in _WHOLE else _MEMBERS.get(name, "").split():
+            member = getattr(vars(thing)[attribute], "__func__", vars(thing)[attribute])
             documented = hasattr(member, "__get__") and member.__doc__ and not inspect.isclass(member)
             if documented and not attribute.startswith("_") and "library's own use" not in member.__doc__:
                 yield f"{name}.{attribute}", member

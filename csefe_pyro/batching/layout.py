@@ -184,7 +184,7 @@ class ByLine:
         counts = np.bincount(layout.line, minlength=lines)
         place = columns + ranks(counts)[1]
         self.lines, self.depth = lines, columns + int(counts.max(initial=0))
-        self.leading = int(place[layout.left_out >= 0].max(initial=-1)) + 1
+        self.leaving_out = int(place[layout.left_out >= 0].max(initial=-1)) + 1
         """Only the first this many targets of a line may leave a slot out."""
         self._cell = None
         if len(layout.line) and (columns or len(layout) < lines * self.depth):

@@ -47,7 +47,7 @@ _DRAWN = ContextVar("drawn", default=False)
 
 
 class Model(Part):
-    """A Pyro model over a ``Batch``. ``CSEFE`` documents the arguments."""
+    """What ``Causes`` and ``CSEFE`` share. Each is a Pyro model over a ``Batch``. ``CSEFE`` documents the arguments."""
 
     recipe: ClassVar[Recipe]
     terms: Any

@@ -67,10 +67,10 @@ class SharedSelections:
         rho = by_line.table(rho)
         # The places are whole numbers, so a clamp compares them, and makes floats with no pass over booleans.
         pooled = rho.bmm((sizes[:, 0] - places).clamp_(0, 1).mul_(shares[:, 0]).bmm(alpha).mT)
-        if by_line.leading:
+        if by_line.leaving_out:
             # A target that is among the first B gives its place to the next item in the order.
-            slots = by_line.table(self._left_out)[:, : by_line.leading, None]
-            front, slot = rho[:, : by_line.leading], slots.clamp(min=0)
+            slots = by_line.table(self._left_out)[:, : by_line.leaving_out, None]
+            front, slot = rho[:, : by_line.leaving_out], slots.clamp(min=0)
             ahead = sizes[:, 1] - places
             first, following = ahead.clamp(0, 1), (1 - ahead.abs_()).clamp_(min=0)
             own = (front * alpha.gather(1, slot.expand_as(front))).sum(-1, keepdim=True)

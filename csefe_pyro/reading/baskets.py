@@ -88,7 +88,7 @@ def basket_entries(
     source = (source or Source("the baskets")).take(row)
     item, items = item_codes(pd.Series(labels, dtype=object), source)
     entries = Entries(row, item, np.ones(len(row)), index, items, source, labels_declared=True)
-    return entries.valued(pd.Series(values), Options())
+    return entries.with_values(pd.Series(values), Options())
 
 
 def _holds_amounts(series: pd.Series, known: Container[str] | None) -> bool:

@@ -69,7 +69,7 @@ class Entries:
         """The same entries with more notes."""
         return replace(self, notes=[*self.notes, *notes])
 
-    def valued(self, column: pd.Series, options: Options, semicolons: bool = False) -> Entries:
+    def with_values(self, column: pd.Series, options: Options, semicolons: bool = False) -> Entries:
         """The entries with their values taken from a column of numbers or their texts."""
         values, notes = numbers(column, self.locate, options, semicolons)
         return replace(self, value=values).noting(*notes)

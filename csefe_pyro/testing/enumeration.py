@@ -79,16 +79,19 @@ def _masses(model: Model, batch: Batch, draw: Mapping[str, Tensor]) -> tuple[Ten
     """The (targets,) log probability of a zero. And (2, targets, 1 + width): the probability of presence and of
     the value, first alone and then together with each slot's being selected."""
     subsets = all_subsets(batch.width + model.exact_presence, batch.item.device)
-    zero, valued = (
+    zero, nonzero = (
         _site_log_probs(model, replace(batch, values=value.numpy()), {**draw, "selection": subsets[:, None]})
         for value in (torch.zeros_like(batch.value), torch.where(batch.value > 0, batch.value, 1.0))
     )
-    if "present" in valued:
-        log_absent, present = zero["present"], (valued["present"] + valued["selection"]).exp()
-        value = present * valued["value"].exp()
+    if "present" in nonzero:
+        log_absent, present = zero["present"], (nonzero["present"] + nonzero["selection"]).exp()
+        value = present * nonzero["value"].exp()
     else:
         log_absent = (zero["selection"] + zero["value"]).logsumexp(0)
-        present, value = zero["selection"].exp() * -zero["value"].expm1(), (valued["selection"] + valued["value"]).exp()
+        present, value = (
+            zero["selection"].exp() * -zero["value"].expm1(),
+            (nonzero["selection"] + nonzero["value"]).exp(),
+        )
     counted = torch.nn.functional.pad(subsets[:, -batch.width :].double(), (1, 0), value=1.0)
     return log_absent, torch.stack([present, value]).mT @ counted
 

@@ -30,7 +30,7 @@ def test_an_epoch_covers_each_nonzero_once_and_weighs_the_zeros(lengths, pairs, 
         layout = batch.layout
         assert batch.scale == len(batches)
         assert len(batch) * batch.width <= pairs
-        assert not layout.by_line.table(torch.from_numpy(layout.left_out + 1))[:, layout.by_line.leading :].any()
+        assert not layout.by_line.table(torch.from_numpy(layout.left_out + 1))[:, layout.by_line.leaving_out :].any()
         for target, row in enumerate(batch.row[batch.pool].tolist()):
             item, mask = int(batch.item[target]), batch.mask[target]
             context = batch.context_items[target, mask].tolist()

@@ -44,8 +44,10 @@ def parsed(role: str, table: Table, columns: Sequence[int], options: Options, no
     if role in ("owner", "category") or (role == "feature" and is_category(table, columns[0], options)):
         return texts[codes]
     units = [unit for unit in _UNITS if any(unit in text for text in texts)]
-    bare = np.array([text.replace("".join(units), "").strip() for text in texts], object) if len(units) == 1 else texts
-    odd = [code for code, text in enumerate(bare) if text and not is_number(text)]
+    unitless = (
+        np.array([text.replace("".join(units), "").strip() for text in texts], object) if len(units) == 1 else texts
+    )
+    odd = [code for code, text in enumerate(unitless) if text and not is_number(text)]
     if role == "feature" and odd and (texts != "").sum() <= 3 * len(odd):
         return texts[codes]
     for code in odd[:1]:
@@ -55,7 +57,7 @@ def parsed(role: str, table: Table, columns: Sequence[int], options: Options, no
             + f" If the column holds labels, pass `category={name!r}`."
             * (role == "feature")
         )
-    typed = [cell if text and isinstance(cell, float) else text for cell, text in zip(cells, bare, strict=True)]
+    typed = [cell if text and isinstance(cell, float) else text for cell, text in zip(cells, unitless, strict=True)]
     values = numbers(pd.Series(typed, dtype=object), first_use, replace(options, uncounted=None), table.semicolons)[0]
     for code in np.flatnonzero(np.isinf(values) | ((values <= 0) & (role == "exposure")))[:1]:
         least = " and above 0" * (role == "exposure")

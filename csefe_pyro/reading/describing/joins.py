@@ -128,7 +128,7 @@ def joined(
     """
     labels, others = keys[:levels], keys[levels:]
     shared = {at: key for key in reversed(keys) if (at := _named(side, key)) not in (None, item)}
-    leading = {at: key for at, key in shared.items() if key in labels or matches([key.name], owner)}
+    identifying = {at: key for at, key in shared.items() if key in labels or matches([key.name], owner)}
     if set(labels) <= set(shared.values()):
         return _on(side, {at: key for at, key in shared.items() if key in labels}, notes, item)
     by_words, by_numbers = (
@@ -139,7 +139,7 @@ def joined(
     # Numbers alone do not say whether they are those of the orders or of the customers.
     ids = [key for key in others if names_rows(str(key.name)) or matches([key.name], owner)]
     rivals = {_holding(side, key, 0, True) for key in ids} - {None, item, *shared}
-    choices: list[Any] = [leading, shared] if leading or not rivals else []
+    choices: list[Any] = [identifying, shared] if identifying or not rivals else []
     choices += [by_numbers] if len(by_numbers.keys() - {None, item, *rivals}) == levels else []
     choices = [pairs for pairs in choices if pairs]
     for pairs in choices:

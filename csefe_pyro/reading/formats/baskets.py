@@ -32,8 +32,8 @@ def basket_table(name: str, records: list[Record], options: Options) -> Table:
     keys = [*options.row, options.item, *options.drop_columns, *options.where, *options.describing]
     if (named := naming(records[:_MOST_TITLE_LINES], keys)) is not None:
         start, head = named + 1, records[named].fields
-        aside = {at: head[at] for key in keys if key is not None for at in matches(head, key)}
-        aside |= {0: head[0]} if names_rows(head[0]) else {}
+        reserved = {at: head[at] for key in keys if key is not None for at in matches(head, key)}
+        reserved |= {0: head[0]} if names_rows(head[0]) else {}
     elif (
         options.item is not None
         or options.where
@@ -46,9 +46,9 @@ def basket_table(name: str, records: list[Record], options: Options) -> Table:
         )
     else:
         start, labelled = _start(name, records, options)
-        aside = {0: ""} if labelled else {}
-    body, places = records[start:], sorted(aside)
-    baskets = [[field for at, field in enumerate(record.fields) if field and at not in aside] for record in body]
+        reserved = {0: ""} if labelled else {}
+    body, places = records[start:], sorted(reserved)
+    baskets = [[field for at, field in enumerate(record.fields) if field and at not in reserved] for record in body]
     notes += title_notes(records[: start if named is None else named]) + _strip_padding(baskets)
     if not start and options.header is None and baskets[1:] and set(baskets[0]).isdisjoint(chain(*baskets[1:])):
         notes.append(
@@ -56,7 +56,7 @@ def basket_table(name: str, records: list[Record], options: Options) -> Table:
         )
     columns = [[record.fields[at] if at < len(record.fields) else "" for record in body] for at in places]
     frame = pd.DataFrame({at: pd.Series(column, dtype=object) for at, column in enumerate([*columns, baskets])})
-    frame.index, frame.columns = pd.RangeIndex(1, len(body) + 1), [*map(aside.get, places), "the baskets"]
+    frame.index, frame.columns = pd.RangeIndex(1, len(body) + 1), [*map(reserved.get, places), "the baskets"]
     return Table(frame, Source(name, np.array([one.line for one in body]), is_file=True), notes, named is not None)
 
 

@@ -27,8 +27,8 @@ def entries_of(table: Table, options: Options) -> Entries:
     by_number = options.row_table is None and not options.transpose
     facts = [key for key in options.describing if matches(table.header, key) or (by_number and str(key).isdecimal())]
     levels = [name for name in table.frame.index.names if name is not None]
-    aside = {table.find(key) for key in [*options.drop_columns, *options.where, *facts] if not matches(levels, key)}
-    free = [at for at in range(len(table.header)) if at not in aside]
+    reserved = {table.find(key) for key in [*options.drop_columns, *options.where, *facts] if not matches(levels, key)}
+    free = [at for at in range(len(table.header)) if at not in reserved]
     entries, own = layout.entries(_chosen(table, options, layout is long), free, options)
     return described(entries, options, own)
 

@@ -60,7 +60,7 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
             found = found.noting(f"Took {counted(int(absent.sum()), 'line')} whose {header[at]} is absent as zero.")
     found = replace(found, are_ratings=value is not None and bool(_RATINGS.search(folded(header[value]))))
     own = Joined(table, row, np.arange(len(rows)), keys, {of_item, value, title}, item, header[of_item]).trimmed()
-    return found.valued(cells, options, table.semicolons), own
+    return found.with_values(cells, options, table.semicolons), own
 
 
 def row_keys(table: Table, options: Options) -> list[Any]:

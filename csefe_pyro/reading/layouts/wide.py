@@ -45,7 +45,7 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
     notes += [f"Took {counted(blanks, 'empty cell')} as zero."] if blanks else []
     found = Entries(line[record], across, np.ones(len(cells)), labels, heads, source.take(record), notes, True)
     found = found.transposed() if transpose else found
-    found = _without_totals(found.valued(pd.Series(cells, dtype=cells.dtype), options, table.semicolons))
+    found = _without_totals(found.with_values(pd.Series(cells, dtype=cells.dtype), options, table.semicolons))
     found = replace(found, items=item_index(found.items.tolist()))
     line = np.where(line < len(found.rows), line, -1)
     return found, None if transpose else Joined(table, line, np.arange(len(found.rows)), keys, others).trimmed()
