@@ -38,6 +38,7 @@ from csefe_pyro.model.substitution import replaced
 from csefe_pyro.model.terms.item_features import ItemFeatures
 from csefe_pyro.model.terms.size import Size
 from csefe_pyro.model.terms.term import Term
+from csefe_pyro.phrases import listed
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
@@ -217,7 +218,9 @@ class Model(Part):
         A new model first takes its starting values from the data. The ``options`` are ``zero_weight``, ``max_zeros``
         and ``batch_pairs``, as in ``cs.fit``.
         """
-        data = data.align(self.items)[0]
+        data, unknown = data.align(self.items)
+        if len(unknown):
+            raise InputError(f"The model lacks {listed(unknown.index)}. Give it data.align(model.items)[0].")
         options = {"zero_weight": self.zero_weight, "max_zeros": self.recipe.settings.get("max_zeros", 200)} | options
         if not self.started:
             self.initialize(data, options["zero_weight"])
@@ -225,7 +228,7 @@ class Model(Part):
 
     @property
     def min_row_items(self) -> int:
-        """The length of the shortest training rows, if the model has a term that could learn it. See ``Batcher``."""
+        """The length at which the training rows were cut, if the model has a term that could learn it. See ``Batcher``."""
         return 1 if self.size_effect is None else int(self.size_effect.min_row_items)
 
     @torch.no_grad()

@@ -20,6 +20,13 @@ def test_a_context_shorter_than_every_row_lacks_about_one_item(shortest, preset)
     assert 3 * chances[29] < chances[0] < 0.3
 
 
+def test_long_rows_that_thin_out_are_not_taken_to_be_cut():
+    data = cs.Dataset.from_sparse(np.random.default_rng(0).random((50, 200)) < 0.4)
+    model = cs.Causes(data.items, 2)
+    model.initialize(data, 1.0)
+    assert model.min_row_items == 1
+
+
 @brief_open_rows()
 def test_rows_that_are_all_of_one_length_still_teach_which_item():
     fit = cs.fit(cs.Dataset.from_baskets([["tea", "milk"], ["bread", "jam"]] * 30), dim=2, epochs=15, progress=False)

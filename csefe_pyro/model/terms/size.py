@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -18,12 +19,15 @@ from csefe_pyro.model.terms.term import Term
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
+# Lengths that thin out by themselves have fewer rows than this at the shortest.
+_AT_A_CUT = 10
+
 
 class Size(Term):
     """Each item has a slope in the log of its context's size. Contexts of up to ``levels`` items each have a level
     too, which all targets share.
 
-    So does a context that is shorter than every training row, and must therefore lack something.
+    If short rows were cut from the data, so does a context that is shorter than every row, and must lack something.
     """
 
     name = "size"
@@ -45,7 +49,8 @@ class Size(Term):
 
     @torch.no_grad()
     def prepare(self, data: Dataset) -> None:
-        shortest = int(data.lengths[data.lengths > 0].min())
+        lengths, counts = np.unique(data.lengths[data.lengths > 0], return_counts=True)
+        shortest = int(lengths[0]) if counts[0] >= _AT_A_CUT else 1
         self.min_row_items.fill_(shortest)
         self.shortfall.fill_(-math.log(shortest))
 
