@@ -362,10 +362,11 @@ class Fit:
         out: Out = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
-        """The ``other`` items that keep an item's company, yet come with it clearly less than that company predicts.
+        """The ``other`` items that might take an item's place, for any item in ten or more training rows.
 
-        ``score`` rises with the ``similarity`` of their company, and with the share of the ``expected`` rows that the
-        ``support`` lacks. If the training rows show no substitute, the answer is empty and a warning says so.
+        ``score`` rises with the ``similarity`` of their company, the ``cosine`` of their vectors and, where rows have
+        owners, the ``owners`` who had both beyond the ``expected_owners``. It falls as the ``support`` passes the rows
+        ``expected`` from their company. Where it falls short of those beyond doubt, the line is ``clear``.
         """
         ranking = Ranking(self.record, top, among, exclude)
         return relations.substitutes(self.record, items, ranking).deliver(out, overwrite)

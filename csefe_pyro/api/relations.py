@@ -11,7 +11,7 @@ from csefe_pyro.analysis.answers import association, completion, neighbours
 from csefe_pyro.analysis.answers.association import Association, Usable
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
-from csefe_pyro.analysis.answers.substitutes import Company
+from csefe_pyro.analysis.answers.substitutes import FEWEST_ROWS, Substitutes
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.questions import Items, Ranking, check_open
 from csefe_pyro.data.catalogue import is_collection, positions
@@ -65,15 +65,14 @@ def together(record: Record, items: Items | None, ranking: Ranking, min_support:
 
 def substitutes(record: Record, items: Items | None, ranking: Ranking) -> Answer:
     """See ``Fit.substitutes``."""
-    company = Company(record.counted("substitutes"))
+    candidates = Substitutes(record.counted("substitutes"), neighbours.table(record.point_model(), None))
 
     def work(group: np.ndarray, cut: Cut) -> Columns:
-        return _with_support(record, company.substitutes(group, cut), "item", "other")
+        return _with_support(record, candidates.of(group, cut), "item", "other")
 
     answer = _for_items(record, items, ranking, work, ["item", "other"])
     answer.if_empty = (
-        "The training rows show no substitute: no item keeps the same company and yet comes with it clearly less "
-        "often than that company predicts."
+        f"There is no candidate. That takes two like items, each in {FEWEST_ROWS} training rows."
     )
     return answer
 

@@ -111,7 +111,7 @@ def effects(run: str, column: str, items: tuple[str, ...], top: int | None, **fl
 @_items
 @_top
 def substitutes(run: str, items: tuple[str, ...], top: int, **flags: Any) -> Any:
-    """List the items that keep ITEM's company, yet seldom come with it. With no ITEM, do so for all."""
+    """Rank the items that might take ITEM's place, with the evidence. With no ITEM, do so for all."""
     return result(open_run(run, flags).substitutes(list(items) or None, top, **keywords(flags)), flags)
 
 

@@ -32,11 +32,15 @@ class Support:
     """(2, n): the codes of ordered pairs, and the rows that hold the first item and did not look for the second."""
     neither: np.ndarray = field(default_factory=lambda: np.empty((2, 0), np.int64))
     """(2, n): the same for the rows that looked for neither item, which may be one item twice."""
+    owners: Support | None = None
+    """The same counts over the owners who have several rows, each taken as one row of all that they had."""
 
     @classmethod
     def of(cls, data: Described) -> Support:
         """The counts of a data set's rows, and of the cells that they did not look for."""
         counts, facts = cls.count(data.matrix), data.facts
+        if facts.owner is not None and (by_owner := _by_owner(data.matrix, facts.owner)).nnz:
+            counts = replace(counts, owners=cls.count(by_owner))
         if facts.unobserved is None and not facts.unobserved_items:
             return counts
         never = texts(data.items).isin(facts.unobserved_items)
@@ -67,12 +71,13 @@ class Support:
         """The counts that a random ``share`` of the rows would have, to the nearest row."""
         items, counts = (np.rint(share * each).astype(each.dtype) for each in (self.items, self.counts))
         missed, neither = (np.array([at, np.rint(share * rows)], np.int64) for at, rows in (self.missed, self.neither))
-        return Support(round(share * self.rows), items, self.codes, counts, self.floor, missed, neither)
+        owners = self.owners and self.owners.times(share)
+        return Support(round(share * self.rows), items, self.codes, counts, self.floor, missed, neither, owners)
 
     def plus(self, later: Support) -> Support:
         """The counts of both sets of rows. ``later`` has these items first, and any more are absent from these rows.
 
-        Where either has a ``floor``, a pair's count lacks what fell below it.
+        Where either has a ``floor``, a pair's count lacks what fell below it. An owner in both counts twice.
         """
         old, width = len(self.items), len(later.items)
 
@@ -90,6 +95,7 @@ class Support:
             floor,
             added(self.missed, later.missed),
             added(self.neither, later.neither),
+            self.owners.plus(later.owners) if self.owners and later.owners else later.owners,
         )
 
     @property
@@ -144,6 +150,13 @@ class Support:
         wanted = (first.astype(np.int64) * len(self.items) + second).astype(codes.dtype)
         place = np.searchsorted(codes, wanted).clip(max=len(codes) - 1)
         return np.where(codes[place] == wanted, counts[place], 0).astype(np.int64)
+
+
+def _by_owner(matrix: sparse.csr_array, owner: np.ndarray) -> sparse.csr_array:
+    """(owners, items): the sum of the rows of each owner who has several."""
+    rows = np.flatnonzero(pd.Index(owner).duplicated(keep=False) & (owner != ""))
+    code, owners = pd.factorize(owner[rows])
+    return sparse.csr_array((np.ones(len(rows)), (code, rows)), (len(owners), len(owner))) @ matrix
 
 
 def _coded(table: Any) -> np.ndarray:

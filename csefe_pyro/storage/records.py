@@ -27,9 +27,6 @@ def contents(record: Record) -> dict[str, Any]:
     """What a saved run holds."""
     parts = {"model": record.point_model(), "guide": record.part}
     weights = {name: part.state_dict(prefix=f"{name}.") for name, part in parts.items() if part is not None}
-    support = None
-    if record.support is not None:
-        support = vars(record.support) | {name: torch.from_numpy(getattr(record.support, name)) for name in _COUNTS}
     return parts | {
         "weights": weights["model"] | weights.get("guide", {}),
         "settings": asdict(record.settings),
@@ -40,7 +37,7 @@ def contents(record: Record) -> dict[str, Any]:
         "names": record.names,
         "reading": without_chosen_values(record.reading),
         "draws": record.draws_to_keep(),
-        "support": support,
+        "support": record.support and _stored(record.support),
         "sketch": None if record.sketch is None else torch.from_numpy(record.sketch),
         "gaussian": record.gaussian and record.gaussian.state(),
     }
@@ -77,11 +74,19 @@ def load(folder: Path, device: torch.device, custom: Mapping[str, Any]) -> Recor
     record.notes, record.names, record.reading = run["notes"], run["names"], run["reading"]
     if run["draws"] is not None:
         record.draws = [{name: value.to(device) for name, value in draw.items()} for draw in run["draws"]]
-    if run["support"] is not None:
-        arrays = {name: run["support"][name].numpy() for name in _COUNTS if name in run["support"]}
-        record.support = Support(**run["support"] | arrays)
+    record.support = run["support"] and _support(run["support"])
     if run["sketch"] is not None:
         record.sketch = run["sketch"].numpy()
     if run["gaussian"] is not None:
         record.gaussian = Gaussian.of_state(run["gaussian"], device)
     return record
+
+
+def _stored(support: Support) -> dict[str, Any]:
+    arrays = {name: torch.from_numpy(getattr(support, name)) for name in _COUNTS}
+    return vars(support) | arrays | {"owners": support.owners and _stored(support.owners)}
+
+
+def _support(stored: dict[str, Any]) -> Support:
+    arrays = {name: stored[name].numpy() for name in _COUNTS if name in stored}
+    return Support(**stored | arrays | {"owners": stored.get("owners") and _support(stored["owners"])})

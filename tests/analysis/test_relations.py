@@ -37,14 +37,14 @@ def branded_rows(rows=3000, needs=16, second_brand=0.0, paired=True):
 
 
 @pytest.mark.parametrize("options", [{}, {"second_brand": 0.05}, {"paired": False}, {"needs": 40}])
-def test_the_first_substitute_is_a_rival_brand_and_none_is_a_complement(options):
+def test_the_first_substitute_is_a_rival_brand_and_no_clear_one_is_a_complement(options):
     data = branded_rows(**options)
     fit = with_counts(data)
     lines = fit.substitutes().reset_index()
     need, other = (lines[level].str.split("-").str[0].astype(int) for level in ("item", "other"))
     assert (need == other).groupby(lines["item"]).first().sum() >= 0.9 * len(data.items)
-    assert not (other == need ^ 1).any()
-    assert (lines.support < lines.expected).all()
+    assert not (other == need ^ 1)[lines.clear].any()
+    assert (lines.support < lines.expected)[lines.clear].all()
     pd.testing.assert_frame_equal(fit.substitutes("3-a"), fit.substitutes().loc["3-a"])
     assert "3-b" not in fit.substitutes("3-a", exclude=["3-b"]).index
 
@@ -58,10 +58,37 @@ def test_the_first_substitute_is_a_rival_brand_and_none_is_a_complement(options)
         lambda: random_rows([2, 20] * 900, 40),
     ],
 )
-def test_rows_with_no_rivals_have_no_substitutes(make):
+def test_rows_with_no_rivals_have_candidates_but_no_clear_substitute(make):
     data = make()
-    with pytest.warns(UserWarning, match="show no substitute"):
-        assert with_counts(data).substitutes().empty
+    lines = with_counts(data).substitutes()
+    assert not lines.clear.any() and len(lines.index.unique("item")) == len(data.items)
+
+
+def test_owners_who_switch_show_substitutes_that_rows_cannot(tmp_path):
+    """Each owner meets three of 150 needs, one to a visit, with either of its two brands and with two staples."""
+    rng, lines = np.random.default_rng(0), []
+    for owner in range(400):
+        for visit, need in enumerate(rng.choice(rng.choice(150, 3), 10)):
+            items = [f"{need}-{'ab'[rng.integers(2)]}", *(f"staple-{at}" for at in rng.choice(9, 2, replace=False))]
+            lines += [(f"{owner}/{visit}", owner, f"2020-01-{visit + 10}", item) for item in items]
+    frame = pd.DataFrame(lines, columns=["row", "who", "day", "item"])
+
+    def found(**facts):
+        data = cs.Dataset.from_frame(frame, row="row", item="item", **facts)
+        fit = cs.Fit(cs.Causes(data.items))
+        fit.record.support = Support.of(data)
+        fit.save(tmp_path, overwrite=True)
+        first = cs.load(tmp_path).substitutes(top=1).reset_index()
+        return first.assign(right=first["item"].str[:-1] == first["other"].str[:-1])[first["item"].str[0] != "s"]
+
+    first, had = found(owner="who", time="day"), frame.groupby("item")["who"].agg(set)
+    assert first.right.mean() > 0.8 > 0.2 > found().right.mean()
+    assert first.owners.tolist() == [len(had[a] & had[b]) for a, b in zip(first["item"], first.other, strict=True)]
+
+
+def test_an_item_of_few_rows_has_no_candidates():
+    with pytest.warns(UserWarning, match="10 training rows"):
+        assert with_counts(cs.Dataset.from_baskets([["a", "b"], ["a", "c"]] * 9)).substitutes("b").empty
 
 
 def test_the_figures_of_a_substitute_follow_their_definitions():
@@ -148,7 +175,7 @@ def test_companions_that_were_looked_for_in_alternate_rows_neither_replace_nor_r
     looked = np.ones_like(held)
     looked[::2, items.index("0-a")] = looked[1::2, items.index("1-a")] = False
     fit = with_counts(partly_looked(held, looked, items))
-    assert set(fit.substitutes("0-a").index) == {"0-b", "0-c"}
+    assert set(fit.substitutes("0-a").query("clear").index) == {"0-b", "0-c"}
     assert not {("0-a", "1-a"), ("1-a", "0-a")} & set(fit.pairs(None, repel=True).index)
 
 
