@@ -29,7 +29,7 @@ from csefe_pyro.notes import warn
 from csefe_pyro.reading.queries import Baskets, Label
 from csefe_pyro.reading.titles import checked_names
 from csefe_pyro.storage import export, records, runs
-from csefe_pyro.storage.files import as_path
+from csefe_pyro.storage.files import as_path, check_free
 
 if TYPE_CHECKING:
     from csefe_pyro.reporting.diagnosis import Diagnosis
@@ -497,22 +497,19 @@ class Fit:
         earlier: Earlier = None,
         show_row: bool = False,
     ) -> Diagnosis:
-        """Writes the diagnosis and the plots as one self-contained HTML page, and returns the diagnosis.
+        """Writes the findings and then the diagnosis as one self-contained HTML page, and returns the diagnosis.
 
+        The findings are real pairs, substitutes, themes, what features do, and how well these rows are predicted.
         The page shows no one's row. ``show_row`` adds one as an example, with its label, items and features.
         """
-        from csefe_pyro.reporting.page import report
+        from csefe_pyro.api import findings
+        from csefe_pyro.reporting import diagnosis, page
 
-        return report(
-            self.record,
-            inputs.held_out(self.record, data, earlier),
-            as_path(path),
-            overwrite,
-            targets,
-            draws,
-            seed,
-            show_row,
-        )
+        check_free(path := as_path(path), overwrite)
+        record, rows = self.record, inputs.held_out(self.record, data, earlier)
+        found = diagnosis.diagnose(record, rows, targets, draws, seed)
+        page.write(path, record, rows, findings.sections(findings.Subject(record, rows, data.lengths)), found, show_row)
+        return found
 
     def export(
         self, path: str | os.PathLike[str], *, by: str | None = None, space: str = "_", overwrite: bool = False

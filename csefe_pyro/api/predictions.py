@@ -110,6 +110,14 @@ def predict(
 
 def response(record: Record, item: Label, feature: str, given: Any, level: float) -> pd.DataFrame:
     """An item's ``probability`` at some values of a feature, with ``low`` and ``high`` if the run has them."""
+    model, (values, data) = record.model, across(record, feature, given)
+    label = model.items[positions(model.items, [item], record.names)[0]]
+    table = predict(record, data, Ranking(record, 1, [label], None, level=level), None, None, False)
+    return table.set_axis(values)
+
+
+def across(record: Record, feature: str, given: Any) -> tuple[pd.Index, Dataset]:
+    """Values that span a feature, and for each a row that shows nothing."""
     model = record.model
     scales = {scale.column: scale for scale in facts.scales(model)}
     if (scale := scales.get(feature)) is None:
@@ -121,9 +129,7 @@ def response(record: Record, item: Label, feature: str, given: Any, level: float
     data = facts.blank_rows(model, len(values))
     for columns in filter(None, (given, {feature: list(values)})):
         data = facts.with_given(model, data, columns, record.reading.get("time_format"))
-    label = model.items[positions(model.items, [item], record.names)[0]]
-    table = predict(record, data, Ranking(record, 1, [label], None, level=level), None, None, False)
-    return table.set_axis(pd.Index(values, name=feature))
+    return pd.Index(values, name=feature), data
 
 
 def _owners(record: Record, column: str | None, owners: Any, earlier: inputs.Earlier) -> pd.DataFrame:

@@ -71,9 +71,7 @@ def substitutes(record: Record, items: Items | None, ranking: Ranking) -> Answer
         return _with_support(record, candidates.of(group, cut), "item", "other")
 
     answer = _for_items(record, items, ranking, work, ["item", "other"])
-    answer.if_empty = (
-        f"There is no candidate. That takes two like items, each in {FEWEST_ROWS} training rows."
-    )
+    answer.if_empty = f"There is no candidate. That takes two like items, each in {FEWEST_ROWS} training rows."
     return answer
 
 

@@ -40,7 +40,7 @@ def diagnose(run: str, file: str, **flags: Any) -> Report:
 @click.option("--overwrite", is_flag=True, help="Replace PAGE if it exists.")
 @click.option("--show-row", is_flag=True, help="Add one row of FILE as an example, with its label and its items.")
 def report(run: str, file: str, out: str, overwrite: bool, show_row: bool, **flags: Any) -> Report:
-    """Write a run's diagnosis and plots as one self-contained HTML page."""
+    """Write a run's findings, and then its diagnosis, as one self-contained HTML page."""
     fit = open_run(run, flags)
     data, earlier = announced(read_file(file, flags, fit.reading)), earlier_rows(flags, fit.reading)
     found = fit.report(data, out, overwrite=overwrite, earlier=earlier, show_row=show_row, **given(flags, SAMPLING))

@@ -7,6 +7,7 @@ import textwrap
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#8a929c"
@@ -53,7 +54,7 @@ def explanation(ax: Axes, answer: pd.DataFrame, target: str) -> Axes:
 
 def response(ax: Axes, table: pd.DataFrame, item: str) -> Axes:
     """From an item's ``probability`` by the values of a feature, perhaps with ``low`` and ``high``."""
-    frame(ax, plain(item), plain(table.index.name), "probability of presence")
+    frame(ax, plain(item, 45), plain(table.index.name), "probability of presence")
     if table.index.inferred_type == "string":
         table = table.nlargest(_MOST_LISTED, "probability")
         ax.plot(places := np.arange(len(table)), table["probability"], "o", color=BLUE)
@@ -64,6 +65,8 @@ def response(ax: Axes, table: pd.DataFrame, item: str) -> Axes:
         ax.plot(table["probability"], color=BLUE)
         if "low" in table:
             ax.fill_between(table.index, table["low"], table["high"], color=BLUE, alpha=0.2, linewidth=0)
+    if isinstance(table.index, pd.DatetimeIndex):
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     ax.set_ylim(bottom=0)
     return ax
 

@@ -15,6 +15,7 @@ from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 from pandas.api.types import is_float_dtype
 
+from csefe_pyro.analysis.answers.themes import tree
 from csefe_pyro.reporting.charts import BLUE, GREY, frame, plain
 
 _CATEGORIES = [colormaps["tab10"](at) for at in range(10) if at != 7]  # Its grey is kept for the rest.
@@ -139,9 +140,8 @@ def _name(ax: Axes, point: np.ndarray, label: str, taken: list[Bbox], insist: bo
 
 def _side_by_side(scores: np.ndarray) -> np.ndarray:
     """An order of the items in which those with high (items, items) scores for each other are neighbours."""
-    from scipy.cluster.hierarchy import leaves_list, linkage
+    from scipy.cluster.hierarchy import leaves_list
 
     if len(scores) < 3:
         return np.arange(len(scores))
-    mutual = scores[np.triu_indices(len(scores), 1)]
-    return leaves_list(linkage(mutual.max() - mutual, "average", optimal_ordering=True))
+    return leaves_list(tree(scores)[0])

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from functools import cache
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from csefe_pyro.inference.record import Record
 from csefe_pyro.reporting.advice import on_training
 
 
-def shown(value: object) -> str:
-    """A figure as plain text, to four significant digits."""
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value)
-    if math.isnan(value):
+def shown(value: object, digits: int = 4) -> str:
+    """A figure as plain text, to so many significant digits. What is only an error of rounding reads 0."""
+    if pd.isna(value) is True:  # type: ignore[call-overload]
         return "-"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if isinstance(value, bool) or not isinstance(value, int | float | np.number):
+        return str(value)
+    number = round(float(value), 7) + 0.0
+    return f"{number:,.0f}" if abs(number) >= 10 ** (digits - 1) else f"{number:.{digits}g}"
 
 
 def render(template: str, **values: Any) -> str:

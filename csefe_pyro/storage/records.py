@@ -88,5 +88,6 @@ def _stored(support: Support) -> dict[str, Any]:
 
 
 def _support(stored: dict[str, Any]) -> Support:
-    arrays = {name: stored[name].numpy() for name in _COUNTS if name in stored}
-    return Support(**stored | arrays | {"owners": stored.get("owners") and _support(stored["owners"])})
+    fields = stored | {name: stored[name].numpy() for name in _COUNTS if name in stored}
+    fields["owners"] = stored.get("owners") and _support(stored["owners"])
+    return Support(**fields)

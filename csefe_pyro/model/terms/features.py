@@ -73,6 +73,10 @@ class RowFeatures(Term):
         for scale, span in self._spans():
             yield self.vectors[span].square().sum() * -0.5 * _PRECISIONS[scale.kind]
 
+    def shares_by_scale(self) -> dict[Scale, np.ndarray]:
+        """The share of the training rows at each level of each feature."""
+        return {scale: self.shares[span].cpu().numpy() for scale, span in self._spans()}
+
     def _spans(self) -> Iterator[tuple[Scale, slice]]:
         return zip(self.scales, map(slice, self._starts, self._starts[1:]), strict=False)
 
