@@ -15,7 +15,7 @@ from csefe_pyro.reporting.advice import on_training
 
 def shown(value: object, digits: int = 4) -> str:
     """A figure as plain text, to so many significant digits. What is only an error of rounding reads 0."""
-    if pd.isna(value) is True:  # type: ignore[call-overload]
+    if pd.isna(value) is True:
         return "-"
     if isinstance(value, bool) or not isinstance(value, int | float | np.number):
         return str(value)

@@ -28,8 +28,8 @@ _MORE_ROWS, _MORE_OWNERS = 2, 5
 _ALIKE, _MOST_IF_ALIKE = 0.2, 2 / 3
 # Others count if their company is unlike by no more than noise, and predicts what chance does, yet they hardly meet.
 _NEAR_CHANCE, _MOST_OTHERWISE = 0.95, 0.1
-# The chance that noise alone gives an item a clear shortfall of either kind.
-_FALSE_ALARMS = 0.01
+# The chance that noise alone gives an item a clear shortfall of each kind. The second has no other evidence.
+_FALSE_ALARMS = 0.01, 0.001
 
 
 class Substitutes:
@@ -102,7 +102,7 @@ def _clear(
 
     alike, clear = tested & (similarity >= _ALIKE), np.zeros_like(tested)
     not_unlike = tested & (similarity >= -2 / tested.shape[1] ** 0.5) & (expected >= _NEAR_CHANCE * chance)
-    for kind, most in (alike, _MOST_IF_ALIKE), (not_unlike, _MOST_OTHERWISE):
+    for kind, most, alarms in zip((alike, not_unlike), (_MOST_IF_ALIKE, _MOST_OTHERWISE), _FALSE_ALARMS, strict=True):
         line, other = cells = np.nonzero(kind & (counts < most * expected))
-        clear[line, other] |= pdtr(counts[cells], expected[cells]) * kind.sum(1)[line] <= _FALSE_ALARMS
+        clear[line, other] |= pdtr(counts[cells], expected[cells]) * kind.sum(1)[line] <= alarms
     return clear
