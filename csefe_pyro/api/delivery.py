@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.data.catalogue import texts
+from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.record import Record
 from csefe_pyro.notes import warn
 from csefe_pyro.storage.files import as_path
@@ -63,9 +64,12 @@ class Answer:
 
     def _pieces(self) -> Iterator[Columns]:
         if len(self.parts) == 1:
-            return map(self.work, self.parts)
+            yield self.work(self.parts[0])
+            return
         delay, between = _WATCHED if sys.stderr.isatty() or "ipykernel" in sys.modules else _LOGGED
-        return map(self.work, tqdm(self.parts, "Answering", leave=False, delay=delay, mininterval=between, unit="part"))
+        parts = tqdm(self.parts, "Answering", leave=False, delay=delay, mininterval=between, unit="part")
+        with freed_memory_kept():
+            yield from map(self.work, parts)
 
     def _labels(self, level: str) -> pd.Index:
         if level == "row" and self.rows is not None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ Draws = Sequence[Mapping[str, Tensor]]
 """For each draw, values by the name of a global site or of one of the model's parameters."""
 # Small latents get the most draws, and tables of vectors as many as make this many numbers, or the fewest.
 _FEWEST_DRAWS, _MOST_DRAWS, _NUMBERS = 16, 32, 20_000
+_KEPT_NUMBERS = 50_000_000
 
 
 class Ensemble:
@@ -60,17 +62,17 @@ class Ensemble:
 
     def members(self) -> Iterator[Ensemble]:
         """An ensemble of one for each draw."""
-        return (Ensemble(self.model, [draw], self.sites) for draw in self.draws or [{}])
+        if len(self) == 1:
+            return iter([self])
+        return iter(self._kept_members or (Ensemble(self.model, [draw], self.sites) for draw in self.draws))
 
     def models(self) -> Iterator[Model]:
         """The model with each draw in place of its attributes."""
-        for draw in self.draws or [{}]:
-            known = {*dict(self.model.named_parameters()), *latent_attributes(self.model)} if draw else set()
-            yield replaced(self.model, {name: value for name, value in draw.items() if name in known})
+        return (member._only[0] for member in self.members())
 
     def conditionals(self, batch: Batch) -> Iterator[Conditional]:
         """The conditional at each draw."""
-        for model, draw in zip(self.models(), self.draws or [{}], strict=True):
+        for model, draw in (member._only for member in self.members()):
             yield conditional_given(model, batch, draw) if self.sites.calls_pyro else model.conditional(batch)
 
     def conditional(self, batch: Batch) -> Conditional:
@@ -105,11 +107,22 @@ class Ensemble:
         A model trained with zeros at a lower weight has seen that much too little absence, so its odds are
         multiplied by the weight.
         """
-        logits = (self._true_logit(each, self._share(draws)) for each in self.conditionals(batch))
-        if len(self) == 1:
-            return next(logits)
-        present, absent = self._log_mean(logsigmoid(torch.stack([logit, -logit])) for logit in logits)
-        return present - absent
+        return mean_logit(self._true_logit(each, self._share(draws)) for each in self.conditionals(batch))
+
+    @cached_property
+    def _kept_members(self) -> list[Ensemble] | None:
+        """The members are built once, unless they would take too much room."""
+        if len(self) * sum(value.numel() for value in self.draws[0].values()) > _KEPT_NUMBERS:
+            return None
+        with torch.inference_mode(False), torch.no_grad():
+            return [Ensemble(self.model, [draw], self.sites) for draw in self.draws]
+
+    @cached_property
+    def _only(self) -> tuple[Model, Mapping[str, Tensor]]:
+        """Of an ensemble of one: the model at its draw, and the draw."""
+        draw = next(iter(self.draws), {})
+        known = {*dict(self.model.named_parameters()), *latent_attributes(self.model)} if draw else set()
+        return replaced(self.model, {name: value for name, value in draw.items() if name in known}), draw
 
     def _true_logit(self, conditional: Conditional, draws: int) -> Tensor:
         logit = conditional.presence_logit(draws)
@@ -123,6 +136,18 @@ class Ensemble:
         for term in terms:
             total = torch.logaddexp(total, term)
         return total if len(self) == 1 else total - math.log(len(self))
+
+
+def mean_logit(logits: Iterable[Tensor]) -> Tensor:
+    """The log odds of the mean probability, from the log odds at each draw."""
+    first, *second = islice(logits := iter(logits), 2)
+    if not second:
+        return first
+    present, absent = first.sigmoid(), (-first).sigmoid()
+    for logit in chain(second, logits):
+        present += logit.sigmoid()
+        absent += logit.neg().sigmoid_()
+    return present.clamp(min=1e-37).log() - absent.clamp(min=1e-37).log()
 
 
 def _shifted(conditional: Conditional, draws: int, shift: float) -> Tensor:

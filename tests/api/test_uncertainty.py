@@ -56,6 +56,15 @@ def test_answers_have_intervals_that_survive_saving(fit, tmp_path, monkeypatch):
     assert before[0].low.is_monotonic_decreasing
 
 
+def test_bulk_answers_work_each_draw_out_once_and_are_the_single_ones(fit, data, monkeypatch):
+    rows, calls, conditional = data.take(np.flatnonzero(data.lengths == 5)[:30]), [], type(fit.model).conditional
+    single = fit.complete(list(data.items[rows.matrix[[3]].indices]))
+    monkeypatch.setattr(type(fit.model), "conditional", lambda *args: calls.append(1) or conditional(*args))
+    pd.testing.assert_frame_equal(fit.complete(rows).loc[rows.rows[3]], single, rtol=1e-4)
+    # The pooled model also asks each draw, once, what its prior costs.
+    assert len(calls) == len(fit.record.ensemble()) * (1 if fit.model.exact_presence else 2)
+
+
 def test_pairs_of_a_theme_are_real(fit):
     table = cs.real_pairs(fit)
     same = np.array([item[0] == other[0] for item, other in table.index])

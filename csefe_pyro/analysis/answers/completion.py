@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,12 +14,16 @@ from csefe_pyro.analysis.answers.cuts import Cut, columns_of
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.layout import Layout, ranks
 from csefe_pyro.batching.rows import Rows
-from csefe_pyro.inference.ensemble import Ensemble
+from csefe_pyro.distributions.present import Present
+from csefe_pyro.inference.ensemble import Ensemble, mean_logit
+from csefe_pyro.model.conditional import SUMMED_WIDTH
 
 Columns = dict[str, np.ndarray]
-DRAWS = 1024
+DRAWS, _DRAWS_FOR_A_MEMBER = 1024, 128
 # How many (row, item) cells are worked on at once: in closed form, with shared draws, and pairs with neither.
 _CELLS, _SHARED_CELLS, _PAIRS = 2_500_000, 8_000, 200_000
+# How many are held at once for intervals, over all the draws.
+_HELD_CELLS = 64_000_000
 
 
 def presence_logits(ensemble: Ensemble, lines: Batch, items: np.ndarray, draws: int) -> Tensor:
@@ -38,10 +43,33 @@ def presence_logits(ensemble: Ensemble, lines: Batch, items: np.ndarray, draws: 
 
 
 def in_groups(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Iterator[np.ndarray]:
-    """The rows to answer at once. A model that needs draws takes them singly, so that each gets the same draws."""
-    cells = (rows.items + int(rows.lengths.max(initial=0))) * (len(ensemble) if cut.level else 1)
-    at_once = max(1, _CELLS // cells) if ensemble.model.exact_presence else 1
-    return _pieces(asked, at_once)
+    """The rows to answer at once."""
+    cells = rows.items + int(rows.lengths.max(initial=0))
+    budget = _CELLS if ensemble.model.exact_presence else _CELLS // 32
+    return _pieces(asked, max(1, min(budget, _HELD_CELLS // (len(ensemble) if cut.level else 1)) // cells))
+
+
+def alike(ensemble: Ensemble, rows: Rows, asked: np.ndarray) -> list[np.ndarray]:
+    """The places in ``asked`` of the rows that can share a batch, and get the answers that each would get alone.
+
+    Rows that show nothing go apart. So does each row whose selections must be drawn, which then gets the same draws.
+    """
+    lengths = rows.lengths[asked]
+    if ensemble.model.exact_presence:
+        kind = lengths.clip(max=1)
+    else:
+        kind = np.where(lengths > SUMMED_WIDTH, -1 - np.arange(len(asked)), lengths)
+    order = np.argsort(kind, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(kind[order])) + 1)
+
+
+def at_each_draw(ensemble: Ensemble, cut: Cut, logits: Callable[..., Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """The ensemble's log odds, and each member's if the cut wants intervals. ``logits`` takes an ensemble,
+    and how many ``draws`` of the selection to make."""
+    if cut.level is None:
+        return logits(ensemble, draws=DRAWS), []
+    each = [logits(member, draws=_DRAWS_FOR_A_MEMBER) for member in ensemble.members()]
+    return mean_logit(each), each
 
 
 def complete(
@@ -59,36 +87,32 @@ def complete(
     Given each item's ``shares`` of the training rows, it adds ``lift``, the probability over that share. Only
     the cells that are ``usable`` (asked, items) appear, if that is given. Open rows may lack some ``absent`` items.
     """
-    bare = rows.lengths[asked] == 0
-    if bare.any() and not bare.all():
-        parts = [(asked[some], None if usable is None else usable[some]) for some in (bare, ~bare)]
+    if len(kinds := alike(ensemble, rows, asked)) > 1:
+        parts = [(asked[some], None if usable is None else usable[some]) for some in kinds]
         return in_row_order([complete(ensemble, rows, some, cut, shares, open, cells, absent) for some, cells in parts])
     fast = not ensemble.model.pairwise
     with torch.inference_mode(fast), ensemble.answering(presence_only=True):
         pools, items = rows.lines(asked, open=open), cut.candidates(rows.items)
-
-        def logits(each: Ensemble) -> Tensor:
-            return absent.logits(each, rows, asked)[:, items] if absent else presence_logits(each, pools, items, DRAWS)
-
+        as_logit: Callable[[Tensor], Tensor] = torch.Tensor.double
         if absent:
-            keys, chance, usable = logits(ensemble), _of_logit, absent.cells[asked].toarray() == 0
-        elif fast and len(ensemble) == 1 and (open or ensemble.zero_weight == 1):
+            figures, each = at_each_draw(ensemble, cut, lambda of, draws: absent.logits(of, rows, asked)[:, items])
+            usable = absent.cells[asked].toarray() == 0
+        elif fast and (open or ensemble.zero_weight == 1):
             # The rate orders items as their probability does, so only the top's need be turned into one.
-            keys, chance = ensemble.conditional(pools.crossed(items)).rate.view(-1, len(items)), _of_rate
+            (figures, each), as_logit = _rates(ensemble, cut, pools.crossed(items)), _logit_of_rate
         else:
-            keys, chance = logits(ensemble), _of_logit
-        figures = keys
-        bounds = cut.interval(map(logits, ensemble.members()))
-        base = None if shares is None else rows.tensor(shares[items])
+            figures, each = at_each_draw(ensemble, cut, partial(presence_logits, lines=pools, items=items))
+        keys, base = figures, None if shares is None else rows.tensor(shares[items])
         if cut.order == "low":
-            keys = bounds["low"]
+            keys = cut.interval((as_logit(one).float() for one in each), as_logit(figures).float())["low"]
         elif cut.order == "lift" and base is not None:
-            keys = chance(keys) / base
+            keys = as_logit(figures).sigmoid() / base
         if usable is not None:
             keys.masked_fill_(~rows.tensor(usable[:, items]), -torch.inf)
         line, column = cut.best(_without_own(keys, pools.layout, items))
-        found = {"probability": chance(figures[line, column])}
-        found |= {name: _of_logit(bound[line, column]) for name, bound in bounds.items()}
+        found = {"probability": as_logit(figures[line, column])}
+        found |= cut.interval((as_logit(one[line, column]) for one in each), found["probability"])
+        found = {name: logit.sigmoid() for name, logit in found.items()}
         if base is not None:
             found["lift"] = found["probability"] / base[column]
         return {"row": asked[line.cpu().numpy()]} | columns_of({"item": rows.tensor(items)[column]} | found)
@@ -108,8 +132,8 @@ def oddities(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Col
             lines = rows.lines(group)
             layout, (pool, slot) = lines.layout, ranks(lines.layout.lengths)
             batch = lines.with_targets(pool, layout.items, left_out=slot)
-            logits = listed_logits(ensemble, batch)
-            found = {"probability": logits} | cut.interval(listed_logits(each, batch) for each in ensemble.members())
+            logits, each = at_each_draw(ensemble, cut, partial(listed_logits, batch=batch))
+            found = {"probability": logits} | cut.interval(each, logits)
             keys = logits.new_full((len(group), layout.width), -torch.inf)
             keys[pool, slot] = torch.where(torch.isin(batch.item, rows.tensor(allowed)), -logits, -torch.inf)
             line, column = cut.best(keys)
@@ -126,25 +150,34 @@ def in_row_order(parts: list[Columns]) -> Columns:
     return {name: column[order] for name, column in joined.items()}
 
 
-def listed_logits(ensemble: Ensemble, batch: Batch) -> Tensor:
+def listed_logits(ensemble: Ensemble, batch: Batch, draws: int = DRAWS) -> Tensor:
     """(targets,): ``presence_logit`` of a list of any length."""
     at_once = max(1, (_PAIRS if ensemble.model.pairwise else _CELLS) // batch.width)
     if len(batch) <= at_once:
-        return ensemble.presence_logit(batch, DRAWS)
+        return ensemble.presence_logit(batch, draws)
     pieces = _pieces(np.arange(len(batch)), at_once)
-    return torch.cat([ensemble.presence_logit(batch.take(some), DRAWS) for some in pieces])
+    return torch.cat([ensemble.presence_logit(batch.take(some), draws) for some in pieces])
+
+
+def _rates(ensemble: Ensemble, cut: Cut, grid: Batch) -> tuple[Tensor, list[Tensor]]:
+    """``at_each_draw`` for a grid's (lines, n) rates. The first is the rate of the mean probability."""
+    rates = (conditional.rate.view(len(grid.layout.row), -1) for conditional in ensemble.conditionals(grid))
+    if len(ensemble) == 1:
+        return next(rates), []
+    each, total = [], None
+    for rate in rates:
+        total = rate.neg().expm1_() if total is None else total.add_(rate.neg().expm1_())
+        each += [rate] * (cut.level is not None)
+    assert total is not None
+    return total.div_(len(ensemble)).clamp_(min=-1 + 1e-7).log1p_().neg_(), each
 
 
 def _pieces(whole: np.ndarray, size: int) -> Iterator[np.ndarray]:
     return (whole[first : first + size] for first in range(0, len(whole), size))
 
 
-def _of_rate(rate: Tensor, /) -> Tensor:
-    return -(-rate.double()).expm1()
-
-
-def _of_logit(logit: Tensor, /) -> Tensor:
-    return logit.double().sigmoid()
+def _logit_of_rate(rate: Tensor, /) -> Tensor:
+    return Present(rate.double()).logits
 
 
 def _by_pairs(rows: Rows, asked: np.ndarray) -> Iterator[np.ndarray]:

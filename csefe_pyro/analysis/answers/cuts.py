@@ -43,14 +43,19 @@ class Cut:
         line, rank = (keys > -torch.inf).nonzero().T
         return line, columns[line, rank]
 
-    def interval(self, draws: Iterable[Tensor]) -> dict[str, Tensor]:
-        """``low`` and ``high`` over draws of one shape. Nothing, and no work, if no interval is wanted."""
+    def interval(self, draws: Iterable[Tensor], estimate: Tensor | None = None) -> dict[str, Tensor]:
+        """``low`` and ``high`` over draws of one shape. Nothing, and no work, if no interval is wanted.
+
+        A few extreme draws can carry their mean past either end, so the interval reaches out to hold the ``estimate``.
+        """
         if self.level is None:
             return {}
         stacked = torch.stack(list(draws)).sort(0).values
         # The i-th of n sorted draws has i / (n + 1) of the posterior below it, on average.
         ends = (np.array([1 - self.level, 1 + self.level]) / 2 * (len(stacked) + 1) - 1).clip(0, len(stacked) - 1)
         low, high = (stacked[int(end)].lerp(stacked[int(np.ceil(end))], float(end % 1)) for end in ends)
+        if estimate is not None:
+            low, high = low.minimum(estimate), high.maximum(estimate)
         return {"low": low, "high": high}
 
 
