@@ -228,7 +228,7 @@ class Model(Part):
 
     @property
     def min_row_items(self) -> int:
-        """The length at which the training rows were cut, if the model has a term that could learn it. See ``Batcher``."""
+        """The length at which the training rows were cut, if the model could learn it. See ``Batcher``."""
         return 1 if self.size_effect is None else int(self.size_effect.min_row_items)
 
     @torch.no_grad()
