@@ -19,14 +19,14 @@ def finish(record: Record, train: Dataset, valid: Dataset | None, uncertainty: b
     inputs.check_training_data(train, valid)
     given, train = len(train), without_rows_of(valid, train, [], decides=False)
     # With no ``epochs``, the seed holds out the same rows as it did in training.
-    settings = replace(record.settings, epochs=None if 0 < record.rows < len(train) else 1)
-    train, valid, _ = inputs.for_training(record.model, train, valid, settings, [])
-    if record.rows not in (0, len(train)):
+    settings = record.settings if record.rows else replace(record.settings, epochs=1)
+    rows = inputs.for_training(record.model, train, valid, settings, [])[0]
+    if record.rows not in (0, len(rows.train), len(rows.whole)):
         raise InputError(
             f"This fit was trained on {record.rows:,} rows, and these are {given:,}. Give `train=` and `valid=` as "
             "they were given to it. To learn from other rows, use `warm_start=`."
         )
     if record.support is None:
-        record.past = inputs.past_to_keep(train, valid, None)
+        record.past = inputs.past_to_keep(rows.train, rows.valid, None)
     with torch.inference_mode(False):
-        closing.finish(record, train, valid, uncertainty)
+        closing.finish(record, rows, uncertainty)

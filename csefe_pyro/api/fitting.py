@@ -73,7 +73,8 @@ def fit(
             ``preset`` says which: ``recommended`` (causes), ``pooled`` or ``paper``.
         guide: a part, which is trained in place, a name, ``"FILE.py:CLASS"``, or an ``AutoGuideList`` that ends
             with a bound guide. The binning guide by default.
-        valid: rows that decide when to stop. With neither these nor ``epochs``, a tenth is held out.
+        valid: rows that decide when to stop. With neither these nor ``epochs``, a tenth is held out, and a
+            last pass then learns from those too.
         device: CUDA when present, by default.
         optim: a Pyro optimiser, in place of Adam and its schedule. A Pyro scheduler is stepped after each epoch.
         loss: a loss for ``SVI``, in place of ``objective``. One of Pyro's that cannot train the model is refused.
@@ -144,8 +145,8 @@ def fit(
             settings = replace(settings, epochs=refresh.epochs(old, train))
     elif earlier:
         train = inputs.with_earlier(record, train, earlier)
-    train, valid, record.settings = inputs.for_training(model, train, valid, settings, notes)
-    settings = record.settings
+    parts, record.settings = inputs.for_training(model, train, valid, settings, notes)
+    train, valid, settings = parts.train, parts.valid, record.settings
     with repeatable(settings.seed):
         if not model.started:
             model.initialize(train, settings.zero_weight)
@@ -179,7 +180,7 @@ def fit(
     if progress and team.leads:
         for note in filter(None, [*notes, resumed]):
             tell(note)
-    _train(result, trainer, (train, valid), checkpoints, list(callbacks), progress and team.leads, uncertainty)
+    _train(result, trainer, parts, checkpoints, list(callbacks), progress and team.leads, uncertainty)
     return result
 
 
@@ -203,20 +204,20 @@ def _earlier(warm_start: Fit | str | os.PathLike[str], model: Any, guide: Any, c
 def _train(
     result: Fit,
     trainer: Trainer,
-    rows: tuple[Dataset, Dataset | None],
+    rows: closing.Parts,
     checkpoints: Checkpoints | None,
     callbacks: list[Callback],
     progress: bool,
     uncertainty: bool,
 ) -> None:
     """The epochs and the closing stages. Whatever stops them, the work that is done stays within reach."""
-    record, (train, valid), epochs_over = result.record, rows, False
+    record, train, epochs_over = result.record, rows.train, False
     save_result = checkpoints.save_result if checkpoints else lambda: None
     try:
         _run_epochs(result, trainer, checkpoints, callbacks, progress)
         trainer.keep_best()
         epochs_over = True
-        closing.finish(record, train, valid, uncertainty, before_posterior=save_result)
+        closing.finish(record, rows, uncertainty, before_posterior=save_result)
         save_result()
     except (Exception, KeyboardInterrupt) as error:
         record.finished, interrupted = False, isinstance(error, KeyboardInterrupt)

@@ -16,6 +16,7 @@ from csefe_pyro.data.dataset import Dataset, with_facts
 from csefe_pyro.data.facts import Past
 from csefe_pyro.data.splitting import split_by_time
 from csefe_pyro.errors import InputError
+from csefe_pyro.inference.closing import Parts
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import EPOCHS_WITHOUT_VALIDATION
@@ -47,9 +48,9 @@ def check_training_data(train: Dataset, valid: Dataset | None) -> None:
 
 def for_training(
     model: Model, train: Dataset, valid: Dataset | None, settings: Settings, notes: list[str]
-) -> tuple[Dataset, Dataset | None, Settings]:
-    """The training and validation rows on the model's items, and the settings, which may gain ``epochs``."""
-    train = on_model_items(model, train, "the training rows")[0]
+) -> tuple[Parts, Settings]:
+    """The rows on the model's items, and the settings, which may gain ``epochs``."""
+    train = whole = on_model_items(model, train, "the training rows")[0]
     if valid is not None:
         valid = on_model_items(model, valid, "the validation rows")[0].after(train)
     elif settings.epochs is None:
@@ -60,7 +61,7 @@ def for_training(
         notes.append(
             f"Left out {counted(alone, 'target')} with no context: the items of one-item rows. Their zeros stay."
         )
-    return train, valid, settings
+    return Parts(train, valid, facts.for_training(model, whole, []) if len(whole) > len(train) else train), settings
 
 
 def past_to_keep(train: Dataset, valid: Dataset | None, old: Record | None) -> tuple[Past, ...] | None:
@@ -199,5 +200,5 @@ def _hold_out(data: Dataset, settings: Settings, notes: list[str]) -> tuple[Data
     if min(part.lengths.max(initial=0) for part in (train, valid)) < 2:
         notes.append(f"There are too few rows to hold some out, so all train, for {EPOCHS_WITHOUT_VALIDATION} epochs.")
         return data, None, replace(settings, epochs=EPOCHS_WITHOUT_VALIDATION)
-    notes.append(f"Held out {which} of the rows ({len(valid):,}) to decide when to stop.")
+    notes.append(f"Held out {which} of the rows ({len(valid):,}) to decide when to stop, and to learn from last.")
     return train, valid, settings

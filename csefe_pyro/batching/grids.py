@@ -77,6 +77,20 @@ class GridBatcher(Batcher):
             batch = self._filled(rows.lines(group, shown, open=True), ~shown, np.full(len(line), -1), rng)
             yield replace(batch, scale=len(by_length) / size, subsample=(NOTHING, 0.0))
 
+    def unshown(self, steps: int, size: int, seed: int, weights: np.ndarray | None = None) -> Iterator[Batch]:
+        """Batches of ``size`` rows that show nothing, and whose targets are all the items. Empty rows take part.
+
+        Each row comes as often as another, or in proportion to its (rows,) ``weights``.
+        """
+        rng, rows = np.random.default_rng(seed), self._rows
+        size, weights = min(size, len(rows)), np.ones(len(rows)) if weights is None else weights
+        order = rng.permutation(len(rows))
+        drawn = np.searchsorted(weights[order].cumsum(), np.linspace(0, weights.sum(), steps * size + 2)[1:-1])
+        for group in order[drawn].reshape(size, steps).T[rng.permutation(steps)]:
+            hidden = np.ones(rows.lengths[group].sum(), bool)
+            batch = self._filled(rows.lines(group, ~hidden, open=True), hidden, np.full(len(hidden), -1), rng)
+            yield replace(batch, scale=len(rows) / size, subsample=(NOTHING, 0.0))
+
     def _build(self, rows: np.ndarray, rng: np.random.Generator, step: int, *more: int) -> Batch:
         # Each of the shortest rows comes once more, without one of its items, for the zeros of all such contexts.
         count, again = len(rows), rows[self._shortest[rows] > 0]

@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from csefe_pyro.batching.layout import ranks
 from csefe_pyro.data.facts import Facts, Past
 
 MOST_EARLIER = 100
 """Only so many of an owner's latest rows count, which bounds the work for a row."""
+
+
+class Summary(NamedTuple):
+    """Some rows' histories. An entry is an item that a row's owner has had."""
+
+    cells: np.ndarray
+    """(entries,), rising: their places in a table of rows by items."""
+    counts: np.ndarray
+    """(entries, half-lives): the earlier rows that held the item."""
+    ages: np.ndarray
+    """(entries, 2): the days since the latest of those, and since the first."""
+    totals: np.ndarray
+    """(rows, half-lives): all the earlier rows."""
+    held: np.ndarray
+    """(rows,): their non-zeros."""
+    pause: np.ndarray
+    """(rows,): the days since the latest of them."""
 
 
 class Histories:
@@ -37,24 +56,24 @@ class Histories:
         self.counts = np.minimum(self._end - np.searchsorted(keys[order], start), MOST_EARLIER)
         """(rows,): how many earlier rows each has."""
 
-    def of(self, rows: np.ndarray, half_lives: Sequence[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Counts in which an earlier row's weight halves in so many days, for each of some half-lives.
-
-        Returns the rising (n,) cells of a (rows, items) table that the owners have had, the (n, half-lives) counts of
-        the earlier rows that held those, and the (rows, half-lives) counts of all earlier rows.
-        """
-        counts = self.counts[rows]
-        starts, line = np.append(0, counts.cumsum()), np.repeat(np.arange(len(rows)), counts)
-        earlier = np.arange(len(line)) + (self._end[rows] - starts[1:])[line]
+    def of(self, rows: np.ndarray, half_lives: Sequence[float]) -> Summary:
+        """The histories of some rows, with counts in which an earlier row's weight halves in so many days."""
+        line, nth = ranks(self.counts[rows])
+        earlier = self._end[rows][line] - 1 - nth
         ages = self._now[rows][line] - self._then[earlier]
-        # No weight is zero, so that each product has the same cells.
-        weights = [np.exp2(-np.minimum(ages / half_life, 40)) for half_life in half_lives]
-        shape = len(rows), self._held.shape[0]
-        sums = [sparse.csr_array((weight, earlier, starts), shape) @ self._held for weight in weights]
-        cells = np.repeat(np.arange(len(rows)) * self._held.shape[1], np.diff(sums[0].indptr)) + sums[0].indices
-        order = cells.argsort()
-        totals = [np.bincount(line, weight, len(rows)) for weight in weights]
-        return cells[order], np.stack([each.data[order] for each in sums], 1), np.stack(totals, 1)
+        weights = np.exp2(-np.minimum(ages[:, None] / np.array(half_lives), 40))
+        sizes = self._held.indptr[earlier + 1] - self._held.indptr[earlier]
+        totals = np.stack([np.bincount(line, each, len(rows)) for each in (*weights.T, sizes, ages * (nth == 0))], 1)
+
+        source, slot = ranks(sizes)
+        cells = line[source] * self.items + self._held.indices[self._held.indptr[earlier][source] + slot]
+        # A stable sort leaves each cell's earlier rows with the latest first.
+        order = cells.argsort(kind="stable")
+        cells, source = cells[order], source[order]
+        bounds = np.append(np.flatnonzero(np.diff(cells, prepend=-1)), len(cells))
+        counts = sparse.csr_array((np.ones(len(source)), source, bounds), (len(bounds) - 1, len(line))) @ weights
+        spans = ages[source[np.stack([bounds[:-1], bounds[1:] - 1], 1)]]
+        return Summary(cells[bounds[:-1]], counts, spans, totals[:, :-2], totals[:, -2], totals[:, -1])
 
 
 def usual_gap(facts: Facts) -> float:

@@ -22,8 +22,15 @@ class Recalled:
     """(histories,): each one's first entry."""
     counts: Tensor
     """(entries, half-lives): the earlier rows that held the item."""
+    pattern: Tensor
+    """(entries, 2 * half-lives + 4): the logs of ``counts`` and ``totals``, of the usual row's length, and of three
+    times in the shortest half-life: since the owner's last row, since the item's last, and between the item's rows."""
+    distinct: tuple[Tensor, Tensor]
+    """The distinct items of the entries, and the (entries,) place of each among those."""
     totals: Tensor
     """(histories, half-lives): all the earlier rows."""
+    log_size: Tensor
+    """(histories,): of the usual one of those, or zero."""
     repeats: Tensor
     """(pools,): how many items of the context the owner has had before."""
     targets: Tensor
@@ -31,7 +38,7 @@ class Recalled:
 
     def __init__(self, layout: Layout, histories: Histories, half_lives: tuple[float, ...]) -> None:
         rows, of_line = np.unique(layout.row, return_inverse=True)
-        cells, counts, totals = histories.of(rows, half_lives)
+        cells, counts, ages, totals, held, pause = histories.of(rows, half_lives)
         owner, item = np.divmod(cells, histories.items)
         lengths = np.bincount(owner, minlength=len(rows))
         starts = lengths.cumsum() - lengths
@@ -42,7 +49,8 @@ class Recalled:
 
         line, nth = ranks(lengths[of_line] * (layout.cells > 0))
         entry = starts[of_line][line] + nth
-        column, on_grid = _find(layout.grid, item[entry])
+        column = _places(layout.grid, histories.items)[item[entry]]
+        on_grid = column >= 0
         listed_entry, listed = _find(cells, of_line[layout.line] * histories.items + layout.item)
         targets = np.concatenate([(line * len(layout.grid) + column)[on_grid], layout.cells + np.flatnonzero(listed)])
         entries = np.concatenate([entry[on_grid], listed_entry[listed]])
@@ -52,10 +60,16 @@ class Recalled:
             len(layout),
             map(layout.tensor, (targets, entries, pools)),
         )
-        arrays = of_line[layout.pool_line], item, owner, starts, counts, totals.astype(float), repeats
-        self.history, self.item, self.owner, self.starts, self.counts, self.totals, self.repeats = map(
-            layout.tensor, arrays
-        )
+        arrays = of_line[layout.pool_line], item, owner, starts, repeats
+        self.history, self.item, self.owner, self.starts, self.repeats = map(layout.tensor, arrays)
+        latest, first = ages.T / half_lives[0]
+        between, size = (first - latest) / (counts[:, -1] - 1).clip(1), (held + 1) / (totals[:, -1] + 1)
+        of_owners = np.log(np.column_stack([totals + 0.01, size, pause / half_lives[0] + 0.1]), dtype=np.float32)
+        of_entries = np.log(np.column_stack([counts + 0.01, latest + 0.1, between + 0.1]), dtype=np.float32)
+        figures = counts, 1.0 * totals, np.log(size), np.hstack([of_entries, of_owners[owner]])
+        self.counts, self.totals, self.log_size, self.pattern = map(layout.tensor, figures)
+        distinct = np.flatnonzero(np.bincount(item))
+        self.distinct = layout.tensor(distinct), layout.tensor(_places(distinct, histories.items)[item])
 
     def at_targets(self, of_entries: Tensor, of_pools: Tensor, of_targets: Tensor | float = 1.0) -> Tensor:
         """(targets,): the product of a figure of the target's entry, one of its pool, and one for each of ``targets``.
@@ -64,6 +78,13 @@ class Recalled:
         """
         found = of_entries.index_select(0, self._entries) * of_pools.index_select(0, self._pools) * of_targets
         return found.new_zeros(self._size).index_copy_(0, self.targets, found)
+
+
+def _places(some: np.ndarray, items: int) -> np.ndarray:
+    """(items,): the place of each among some distinct ones, or -1."""
+    places = np.full(items, -1)
+    places[some] = np.arange(len(some))
+    return places
 
 
 def _find(rising: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

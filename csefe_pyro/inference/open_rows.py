@@ -1,14 +1,16 @@
-"""The last stage of a causes fit: SVI on random parts of rows, with the model of whole rows held fixed."""
+"""The last stages of a causes fit: SVI on parts of rows, and on rows that show nothing. Whole rows' model is fixed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 import pyro
 from pyro.infer import SVI
-from torch import nn
+from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
@@ -21,38 +23,78 @@ from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.sites import PYRO_LOCK
-from csefe_pyro.model.substitution import replaced
+from csefe_pyro.model.substitution import Module, replaced
 
-_STEPS, _CALIBRATION_STEPS = 240, 100
-_LEARNING_RATE, _CALIBRATION_RATE = 0.03, 0.06
+_STEPS, _CALIBRATION_STEPS, _CALIBRATION_BATCHES = 240, 60, 10
+_LEARNING_RATE, _CALIBRATION_RATE = 0.03, 0.08
 _FEWEST_TO_CALIBRATE = 50
+# Rows that show nothing: how many go in a batch and their sampled zeros, the passes over them, and bounds on the steps.
+_NEXT_ROWS, _NEXT_ZEROS, _NEXT_PASSES, _NEXT_STEPS, _SHARED_STEPS = 256, 1000, 2.5, (160, 800), 40
 
 
-def train_open_rows(model: Model, train: Dataset, valid: Dataset | None, settings: Settings, steps_so_far: int) -> None:
-    """Trains ``model.open_rows`` in place, for no more steps than the model itself took. Its calibration is fitted
-    to the validation rows, if there are enough."""
-    opening = model.open_rows
+def train_open_rows(model: Model, train: Dataset, valid: Dataset | None, settings: Settings, most_steps: int) -> None:
+    """Trains ``model.open_rows`` in place. Its calibration is fitted to the validation rows, if there are enough."""
+    opening, closed, seed = model.open_rows, _held_fixed(model), derive_seed(settings.seed, len(train))
     opening.restart(train)
-    learned = dict(opening.named_parameters())
-    calibration = {"calibration": learned.pop("calibration")}
-    stages = [(learned, train, min(_STEPS, steps_so_far), _LEARNING_RATE)]
+    learner, steps = _learning(opening, lambda name, _: name != "calibration"), min(_STEPS, most_steps)
+    parts = opening.parts(model, train, steps, settings.max_zeros, seed)
+    _train(learner, partial(learner.program, closed), parts, steps, _LEARNING_RATE)
     if valid is not None and (valid.lengths > 1).sum() >= _FEWEST_TO_CALIBRATE:
-        stages.append((calibration, valid, min(_CALIBRATION_STEPS, steps_so_far), _CALIBRATION_RATE))
-    for parameters, data, steps, rate in stages:
-        parts = opening.parts(model, data, steps, settings.max_zeros, derive_seed(settings.seed, len(data)))
-        _train(model, parameters, parts, steps, rate)
+        parts = opening.parts(model, valid, _CALIBRATION_BATCHES, settings.max_zeros, seed)
+        _calibrate(opening.around(closed), parts, most_steps)
     opening.trained.fill_(True)
 
 
-def _train(
-    model: Model, parameters: dict[str, nn.Parameter], batches: Iterable[Batch], steps: int, rate: float
-) -> None:
-    learning = {name: nn.Parameter(parameter.data) for name, parameter in parameters.items()}
-    closed = replaced(model, {name: parameter.detach() for name, parameter in model.named_parameters()})
-    program = partial(replaced(model.open_rows, learning).program, closed)
+def train_next_rows(model: Model, train: Dataset, valid: Dataset | None, seed: int, most_steps: int) -> None:
+    """The same for ``model.next_rows``.
+
+    An owner's long rows would drown their short ones, and so say too little of a typical next row. So with owners, the
+    items' own parameters are fitted with long rows drawn less often, and the shared ones then to all rows alike.
+    """
+    wrapper, opened, seed = model.next_rows, model.open_rows.around(_held_fixed(model)), derive_seed(seed, len(train))
+    steps = min(most_steps, int(np.clip(_NEXT_PASSES * len(train) / _NEXT_ROWS, *_NEXT_STEPS)))
+    weights = None if train.facts.owner is None else 1 / (1 + train.lengths)
+    wrapper.restart(opened, next(_unshown(model, train, 1, seed, weights)))
+    learner = _learning(wrapper, lambda *_: True)
+    _train(learner, learner.program(opened), _unshown(model, train, steps, seed, weights), steps, _LEARNING_RATE)
+    if weights is not None:
+        learner = _learning(wrapper, lambda _, value: value.shape[:1] != model.intercept.shape)
+        steps = min(steps, _SHARED_STEPS)
+        _train(learner, learner.program(opened), _unshown(model, train, steps, seed), steps, _LEARNING_RATE)
+    if valid is not None and len(valid) >= _FEWEST_TO_CALIBRATE:
+        _calibrate(wrapper.around(opened), _unshown(model, valid, _CALIBRATION_BATCHES, seed), most_steps)
+    wrapper.trained.fill_(True)
+
+
+def _held_fixed(model: Model) -> Model:
+    fixed = replaced(model, {name: parameter.detach() for name, parameter in model.named_parameters()})
+    fixed.earlier_rows = None
+    return fixed
+
+
+def _unshown(model: Model, data: Dataset, steps: int, seed: int, weights: np.ndarray | None = None) -> Iterator[Batch]:
+    batcher: Any = model.batcher(data, max_zeros=_NEXT_ZEROS if len(data.items) > 2 * _NEXT_ZEROS else None)
+    return batcher.unshown(steps, _NEXT_ROWS, seed, weights)
+
+
+def _calibrate(opened: Any, batches: Iterable[Batch], most_steps: int) -> None:
+    """The calibration comes after the sum of the rates, so a few batches' sums serve every step."""
+    wrapper, steps = opened.open_rows, min(_CALIBRATION_STEPS, most_steps)
+    learner = replaced(wrapper, {"calibration": nn.Parameter(wrapper.calibration.data)})
+    rated = islice(cycle((batch, opened.rate(batch.contexts)) for batch in batches), steps)
+    _train(learner, lambda pair: learner.program(None, *pair), rated, steps, _CALIBRATION_RATE)
+
+
+def _learning(wrapper: Module, wanted: Callable[[str, Tensor], bool]) -> Module:
+    """A copy of a wrapper that shares its numbers, and in which the parameters that are ``wanted`` have gradients."""
+    parameters = wrapper.named_parameters()
+    return replaced(wrapper, {name: nn.Parameter(value.data) for name, value in parameters if wanted(name, value)})
+
+
+def _train(learner: nn.Module, program: Callable[..., None], batches: Iterable[Any], steps: int, rate: float) -> None:
     optim, mean = Adam(rate), RunningMean(steps)
     svi = SVI(program, lambda batch: None, optim, ELBO(particles=1, baseline="none"))
-    mean.begin([parameter.data for parameter in learning.values()], 0)
+    mean.begin([each.data for each in learner.parameters() if each.requires_grad], 0)
     for step, batch in enumerate(batches):
         optim.learning_rate = rate * min(1, (step + 1) / 5, 2 * (1 - step / steps))
         with PYRO_LOCK, pyro.get_param_store().scope(), unvalidated():

@@ -57,6 +57,8 @@ class Model(Part):
     """Whether presence is a site of its own, whose probability needs no draws. Only a present target then selects."""
     open_rows: Any
     """What answers for rows that are still being filled, or None."""
+    next_rows: Any
+    """What answers for rows that show nothing, or None."""
     zero_weight: float
     """The weight that zeros had in training, which probabilities must undo. The first gradient sets it."""
     earlier_rows: Callable[[Model], Tensor] | None = None
@@ -98,6 +100,7 @@ class Model(Part):
         self.penalty, self.vector_prior, self.latent_vectors = penalty, vector_prior, latent_vectors
         self.pooling, self.context_values, self.scorer = pooling, context_values, scorer
         self.started, self.zero_weight, self.open_rows = False, self.recipe.settings.get("zero_weight", 0.1), None
+        self.next_rows = None
         check_vectors(len(self.items), dim)
         self.rho, self.alpha = (nn.Parameter(torch.zeros(len(self.items), dim)) for _ in range(2))
         self.intercept = nn.Parameter(torch.zeros(len(self.items)))
@@ -243,6 +246,9 @@ class Model(Part):
 
     def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
         raise NotImplementedError
+
+    def recount(self, data: Dataset, add: bool = False) -> None:
+        """Called when the training rows change, for a model that keeps counts of them. ``add`` keeps the old ones."""
 
     def conclude(self, data: Dataset, support: Support) -> None:
         """Called once training has kept its best weights. In a refresh, ``support`` counts the earlier rows too."""

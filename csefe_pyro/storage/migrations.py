@@ -22,6 +22,8 @@ _RENAMED = {
 _FIXED = {
     r"size_effect[./]shortfall": 0.0,
     r"profiles\.rest": 0.0,
+    r"(changes\.terms/\d+/|terms\.\d+\.)(appetite|lately)": 0.0,
+    r"next_rows\.(changes\..*|intercept|level)": 0.0,
     r"themes\.power": 0.35,
     r"prior\._power": 0.5,
     r"(prior\._|background\.)offset": -1.0,
@@ -30,6 +32,8 @@ _FIXED = {
 }
 _FIXED_SETTINGS = {
     "history": {"half_lives": [1.0, 5.0, float("inf")], "rank": 32, "spread": 0.25, "dilution": 0.5, "caution": 2.0}
+    | {"tie": 0.0, "hidden": 0},
+    "row-features": {"waves": 0},
 }
 
 
@@ -63,6 +67,9 @@ def migrated(contents: dict[str, Any]) -> dict[str, Any]:
         for pattern, number in _FIXED.items():
             if re.search(rf"\.{pattern}$", name):
                 run["weights"].setdefault(name, torch.full_like(tensor, number))
+    if run["model"].next_rows is not None:
+        for name in ("shape", "calibration", "trained"):  # Rows that showed nothing were open rows like any other.
+            run["weights"][f"model.next_rows.{name}"] = run["weights"][f"model.open_rows.{name}"].clone()
     run["weights"]["model._extra_state"] = torch.tensor(run["settings"]["zero_weight"], dtype=torch.float64)
     return run
 

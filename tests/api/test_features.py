@@ -177,10 +177,10 @@ def test_a_report_and_a_warm_start_take_facts(data, tmp_path):
     assert "new" in second.complete([], None, history=["new"]).index
 
 
-def test_fit_holds_out_the_latest_rows_and_without_facts_adds_no_term(data):
+def test_fit_holds_out_the_latest_rows_learns_them_last_and_without_facts_adds_no_term(data):
     fit = cs.fit(data, callbacks=[lambda _: True], **QUICK)
     assert any("latest tenth" in note for note in fit.notes)
-    assert fit.record.support.items.sum() == data.split(0.1, 0, by="time")[0].matrix.nnz
+    assert fit.record.support.items.sum() == data.matrix.nnz
     plain = cs.fit(cs.Dataset.from_frame(lines(), value="none"), epochs=1, **QUICK)
     assert not [name for name in plain.model.state_dict() if "terms" in name or "nothing" in name]
 

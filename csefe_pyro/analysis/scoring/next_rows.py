@@ -66,6 +66,7 @@ def ease_plus_frequency(histories: Histories, support: Support, rows: Rows) -> R
 
 
 def _shares(histories: Histories, rows: np.ndarray, items: int) -> sparse.csr_array:
-    cells, counts, totals = histories.of(rows, [np.inf])
-    line, item = np.divmod(cells, items)
-    return sparse.csr_array(((counts / totals[line])[:, 0].astype(np.float32), (line, item)), (len(rows), items))
+    had = histories.of(rows, [np.inf])
+    line, item = np.divmod(had.cells, items)
+    shares = (had.counts / had.totals[line])[:, 0].astype(np.float32)
+    return sparse.csr_array((shares, (line, item)), (len(rows), items))

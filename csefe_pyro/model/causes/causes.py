@@ -26,6 +26,7 @@ from csefe_pyro.model.causes import batches, summaries
 from csefe_pyro.model.causes.amounts import AmountLikelihood, Counts
 from csefe_pyro.model.causes.callers import Background, Callers
 from csefe_pyro.model.causes.calls import Calls
+from csefe_pyro.model.causes.next_rows import NextRows
 from csefe_pyro.model.causes.open_rows import OpenRows
 from csefe_pyro.model.causes.profiles import Profiles
 from csefe_pyro.model.latents import at_medians
@@ -149,6 +150,7 @@ class Causes(Model):
         self._allocate(seed, spread=0.05)
         self.profiles = Profiles(self._target_tables().shape, dim, of_any_item=self.has_own_parts)
         self.open_rows = OpenRows(self)
+        self.next_rows = NextRows(self) if any(term.roles for term in self.terms) else None
 
     @property
     def all_terms(self) -> list[Any]:
@@ -161,8 +163,10 @@ class Causes(Model):
 
     def conditional(self, batch: Batch) -> Calls:
         # Closed rows say nothing of a context that is empty, since no such target is trained on.
-        if batch.open or (batch.facts is not None and not batch.layout.lengths.any() and self.answers_open_rows):
+        nothing_shown = batch.facts is not None and not batch.layout.lengths.any()
+        if batch.open or (nothing_shown and self.answers_open_rows):
             opened = self.open_rows.around(self)
+            opened = self.next_rows.around(opened) if nothing_shown and self.next_rows else opened
             return Calls(opened, batch, opened.open_rows.saturated)
         return Calls(self, batch)
 

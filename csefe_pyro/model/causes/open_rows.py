@@ -82,6 +82,9 @@ class OpenRows(nn.Module):
         nothing = (batch.pool_size == 0).to(level.dtype)
         return batch.inner(self.of_nothing, nothing, level + nothing * self.level_of_nothing)
 
+    def amount_shift(self, batch: Contexts) -> None:
+        """As a term, it says nothing of amounts."""
+
     def saturated(self, rate: Tensor, batch: Contexts) -> Tensor:
         """(targets,): minus the log probability of absence, from the sum of the rates.
 
@@ -101,13 +104,14 @@ class OpenRows(nn.Module):
         chance = -(-hazard).expm1()
         return hazard * level.addcmul(slope.addcmul(bend, chance), chance).exp()
 
-    def program(self, closed: Any, batch: Batch) -> None:
-        """The Pyro program of parts of rows, in which those parameters of this that have gradients learn."""
+    def program(self, closed: Any, batch: Batch, rate: Tensor | None = None) -> None:
+        """The Pyro program of parts of rows, in which those parameters of this that have gradients learn. The sum of
+        the ``rate`` may be known already."""
         opening = sites.register("csefe_open_rows", self)
         pyro.factor("parameter_prior", torch.stack(list(opening._log_priors())).sum())
-        rate = opening.saturated(opening.around(closed).rate(batch.contexts), batch.contexts)
+        rate = opening.around(closed).rate(batch.contexts) if rate is None else rate
         with sites.plate("targets", batch):
-            pyro.sample("present", Present(rate), obs=batch.present)
+            pyro.sample("present", Present(opening.saturated(rate, batch.contexts)), obs=batch.present)
 
     def parts(self, closed: Any, data: Dataset, steps: int, max_zeros: int | None, seed: int) -> Iterator[Batch]:
         """Batches of random parts of rows, whose zeros count in full."""

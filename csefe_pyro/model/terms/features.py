@@ -13,6 +13,7 @@ from torch.nn.functional import embedding_bag
 from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.data.scales import Scale
+from csefe_pyro.model.parts import Part
 from csefe_pyro.model.per_item import PerItem
 from csefe_pyro.model.terms.term import Term
 
@@ -21,19 +22,22 @@ if TYPE_CHECKING:
 
 _MOST_RANK = 32
 # The prior precision of a level's vector, or of the step from one ordered level to the next.
-_PRECISIONS = {"category": 10.0, "season": 5.0, "number": 30.0, "trend": 30.0}
+_PRECISIONS = {"category": 10.0, "season": 5.0, "number": 30.0, "trend": 30.0, "surface": 0.5}
 
 
 class RowFeatures(Term):
     """Each level of a feature has a vector, and a row's vectors are summed. The term is the inner product of that
     sum with the target's own vector, and is centred, so that a missing value stands for the training rows' average.
 
+    The numbers also add a vector together: a smooth function of all their ranks, from ``waves`` random cosines and as
+    many sines. So one number's effect can depend on another's, and all items share the shapes that they respond to.
+
     :param scales: the kind, the column and the levels of each feature. ``cs.fit`` finds them in the data.
     """
 
     name = "row-features"
 
-    def __init__(self, scales: Sequence[Sequence[Any]], spread: float = 0.3) -> None:
+    def __init__(self, scales: Sequence[Sequence[Any]], spread: float = 0.3, waves: int = 64) -> None:
         super().__init__()
         self.scales = [Scale(kind, column, tuple(levels)) for kind, column, levels in scales]
         sizes = [len(scale.levels) for scale in self.scales]
@@ -42,6 +46,8 @@ class RowFeatures(Term):
         # The last entry of a vector counts for all items alike.
         self.vectors = nn.Parameter(torch.zeros(sum(sizes), rank + 1))
         self.shares = nn.Buffer(torch.zeros(sum(sizes)))
+        numbers = [scale for scale in self.scales if scale.kind == "number" and len(scale.levels) > 1]
+        self.surface = _Surface(numbers, waves, rank + 1) if numbers and waves else None
 
     @property
     def roles(self) -> dict[str, str]:
@@ -61,6 +67,8 @@ class RowFeatures(Term):
 
     def forward(self, batch: Contexts) -> Tensor:
         summed = self.vectors.new_zeros(len(batch.pool_size), self.vectors.shape[1])
+        if self.surface is not None and batch.facts is not None:
+            summed = self.surface(batch.facts, batch.row)
         for scale, span in self._spans():
             if batch.facts is not None and (found := batch.facts.levels(scale)) is not None:
                 vectors = self.vectors[span].cumsum(0) if scale.is_ordered else self.vectors[span]
@@ -79,6 +87,41 @@ class RowFeatures(Term):
 
     def _spans(self) -> Iterator[tuple[Scale, slice]]:
         return zip(self.scales, map(slice, self._starts, self._starts[1:]), strict=False)
+
+
+class _Surface(Part):
+    """A Gaussian process over the ranks of some numbers, in random Fourier features (Rahimi and Recht 2007)."""
+
+    def __init__(self, scales: Sequence[Scale], waves: int, dim: int) -> None:
+        super().__init__()
+        self._scales = scales
+        # Ranks run from -1/2 to 1/2, so two random rows lie about a length scale apart.
+        self.frequencies = nn.Buffer(torch.randn(len(scales), waves) * (12 / len(scales)) ** 0.5)
+        self.centre, self.weights = nn.Buffer(torch.zeros(2 * waves)), nn.Parameter(torch.zeros(2 * waves, dim))
+
+    @torch.no_grad()
+    def prepare(self, data: Dataset) -> None:
+        rows = torch.linspace(0, len(data) - 1, min(len(data), 10_000), device=self.centre.device).long()
+        self.centre.copy_(self._waves(RowFacts(data, self.centre.device, self.centre.dtype), rows)[0].mean(0))
+
+    def forward(self, facts: RowFacts, rows: Tensor) -> Tensor:
+        """(rows, dim), and zero where every number is missing."""
+        waves, known = self._waves(facts, rows)
+        return (waves - self.centre) * known[:, None] @ self.weights
+
+    def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
+        yield self.weights.square().sum() * -0.5 * _PRECISIONS["surface"]
+
+    def _waves(self, facts: RowFacts, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """(rows, 2 * waves), averaged over the ranks of any missing number; and (rows,), whether any is known."""
+        ranks, known = (self.centre.new_zeros(len(rows), len(self._scales)) for _ in range(2))
+        for at, scale in enumerate(self._scales):
+            if (found := facts.levels(scale)) is not None:
+                levels, weights = (table[rows] for table in found)
+                known[:, at] = weights.sum(1)
+                ranks[:, at] = ((levels / (len(scale.levels) - 1) - 0.5) * weights).sum(1)
+        phases, damping = ranks @ self.frequencies, ((known - 1) @ self.frequencies.square() / 24).exp()
+        return torch.cat([phases.cos() * damping, phases.sin() * damping], 1) * phases.shape[1] ** -0.5, known.amax(1)
 
 
 class Exposure(Term):

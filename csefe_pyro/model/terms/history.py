@@ -21,7 +21,8 @@ from csefe_pyro.model.terms.term import Term
 
 class History(Term, Caller):
     """The strength of a habit grows with how often and how lately the owner had the item, and falls with the number of
-    rows in which they could have. The term is log(1 + strength), less a little for an owner who is well known.
+    rows in which they could have. A small network bends it to the item's rhythm. The term is log(1 + strength), plus
+    the item's appeal to a taste that the earlier items show, and above all the latest.
 
     Under causes the history is a caller too, whose rate is a second such strength.
 
@@ -29,6 +30,8 @@ class History(Term, Caller):
     :param half_lives: of an earlier row's weight, in gaps. The last must be infinite.
     :param dilution: the power of the number of earlier rows that divides a strength, before any is learned.
     :param caution: a context's share of repeats is drawn toward a half, as if by this many more items.
+    :param tie: an earlier item shows its own ``taste``, plus this much of its ``appeal``.
+    :param hidden: the network's units.
     """
 
     name = "history"
@@ -40,18 +43,21 @@ class History(Term, Caller):
         gap: float,
         half_lives: Sequence[float] = (1.0, 5.0, math.inf),
         rank: int = 32,
-        spread: float = 0.25,
+        spread: float = 0.18,
         dilution: float = 0.5,
         caution: float = 2.0,
+        tie: float = 1.0,
+        hidden: int = 16,
     ) -> None:
         super().__init__()
-        self.owner, self.time, self.gap, self.caution = owner, time, gap, caution
+        self.owner, self.time, self.gap, self.caution, self.tie = owner, time, gap, caution, tie
         self._half_lives = tuple(gap * each for each in half_lives)
-        self.as_term, self.as_caller = (_Strength(len(half_lives), dilution) for _ in range(2))
+        self.as_term, self.as_caller = (_Strength(len(half_lives), dilution, hidden) for _ in range(2))
         self.familiarity = nn.Parameter(torch.tensor([-0.1, 0.0]))
         self.loyalty = nn.Parameter(torch.zeros(3))
         self.taste, self.appeal = (PerItem(rank, scale=spread) for _ in range(2))
         self.independence = nn.Parameter(torch.tensor(0.3))
+        self.appetite, self.lately = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(rank))
 
     @property
     def roles(self) -> dict[str, str]:
@@ -65,6 +71,7 @@ class History(Term, Caller):
             return self.independence.new_zeros(())
         earlier, repeats = recalled.totals[recalled.history, -1], self._repeats(batch, recalled)
         level = self.familiarity[0] * earlier.log1p() + self.familiarity[1] * earlier.sign() + self.loyalty[0] * repeats
+        level = level + self.appetite * recalled.log_size[recalled.history]
         habit = recalled.at_targets(softplus(self.as_term(batch, recalled)), (self.loyalty[1] * repeats).exp())
         return batch.inner(self.appeal.table, self._taste(batch, recalled), level) + habit
 
@@ -76,22 +83,20 @@ class History(Term, Caller):
         return recalled.at_targets(self.as_caller(batch, recalled).exp(), loyal, apart)
 
     def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
-        strengths = (each for strength in (self.as_term, self.as_caller) for each in (strength.shape, strength.mix))
-        yield torch.cat([self.familiarity, self.loyalty, *strengths]).square().sum() * -0.5
+        shared = [each for name, each in self.named_parameters() if not name.endswith(("table", "shared"))]
+        yield torch.cat([each.flatten() for each in shared if each is not self.independence]).square().sum() * -0.5
 
     def _taste(self, batch: Contexts, recalled: Recalled) -> Tensor:
-        """(pools, rank): a weighted sum of the ``taste`` of the items in the history."""
-        squares = recalled.counts[:, 1]
-        norms = squares.new_ones(len(recalled.totals)).index_add(0, recalled.owner, squares)
-        weights = (squares / norms[recalled.owner]).sqrt()
-        sums = embedding_bag(
-            recalled.item,
-            self.taste.table,
-            recalled.starts,
-            mode="sum",
-            sparse=batch.sparse,
-            per_sample_weights=weights,
-        )
+        """(pools, rank): weighted sums over the items in the history, with a long memory and with a short one."""
+        items, place = recalled.distinct
+        shown = self.taste.at(batch, items) + self.tie * self.appeal.at(batch, items)
+
+        def summed(squares: Tensor) -> Tensor:
+            norms = squares.new_ones(len(recalled.totals)).index_add(0, recalled.owner, squares)
+            weights = (squares / norms[recalled.owner]).sqrt()
+            return embedding_bag(place, shown, recalled.starts, mode="sum", per_sample_weights=weights)
+
+        sums = summed(recalled.counts[:, 1]).addcmul(self.lately, summed(recalled.counts[:, 0].square()))
         return sums.index_select(0, recalled.history)
 
     def _repeats(self, batch: Contexts, recalled: Recalled) -> Tensor:
@@ -101,14 +106,20 @@ class History(Term, Caller):
 
 
 class _Strength(nn.Module):
-    def __init__(self, half_lives: int, dilution: float) -> None:
+    def __init__(self, half_lives: int, dilution: float, hidden: int) -> None:
         super().__init__()
         self.habit, self.dilution = PerItem(scale=0.3, around=0.0), dilution
         self.mix, self.shape = nn.Parameter(torch.zeros(half_lives)), nn.Parameter(torch.zeros(2))
+        self.rhythm = None
+        if hidden:
+            self.rhythm = nn.Sequential(nn.Linear(2 * half_lives + 5, hidden), nn.SiLU(), nn.Linear(hidden, 1, False))
+            nn.init.zeros_(self.rhythm.get_parameter("2.weight"))
 
     def forward(self, batch: Contexts, recalled: Recalled) -> Tensor:
-        """(entries,): the log strength of each. Whatever is learned, a later row counts for more."""
-        count = (recalled.counts @ self.mix.softmax(0)).log()
+        """(entries,): the log strength of each."""
+        count, habit = (recalled.counts @ self.mix.softmax(0)).log(), self.habit.at(batch, recalled.item)
         chances = recalled.totals[:, -1].log1p().index_select(0, recalled.owner)
-        growth = self.shape[0].exp() * count + (self.shape[1] - self.dilution) * chances
-        return self.habit.at(batch, recalled.item) + growth
+        strength = habit + self.shape[0].exp() * count + (self.shape[1] - self.dilution) * chances
+        if self.rhythm is None:
+            return strength
+        return strength + self.rhythm(torch.cat([recalled.pattern / 2, habit[:, None]], 1))[:, 0]
