@@ -26,6 +26,7 @@ _FIXED = {
     r"next_rows\.(changes\..*|intercept|level)": 0.0,
     r"themes\.power": 0.35,
     r"prior\._power": 0.5,
+    r"prior\._margin": float("-inf"),
     r"(prior\._|background\.)offset": -1.0,
     r"open_rows\.most_shown": 32,
     r"open_rows\.(pooling|curvature)": 0.3,

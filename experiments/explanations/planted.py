@@ -12,6 +12,7 @@ CAUSES: dict[str, tuple[str, dict[str, int]]] = {
     "pair": ("needs both", {"first": 1, "second": 1}),
     "pair and inhibitor": ("needs both", {"first": 1, "second": 1, "stopper": -1}),
     "inhibitor": ("inhibited", {"inhibitor": -1}),
+    "no cause": ("bystander 0", {}),
     "twins": ("called by twins", {"twin": 1, "other twin": 1}),
 }
 """By kind of question: the target, and the sign of each item that bears on it."""
@@ -56,7 +57,7 @@ def explained(fit: cs.Fit, seed: int) -> pd.DataFrame:
     """By kind of question, over baskets of its causes and two to five bystanders: how often the causes have the largest
     effects with the right signs, and the mean probability that each kind of item is selected."""
     rng, lines = np.random.default_rng(seed), {}
-    others = [item for item in fit.model.items if item.startswith("bystander")]
+    others = [item for item in fit.model.items if item.startswith("bystander")][1:]
     for kind, (target, causes) in CAUSES.items():
         baskets = [[*causes, *rng.choice(others, rng.integers(2, 6), replace=False)] for _ in range(_QUESTIONS)]
         answer = fit.explain(baskets, target).reset_index()
@@ -64,7 +65,7 @@ def explained(fit: cs.Fit, seed: int) -> pd.DataFrame:
         weakest = (answer["effect"] * sign)[sign != 0].groupby(answer["basket"]).min()
         idle = answer[sign == 0]
         lines[kind] = {
-            "right": (weakest > idle["effect"].abs().groupby(idle["basket"]).max()).mean(),
+            "right": (weakest - idle["effect"].abs().groupby(idle["basket"]).max() > 0).mean() if causes else np.nan,
             "callers": answer["probability"][sign > 0].mean(),
             "inhibitors": answer["probability"][sign < 0].mean(),
             "bystanders": idle["probability"].mean(),

@@ -48,13 +48,19 @@ class Callers(Prior, Caller):
     The log link from context item k to target j is ``<u_j, v_k> + salience_k + offset``. The item calls at that link
     over ``C ** power``. ``u`` and ``v`` have ``rank`` entries. Each has a normal prior of precision ``penalty``, and
     their difference a tighter one, since an item that calls another is usually called by it.
+
+    A link of the usual size is one that any item would have, so only a link that stands out makes its item the caller.
+    The item has half of the calls where its log link is ``margin`` above ``offset``, and the background has the rest.
+    That changes the selection, and no probability of presence.
     """
 
     name = "callers"
     beta = math.inf
     """Nothing caps how many items are selected."""
 
-    def __init__(self, rank: int = 64, penalty: float = 1.25, power: float = 0.5, offset: float = -1.0) -> None:
+    def __init__(
+        self, rank: int = 64, penalty: float = 1.25, power: float = 0.5, offset: float = -1.0, margin: float = 1.5
+    ) -> None:
         super().__init__()
         if rank < 1 or not 0 < penalty < math.inf:
             raise InputError(f"The links need a rank from 1 up and a penalty above 0, not {rank} and {penalty}.")
@@ -62,6 +68,7 @@ class Callers(Prior, Caller):
         self.salience, self._tie = PerItem(scale=0.3), 2.4 * penalty
         # Buffers are saved with a subclass too, and the underscores leave these names to it.
         self._power, self._offset = nn.Buffer(torch.tensor(float(power))), nn.Buffer(torch.tensor(float(offset)))
+        self._margin = nn.Buffer(torch.tensor(float(margin)))
         self.selected_share = nn.Buffer(torch.tensor(math.nan))
 
     def links(self, batch: Contexts) -> Tensor:
@@ -69,8 +76,10 @@ class Callers(Prior, Caller):
         return batch.pair_products(*self._vectors(batch)).clamp(max=_LARGEST_LOG_LINK)
 
     def rates_by_slot(self, batch: Contexts, log_scale: Tensor) -> Tensor:
-        links = torch.where(batch.mask, self.links(batch), -math.inf).clamp(max=_LARGEST_LOG_LINK).exp()
-        return pad(links * self._share(batch)[:, None], (1, 0))
+        links = torch.where(batch.mask, self.links(batch), -math.inf).clamp(max=_LARGEST_LOG_LINK)
+        rates, lead = links.exp() * self._share(batch)[:, None], links.clamp(min=-_LARGEST_LOG_LINK) - self._offset
+        own = (2 * (lead - self._margin)).sigmoid()
+        return torch.cat([(rates * (1 - own)).sum(-1, keepdim=True), rates * own], 1)
 
     def call_rate(self, batch: Contexts, log_scale: Tensor) -> Tensor:
         if overrides(self, "links"):

@@ -160,9 +160,9 @@ class Calls(Conditional):
 
     @cached_property
     def _background(self) -> Tensor:
-        """(targets, 1): its rate."""
+        """(targets, 1): its rate, with what the links leave to it."""
         first = torch.stack([each[:, :1] for each in self._multiples[1]])
-        return (self._rates_by_slot[:, :1] * first[0] / first.sum(0)).clamp(min=1e-37)
+        return (self._rates_by_slot[:, :1] * first[:2].sum(0) / first.sum(0)).clamp(min=1e-37)
 
     def _of(self, batch: Batch) -> Conditional:
         return Calls(self._model, batch, self._saturated).of_every_target
