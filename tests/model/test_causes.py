@@ -47,6 +47,8 @@ def test_the_answers_are_the_documented_formulas():
         (log_scale + model.background.leak.table[target] - 1).exp(),
     )
     present = 1 - math.exp(-rates.sum() - background)
+    own = (2 * (links + 1 - 1.5)).sigmoid()
+    rates, background = rates * own, background + rates @ (1 - own)
 
     fit = cs.Fit(model, zero_weight=1)
     answer = fit.explain(context, target).loc[context]
