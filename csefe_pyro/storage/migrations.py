@@ -27,6 +27,7 @@ _FIXED = {
     r"themes\.power": 0.35,
     r"prior\._power": 0.5,
     r"prior\._margin": float("-inf"),
+    r"prior\._common": 0,
     r"(prior\._|background\.)offset": -1.0,
     r"open_rows\.most_shown": 32,
     r"open_rows\.(pooling|curvature)": 0.3,

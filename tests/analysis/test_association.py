@@ -53,7 +53,9 @@ def test_effects_are_shapley_values_against_typical_items(monkeypatch):
 
 
 def test_the_true_causes_have_the_largest_effects_with_their_signs(fit):
-    assert (planted.explained(fit, seed=0)["right"].dropna() >= 0.9).all()
+    found = planted.explained(fit, seed=0)
+    assert (found["right"].dropna() >= 0.9).all() and found["callers"].min() > 0.4
+    assert found["bystanders"].max() < 0.1 and found["inhibitors"].max() < 0.02
     basket = ["bystander 0", "stopper", "first", "second"]
     assert list(fit.explain(basket, "needs both", order="effect", top=3).index[2:]) == ["stopper"]
     assert "stopper" not in fit.callers("needs both", 99).index

@@ -47,7 +47,8 @@ def test_the_answers_are_the_documented_formulas():
         (log_scale + model.background.leak.table[target] - 1).exp(),
     )
     present = 1 - math.exp(-rates.sum() - background)
-    own = (2 * (links + 1 - 1.5)).sigmoid()
+    every = callers.offers.table @ callers.seeks.table[target] + callers.salience.table - 1
+    own = (2 * (links - every[callers._common % len(every)].median() - 1.5)).sigmoid()
     rates, background = rates * own, background + rates @ (1 - own)
 
     fit = cs.Fit(model, zero_weight=1)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
 _LARGEST_LOG_LINK = 30.0
+_COMMON = 64
 
 
 class Background(Caller):
@@ -49,9 +51,9 @@ class Callers(Prior, Caller):
     over ``C ** power``. ``u`` and ``v`` have ``rank`` entries. Each has a normal prior of precision ``penalty``, and
     their difference a tighter one, since an item that calls another is usually called by it.
 
-    A link of the usual size is one that any item would have, so only a link that stands out makes its item the caller.
-    The item has half of the calls where its log link is ``margin`` above ``offset``, and the background has the rest.
-    That changes the selection, and no probability of presence.
+    Only a link that stands out makes its item the caller. The item has half of its calls where its log link is
+    ``margin`` above the median of the commonest items' links to that target, and the background has the rest. That
+    shapes the selection, and no probability of presence.
     """
 
     name = "callers"
@@ -68,7 +70,7 @@ class Callers(Prior, Caller):
         self.salience, self._tie = PerItem(scale=0.3), 2.4 * penalty
         # Buffers are saved with a subclass too, and the underscores leave these names to it.
         self._power, self._offset = nn.Buffer(torch.tensor(float(power))), nn.Buffer(torch.tensor(float(offset)))
-        self._margin = nn.Buffer(torch.tensor(float(margin)))
+        self._margin, self._common = nn.Buffer(torch.tensor(float(margin))), nn.Buffer(torch.arange(_COMMON))
         self.selected_share = nn.Buffer(torch.tensor(math.nan))
 
     def links(self, batch: Contexts) -> Tensor:
@@ -77,7 +79,10 @@ class Callers(Prior, Caller):
 
     def rates_by_slot(self, batch: Contexts, log_scale: Tensor) -> Tensor:
         links = torch.where(batch.mask, self.links(batch), -math.inf).clamp(max=_LARGEST_LOG_LINK)
-        rates, lead = links.exp() * self._share(batch)[:, None], links.clamp(min=-_LARGEST_LOG_LINK) - self._offset
+        rates, lead = (
+            links.exp() * self._share(batch)[:, None],
+            links.clamp(min=-_LARGEST_LOG_LINK) - self._usual(batch),
+        )
         own = (2 * (lead - self._margin)).sigmoid()
         return torch.cat([(rates * (1 - own)).sum(-1, keepdim=True), rates * own], 1)
 
@@ -94,6 +99,8 @@ class Callers(Prior, Caller):
     @torch.no_grad()
     def prepare(self, data: Dataset) -> None:
         self.offers.table.copy_(self.seeks.table)
+        commonest = np.argsort(-np.bincount(data.matrix.indices), kind="stable")
+        self._common.copy_(torch.from_numpy(np.resize(commonest, _COMMON)))
 
     def item_priors(self, batch: Batch) -> Iterator[Tensor]:
         yield normal_prior(batch, self._tie, self.seeks.table, around=self.offers.table)
@@ -101,6 +108,14 @@ class Callers(Prior, Caller):
     def openings(self) -> dict[Tensor, Opening]:
         tables = {self.offers.table: Opening(gain=0.7), self.salience.table: Opening(3.0, start=0.0)}
         return tables | {self._power: Opening(start=0.3)}
+
+    def _usual(self, batch: Contexts) -> Tensor:
+        """(targets, 1): the median log link from the commonest items, which a sparse step leaves as they are."""
+        common = self._common % len(self.offers.table)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not batch.sparse):
+            offered, level = self.offers.table[common].T, self.salience.table[common] + self._offset
+            usual = batch.of_items(lambda items: (self.seeks.at(batch, items) @ offered + level).median(-1).values)
+        return usual[:, None]
 
     def _share(self, batch: Contexts) -> Tensor:
         return batch.spread(batch.pool_size.clamp(min=1) ** -self._power)
