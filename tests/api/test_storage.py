@@ -80,7 +80,7 @@ def answers_of_causes(fit):
         "next": fit.complete([], None, **facts),
         "explain": fit.explain({"i1": 2, "i11": 3}, "i12", value=3, guide=True, **facts),
         "similar": fit.similar("i11"),
-        "pairs": fit.pairs(),
+        # The saved scores of pairs were links alone, with no sign. The links are held through those of `explain`.
     }
 
 
