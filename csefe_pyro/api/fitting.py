@@ -153,6 +153,7 @@ def fit(
         model.zero_weight = settings.zero_weight if model.intercept.requires_grad else model.zero_weight
         if old is not None:
             carry_over(old.point_model(), model)
+            model.recount(train, add=remembered > 0.5)
         attach_guides(record, guide, latents, train, old)
     # A part that a run cannot hold is refused here, and not when the training is over.
     encode({"model": model, "guide": record.part}, {}, "")

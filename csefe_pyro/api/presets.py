@@ -44,7 +44,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 """A likelihood that is left out is picked from the values, and a dict translates that pick."""
 _TRAINING: dict[str, dict[str, Any]] = {"pooled": {"zero_weight": 1.0, "learning_rate": 0.03}}
 # More items get more themes, up to this many items. Past it the themes' tables would be half of a fit's memory.
-_MOST_ITEMS_FOR_THEMES = 16_000
+_MOST_ITEMS_FOR_THEMES = 6_000
+# Past so many pairs of items, only the commonest items' links are learned, and the others' are counted.
+_LEARNED_LINKS = 4_000_000
 
 
 def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], notes: list[str]) -> str:
@@ -121,6 +123,8 @@ def build_model(
     items = catalogue(train)
     if preset == "recommended":
         options["themes"] = 32 if len(items) > _MOST_ITEMS_FOR_THEMES else 32 * min(4, max(1, len(items) // 64))
+        if len(items) ** 2 > _LEARNED_LINKS:
+            options["learned_callers"] = max(1, _LEARNED_LINKS // len(items))
     if described := terms_for(train, items, notes):
         options["terms"] = [*options.get("terms", ()), *described]
 

@@ -44,7 +44,7 @@ class Batch(Contexts):
     @cached_property
     def contexts(self) -> Contexts:
         """The batch without its answers."""
-        return Contexts(self._layout, self.labels, self.facts, self.open, self.sparse)
+        return Contexts(self._layout, self.labels, self.facts, self.open, self.sparse, self.touched)
 
     @cached_property
     def value(self) -> Tensor:
@@ -106,12 +106,15 @@ class Batch(Contexts):
         """A list of some targets, given by their (n,) places in rising order: all on the grid, or all listed."""
         layout, (line, item, left_out) = self._layout, self._layout.targets(targets)
         used, line = np.unique(line, return_inverse=True)
+        taken = layout.of_lines(used).with_targets(line, item, left_out)
         if len(targets) and targets[0] < layout.cells:
             values = np.zeros(len(targets))
             weights = values + 1 if self.grid_weights is None else self.grid_weights.ravel()[targets]
         else:
             values, weights = self._values[targets - layout.cells], self._weights[targets - layout.cells]
-        return self._laid_out(layout.of_lines(used).with_targets(line, item, left_out), values, weights * stands_for)
+            if layout.counted_in is not None:
+                taken = replace(taken, counted_in=layout.counted_in[targets - layout.cells])
+        return self._laid_out(taken, values, weights * stands_for)
 
     @cached_property
     def with_first_slot(self) -> Batch:

@@ -10,6 +10,7 @@ import numpy as np
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.rows import Rows
+from csefe_pyro.batching.touched import Touched
 from csefe_pyro.errors import InputError
 
 
@@ -79,8 +80,9 @@ class Batcher:
             return batch
         assert batch.values is not None and batch.weights is not None
         layout, present = batch.layout, batch.values > 0
-        items, which = np.unique(layout.item[present], return_inverse=True)
-        shares = np.bincount(which, batch.weights[present], len(items)) / self._appearances[items]
+        shares = np.bincount(layout.item[present], batch.weights[present], self._rows.items) / self._appearances.clip(1)
         unseen = np.flatnonzero(self._appearances == 0)[step :: len(self)]
-        items, shares = np.concatenate([items, unseen]), np.concatenate([shares, np.ones(len(unseen))])
-        return replace(batch, sparse=True, prior_shares=(layout.tensor(items), layout.tensor(shares * len(self))))
+        shares[unseen] = 1
+        touched = Touched(layout, unseen, self._rows.items)
+        prior_shares = touched.items, layout.tensor(shares * len(self))[touched.items]
+        return replace(batch, sparse=True, touched=touched, prior_shares=prior_shares)

@@ -15,9 +15,11 @@ from torch.nn.functional import embedding, embedding_bag
 
 from csefe_pyro.batching.layout import Layout
 from csefe_pyro.batching.link_sums import link_sums
+from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.batching.partner_sums import OfCells, partner_sums
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
+from csefe_pyro.batching.touched import Touched
 from csefe_pyro.distributions.compiled import kernels, runs_compiled
 from csefe_pyro.errors import InputError
 
@@ -53,6 +55,8 @@ class Contexts:
     """Whether the contexts are parts of rows, so that an item outside them may be present or not."""
     sparse: bool = False
     """Whether the gradients of tables with a line for each item are to be sparse."""
+    touched: Touched | None = None
+    """Makes those gradients quicker to form."""
     _recalled: dict[Any, Recalled | None] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -130,7 +134,10 @@ class Contexts:
 
     def lookup(self, table: Tensor, items: Tensor) -> Tensor:
         """``table[items]`` for a parameter of shape (items,) or (items, dim)."""
-        if not self.sparse:
+        if self.touched is not None and items is self.touched.items:
+            return self.touched.lines(table)
+        table, items, sparse = self._narrowed(table, items)
+        if not sparse:
             return table.index_select(0, items.reshape(-1)).view(items.shape + table.shape[1:])
         if table.dim() == 1:
             return table.gather(0, items.reshape(-1), sparse_grad=True).view(items.shape)
@@ -210,13 +217,35 @@ class Contexts:
         closed_up = products[layout.cells :].gather(1, layout.slots)
         return torch.cat([products[: layout.cells], closed_up]) if layout.cells else closed_up
 
-    def link_sum(self, of_targets: OfItems, of_contexts: OfItems, largest: float) -> Tensor:
-        """(targets,): the sum over each context of ``exp(pair_products)``, with no product above ``largest``."""
+    def link_sum(
+        self, of_targets: OfItems, of_contexts: OfItems, largest: float, among: Tensor | None = None
+    ) -> Tensor:
+        """(targets,): the sum over each context of ``exp(pair_products)``, with no product above ``largest``.
+        ``among`` is as in ``mask_of``."""
         layout = self._layout
-        if layout.listed_cells is None:
-            return (self.pair_products(of_targets, of_contexts).clamp(max=largest).exp() * self.mask).sum(-1)
-        sums = link_sums(layout, of_targets, of_contexts, largest).view(-1)
-        return torch.cat([sums, sums.index_select(0, layout.tensor(layout.listed_cells))]) if len(layout.line) else sums
+        if not (layout.cells and layout.leaves_out_itself):
+            return (self.pair_products(of_targets, of_contexts).clamp(max=largest).exp() * self.mask_of(among)).sum(-1)
+        return link_sums(layout if among is None else layout.among(among.numpy()), of_targets, of_contexts, largest)
+
+    def mask_of(self, among: Tensor | None) -> Tensor:
+        """``mask``, for just the items that an (items,) mask on the host has, if one is given."""
+        return self.mask if among is None else self.mask & self._layout.tensor(among.numpy())[self.context_items]
+
+    def counted_sums(self, pairs: PairCounts) -> tuple[Tensor, ...]:
+        """For the (n,) targets that have counted links: their places, items, contexts' sizes and sums of links."""
+        layout = self._layout
+        linked, sums = pairs.sums(layout)
+        line, item, left_out = layout.targets(linked)
+        return tuple(map(layout.tensor, (linked, item, layout.lengths[line] - 1.0 * (left_out >= 0), sums)))
+
+    def counted_links(self, pairs: PairCounts) -> Tensor:
+        """(targets, width): the counted link from each slot, or zero."""
+        layout, links = self._layout, np.zeros((len(self), self.width))
+        target, slot, link = pairs.by_slot(layout)
+        links[layout.cells + target, slot] = link
+        target, slot, link = pairs.by_slot(layout.with_targets(*layout.targets(np.arange(layout.cells))))
+        links[target, slot] = link
+        return layout.tensor(links)
 
     def dot(self, of_targets: Tensor, of_pools: Tensor) -> Tensor:
         """(targets, n): the products of each target's (targets, dim) vector with its pool's (pools, n, dim) ones."""
@@ -234,6 +263,12 @@ class Contexts:
     def _lines_and_listed(self, of_pools: Tensor) -> tuple[Tensor, ...]:
         return of_pools.split([len(self._layout.row), len(self._layout.line)])
 
+    def _narrowed(self, table: Tensor, items: Tensor) -> tuple[Tensor, Tensor, bool]:
+        """The touched lines of a table and the items' places there, if it has them all; and whether to be sparse."""
+        if self.touched is not None and ((places := self.touched.places.take(items)) >= 0).all():
+            return self.touched.lines(table), places, False
+        return table, items, self.sparse
+
     def _lines_of(self, table: Tensor, items: np.ndarray) -> Tensor:
         whole = len(items) == len(table) and not self.sparse and (items == np.arange(len(table))).all()
         return table if whole else self.lookup(table, self._layout.tensor(items))
@@ -247,9 +282,12 @@ class Contexts:
 
     def _line_sums(self, table: Tensor, weight: Weight) -> tuple[Tensor, Tensor | None]:
         layout = self._layout
-        items, starts = layout.tensor(layout.items), layout.tensor(layout.starts)
+        (table, items, sparse), starts = (
+            self._narrowed(table, layout.tensor(layout.items)),
+            layout.tensor(layout.starts),
+        )
         weights = None if weight is None else weight(layout.tensor(layout.values))
-        return embedding_bag(items, table, starts, mode="sum", sparse=self.sparse, per_sample_weights=weights), weights
+        return embedding_bag(items, table, starts, mode="sum", sparse=sparse, per_sample_weights=weights), weights
 
     @property
     def _own_items(self) -> Tensor:

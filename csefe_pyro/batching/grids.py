@@ -13,7 +13,10 @@ from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.batcher import Batcher
 from csefe_pyro.batching.layout import NOTHING, ranks
 from csefe_pyro.batching.link_sums import MOST_LINKS
+from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.batching.rows import Rows
+
+_POPULARITY = 0.75
 
 
 class GridBatcher(Batcher):
@@ -26,6 +29,8 @@ class GridBatcher(Batcher):
         then go together, and the grid is ``max_zeros`` items at random.
     :param amount_pairs: samples the non-zeros whose amounts count, to about that many pairs, in one batch of every
         ``amounts_every``. Without it all count, and rows of like length go together.
+    :param counts: those that the model holds. The grid is then ``max_zeros`` items, of which common ones are likelier.
+        A non-zero of a row that they counted is marked, so that they can leave its row out.
     """
 
     def __init__(
@@ -37,15 +42,19 @@ class GridBatcher(Batcher):
         pairs: int | None = None,
         amount_pairs: int | None = None,
         amounts_every: int = 1,
+        counts: PairCounts | None = None,
         **options: Any,
     ) -> None:
         super().__init__(rows, **options)
         self._pairs, self._amount_pairs, self._amounts_every = pairs, amount_pairs, amounts_every
         self._like_lengths = pairs is not None or amount_pairs is None
+        self._counted = None if counts is None else counts.were_counted(rows.matrix)
+        self._chances = None if counts is None else _chances(counts.counts.numpy(), self._max_zeros)
         lengths, others = np.sort(rows.lengths[self._used]), self._max_zeros
         count = max(1, len(lengths))
         size, mean = max(1, min(cells // others, -(-count // min_batches))), max(1.0, float(lengths.sum()) / count)
-        if others < rows.items and pairs is None:
+        self._lists_all = pairs is not None or counts is not None
+        if others < rows.items and not self._lists_all:
             while size > 1 and (own := min(rows.items, size * mean)) * min(rows.items, own + others) > MOST_LINKS:
                 size = size * 9 // 10
         ends = np.linspace(0, len(lengths), -(-len(lengths) // size) + 1).astype(int)
@@ -117,8 +126,10 @@ class GridBatcher(Batcher):
         grid_weights[whole.entry_line[on_grid], column[on_grid]] = 0
         if (unobserved := self._rows.unobserved(rows[:, None], grid)) is not None:
             grid_weights[unobserved] = 0
-        listed, weights = (listed, np.ones(len(listed))) if self._pairs else (listed & on_grid, stands_for[column])
+        listed, weights = (listed, np.ones(len(listed))) if self._lists_all else (listed & on_grid, stands_for[column])
         layout = batch.layout.with_targets(whole.entry_line[listed], whole.items[listed], left_out[listed], grid)
+        if self._counted is not None:
+            layout = replace(layout, counted_in=(whole.lengths * self._counted[rows])[layout.line])
         return replace(
             batch, _layout=layout, values=whole.values[listed], weights=weights[listed], grid_weights=grid_weights
         )
@@ -128,6 +139,11 @@ class GridBatcher(Batcher):
         catalogue = self._rows.items
         if self._max_zeros == catalogue:
             return np.arange(catalogue), np.ones(catalogue)
+        if self._chances is not None:
+            # A systematic sample has each item at its chance, and is always of one size.
+            order = rng.permutation(catalogue)
+            items = np.sort(order[np.diff((self._chances[order].cumsum() + rng.random()) // 1, prepend=0) > 0])
+            return items, 1 / self._chances[items]
         own = NOTHING if self._pairs else np.unique(own)
         rest, budget = catalogue - len(own), max(64, MOST_LINKS // max(1, len(own)))
         kept = own if len(own) <= budget else rng.choice(own, budget, replace=False)
@@ -145,3 +161,12 @@ class GridBatcher(Batcher):
         # A run that meets a far longer row is thinned.
         chosen = np.sort(rng.choice(run, min(count, max(8, 2 * pairs // widths[run].max())), replace=False))
         return chosen, len(self) / -(-len(self) // self._amounts_every) * len(widths) / len(chosen)
+
+
+def _chances(counts: np.ndarray, size: int) -> np.ndarray:
+    """(items,): each one's chance to be among so many. It follows a power of its count, up to certainty."""
+    weights = (counts + 1.0).astype(float) ** _POPULARITY
+    falling = np.sort(weights)[::-1]
+    # If the first n items are certain, the others share the rest.
+    factors = (size - np.arange(size)) / falling[::-1].cumsum()[::-1][:size]
+    return np.minimum(1, weights * factors.max())

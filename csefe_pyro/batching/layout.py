@@ -45,6 +45,8 @@ class Layout:
     """(listed,)."""
     left_out: np.ndarray = field(default_factory=lambda: NOTHING)
     """(listed,): the slot of its line that is not in the target's context, or -1."""
+    counted_in: np.ndarray | None = None
+    """(listed,): the length of the target's whole row, if the model has counted the target in that row, or else 0."""
 
     def __len__(self) -> int:
         return self.cells + len(self.line)
@@ -117,15 +119,10 @@ class Layout:
         return np.unique(self.items, return_inverse=True)
 
     @cached_property
-    def listed_cells(self) -> np.ndarray | None:
-        """(listed,): each one's own cell of the grid, if all have one and none leaves out any item but itself."""
-        if not self.cells:
-            return None
-        column = np.searchsorted(self.grid, self.item).clip(max=len(self.grid) - 1)
+    def leaves_out_itself(self) -> bool:
+        """Whether no listed target leaves out any item but its own."""
         leaves = self.left_out >= 0
-        if (self.grid[column] != self.item).any() or (self.items[self.own[leaves]] != self.item[leaves]).any():
-            return None
-        return self.line * len(self.grid) + column
+        return bool((self.items[self.own[leaves]] == self.item[leaves]).all())
 
     @cached_property
     def by_line(self) -> ByLine:
@@ -162,6 +159,13 @@ class Layout:
         return Layout(
             self.row[lines], self.lengths[lines], self.items[entry], self.values[entry], self.device, self.dtype
         )
+
+    def among(self, kept: np.ndarray) -> Layout:
+        """The same targets, which leave nothing out, and lines with only the items of an (items,) mask."""
+        entries = kept[self.items]
+        lengths = np.bincount(self.entry_line[entries], minlength=len(self.row))
+        lines = Layout(self.row, lengths, self.items[entries], self.values[entries], self.device, self.dtype)
+        return lines.with_targets(self.line, self.item, grid=self.grid)
 
     def with_first_slot(self) -> Layout:
         """Each line with one more entry at its start, of value 1, which stands for no item."""

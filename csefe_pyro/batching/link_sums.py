@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from csefe_pyro.batching.layout import Layout
+from csefe_pyro.batching.layout import Layout, ranks
 
 MOST_LINKS = 8_000_000
 """A training batch has about this many links at most, between its context items and its grid's items."""
@@ -19,16 +19,38 @@ MOST_LINKS = 8_000_000
 def link_sums(
     layout: Layout, of_targets: Callable[[Tensor], Tensor], of_contexts: Callable[[Tensor], Tensor], largest: float
 ) -> Tensor:
-    """(lines, columns): the sum of ``exp(<target's vector, item's vector>)`` over each line, but for the target."""
+    """(targets,): the sum of ``exp(<target's vector, item's vector>)`` over each one's line, but for its own item."""
     callers = layout.distinct[0]
     if not len(callers):
-        return layout.tensor(np.zeros((len(layout.row), len(layout.grid))))
+        return layout.tensor(np.zeros(len(layout)))
     offered, pieces = of_contexts(layout.tensor(callers)), -(-len(callers) * len(layout.grid) // (2 * MOST_LINKS))
     sums = [
         _LinkSums.apply(offered, of_targets(layout.tensor(columns)), layout, columns, largest)
         for columns in np.array_split(layout.grid, pieces)
     ]
-    return sums[0] if len(sums) == 1 else torch.cat(sums, 1)
+    on_grid = (sums[0] if len(sums) == 1 else torch.cat(sums, 1)).view(-1)
+    if not len(layout.line):
+        return on_grid
+    column = np.searchsorted(layout.grid, layout.item).clip(max=len(layout.grid) - 1)
+    listed = on_grid.index_select(0, layout.tensor(layout.line * len(layout.grid) + column))
+    if len(off := np.flatnonzero(layout.grid[column] != layout.item)):
+        listed = listed.index_copy(0, layout.tensor(off), _off_grid(layout, off, of_targets, offered, largest))
+    return torch.cat([on_grid, listed])
+
+
+def _off_grid(
+    layout: Layout, targets: np.ndarray, of_targets: Callable[[Tensor], Tensor], offered: Tensor, largest: float
+) -> Tensor:
+    """(n,): the sums for some listed targets, which have no cell of the grid to read them from."""
+    (items, column), line = np.unique(layout.item[targets], return_inverse=True), layout.line[targets]
+    target, slot = ranks(layout.lengths[line])
+    entry = layout.starts[line][target] + slot
+    others = layout.items[entry] != items[column[target]]
+    pairs = (layout.distinct[1][entry] * len(items) + column[target])[others]
+    products = (offered @ of_targets(layout.tensor(items)).T).view(-1).index_select(0, layout.tensor(pairs))
+    return products.new_zeros(len(targets)).index_add(
+        0, layout.tensor(target[others]), products.clamp(max=largest).exp()
+    )
 
 
 class _LinkSums(torch.autograd.Function):

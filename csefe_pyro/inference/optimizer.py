@@ -37,7 +37,7 @@ class Adam(PyroOptim):
             state = self._state_of(name, parameter)
             rate = self.learning_rate * self._shares.get(parameter, 1.0)
             if gradient.is_sparse:
-                _sparse_step(parameter.data, gradient.coalesce(), state, rate)
+                _sparse_step(parameter.data, gradient, state, rate)
             else:
                 entry = parameter.data, gradient.contiguous(), state["mean"], state["square"], state["step"]
                 dense.setdefault(rate, []).append(entry)
@@ -82,9 +82,14 @@ def _fused_step(*columns: list[Tensor], rate: float) -> None:
 
 
 def _sparse_step(parameter: Tensor, gradient: Tensor, state: dict[str, Tensor], rate: float) -> None:
-    rows = gradient.indices()[0]
+    # Autograd forgets that a gradient was coalesced, and to check is far quicker than to sort.
+    gradient = gradient if (gradient._indices()[0].diff() > 0).all() else gradient.coalesce()
+    rows, values = gradient._indices()[0], gradient._values().contiguous()
     tables = parameter, state["mean"], state["square"]
     touched = [table.index_select(0, rows) for table in tables]
-    _fused_step([touched[0]], [gradient.values().contiguous()], [touched[1]], [touched[2]], [state["step"]], rate=rate)
+    _fused_step([touched[0]], [values], [touched[1]], [touched[2]], [state["step"]], rate=rate)
     for table, part in zip(tables, touched, strict=True):
-        table.index_copy_(0, rows, part)
+        if table.is_cpu:
+            table.numpy()[rows.numpy()] = part.numpy()  # NumPy copies whole lines, and torch one number at a time.
+        else:
+            table.index_copy_(0, rows, part)

@@ -87,5 +87,5 @@ def normal_prior(batch: Batch, precision: float, table: Tensor, around: Tensor |
         flat = (table if around is None else table - around).reshape(-1)
         return flat.dot(flat) * (-0.5 * precision)
     items, share = batch.prior_shares
-    lines = batch.lookup(table, items) - (0 if around is None else batch.lookup(around, items))
-    return (lines.square().movedim(0, -1) * share).sum() * (-0.5 * precision)
+    lines = batch.lookup(table, items) if around is None else batch.lookup(table, items) - batch.lookup(around, items)
+    return (share @ (lines * lines)).sum() * (-0.5 * precision)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from csefe_pyro.batching.grids import GridBatcher
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
 _FEWEST_STEPS, _MOST_ROWS, _SCORED_CELLS = 6, 512, 2_000_000
 # A model that works pair by pair samples at most so many items for its zeros.
 _PAIRWISE_ZEROS = 256
+# With counted links a grid has about so many cells, and is wide enough for an item to be on so many in an epoch.
+# An item that is seldom a zero overfits the rows that hold it.
+_SAMPLED_CELLS, _VISITS = 400_000, 6
 # On a CPU and on a GPU: the pairs of the non-zeros whose amounts count, and those of a step that works pair by pair.
 _CPU_PAIRS, _GPU_PAIRS = (30_000, 500_000), (1_000_000, 8_000_000)
 
@@ -22,16 +26,23 @@ def for_training(
 ) -> GridBatcher:
     """Batches of some rows, or of ``cells`` targets, whose amounts are sampled."""
     amount_pairs, pairs = _GPU_PAIRS if model.rho.is_cuda else _CPU_PAIRS
-    columns = min(max_zeros or len(model.items), _PAIRWISE_ZEROS if model.pairwise else len(model.items))
+    columns, rows = (
+        min(max_zeros or len(model.items), _PAIRWISE_ZEROS if model.pairwise else len(model.items)),
+        _MOST_ROWS,
+    )
+    if options.get("counts") and max_zeros:
+        columns = min(columns, math.isqrt(_SAMPLED_CELLS * _VISITS * len(model.items) // max(1, len(data))))
+        rows = min(2 * _MOST_ROWS, _SAMPLED_CELLS // columns + 1)
+    options.setdefault("min_batches", 1 if cells else _FEWEST_STEPS)
     return GridBatcher(
         model.rows(data),
-        cells=cells or _MOST_ROWS * columns,
+        cells=cells or rows * columns,
         pairs=pairs if model.pairwise else None,
         amount_pairs=amount_pairs * model.likelihood.varies,
         amounts_every=2,
         max_zeros=columns,
         min_row_items=model.min_row_items,
-        **{"min_batches": 1 if cells else _FEWEST_STEPS} | options,
+        **options,
     )
 
 

@@ -59,6 +59,8 @@ class Callers(Prior, Caller):
     name = "callers"
     beta = math.inf
     """Nothing caps how many items are selected."""
+    among: Tensor | None = None
+    """(items,), on the host: which have these links, where the model counts those of the others."""
 
     def __init__(
         self, rank: int = 64, penalty: float = 1.25, power: float = 0.5, offset: float = -1.0, margin: float = 1.5
@@ -78,7 +80,7 @@ class Callers(Prior, Caller):
         return batch.pair_products(*self._vectors(batch)).clamp(max=_LARGEST_LOG_LINK)
 
     def rates_by_slot(self, batch: Contexts, log_scale: Tensor) -> Tensor:
-        links = torch.where(batch.mask, self.links(batch), -math.inf).clamp(max=_LARGEST_LOG_LINK)
+        links = torch.where(batch.mask_of(self.among), self.links(batch), -math.inf).clamp(max=_LARGEST_LOG_LINK)
         rates, lead = (
             links.exp() * self._share(batch)[:, None],
             links.clamp(min=-_LARGEST_LOG_LINK) - self._usual(batch),
@@ -89,7 +91,7 @@ class Callers(Prior, Caller):
     def call_rate(self, batch: Contexts, log_scale: Tensor) -> Tensor:
         if overrides(self, "links"):
             return self.rates_by_slot(batch, log_scale).sum(-1)
-        return batch.link_sum(*self._vectors(batch), _LARGEST_LOG_LINK) * self._share(batch)
+        return batch.link_sum(*self._vectors(batch), _LARGEST_LOG_LINK, self.among) * self._share(batch)
 
     @property
     def pi(self) -> float:

@@ -154,7 +154,7 @@ class Calls(Conditional):
         """(targets, 1 + width). Where the rate is not simply their sum, each keeps its share of it."""
         log_scale, (first, *others) = self._multiples
         multiples = sum(others, first)
-        if not self.open and not overrides(self._model, "rate"):
+        if not self.open and self._model.counted is None and not overrides(self._model, "rate"):
             return log_scale.clamp(max=30).exp()[:, None] * multiples
         return (self.rate / multiples.sum(-1))[:, None] * multiples
 

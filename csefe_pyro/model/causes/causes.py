@@ -26,9 +26,11 @@ from csefe_pyro.model.causes import batches, summaries
 from csefe_pyro.model.causes.amounts import AmountLikelihood, Counts
 from csefe_pyro.model.causes.callers import Background, Callers
 from csefe_pyro.model.causes.calls import Calls
+from csefe_pyro.model.causes.counted import CountedLinks
 from csefe_pyro.model.causes.next_rows import NextRows
 from csefe_pyro.model.causes.open_rows import OpenRows
 from csefe_pyro.model.causes.profiles import Profiles
+from csefe_pyro.model.causes.spectral import SpectralStart
 from csefe_pyro.model.latents import at_medians
 from csefe_pyro.model.parts import Opening
 from csefe_pyro.model.per_item import normal_prior
@@ -53,6 +55,8 @@ class Causes(Model):
     :param prior: the ``Callers``, which hold the links.
     :param callers: more sources of calls, each a ``Caller``.
     :param themes: how many ``Themes`` add to the log scale, or 0.
+    :param learned_callers: only so many of the commonest items have learned links, and the others ``CountedLinks``.
+        By default all are learned. ``cs.fit`` sets it for more than 2,000 items.
     :param feedback: lets the values teach the rates, as the exact gradient does. By default presence alone does,
         since only a sample of a batch's values is looked at.
 
@@ -71,7 +75,9 @@ class Causes(Model):
         """(targets,): the scale, times the sum of the background, the links and any other callers."""
         log_scale = self.log_scale(batch)
         calls = sum(caller.call_rate(batch, log_scale) for caller in self.all_callers)
-        return log_scale.clamp(max=30).exp() * calls
+        rate = log_scale.clamp(max=30).exp() * calls
+        # Counted links overshoot now and then, so with them this is the odds. Open rows saturate in their own way.
+        return rate if self.counted is None or batch.open else rate.log1p()
 
     def forward(self, batch: Batch, observe: bool = True) -> Tensor:
         """The generative story of each target. With ``observe=False`` it is drawn, for ``Predictive``."""
@@ -91,7 +97,7 @@ class Causes(Model):
     recipe = Recipe(
         settings={"zero_weight": 1.0, "learning_rate": 0.025, "max_zeros": 2000, "patience": 2},
         untuned=("beta", "zero_weight"),
-        dense_items=16_000,
+        dense_items=6_000,
         likelihood_rate=2.0,  # Amounts are seen in every other step, and would otherwise be the last to converge.
         running_mean=True,
         min_gain=0.0,
@@ -123,12 +129,15 @@ class Causes(Model):
         latent_vectors: bool = False,
         themes: int = 32,
         feedback: bool = False,
+        learned_callers: int | None = None,
     ) -> None:
         if not (isinstance(likelihood, AmountLikelihood | None) and isinstance(prior, Callers | None)):
             raise InputError(
                 "The causes model takes a cs.AmountLikelihood, such as cs.Counts(), and cs.Callers as its prior. "
                 "The other likelihoods and priors are for cs.CSEFE."
             )
+        if learned_callers is not None and learned_callers < 1:
+            raise InputError(f"`learned_callers=` must be 1 or more, not {learned_callers}.")
         if not all(isinstance(caller, Caller) for caller in callers):
             raise InputError("Each of `callers=` must be a built cs.Caller. To give one by name, pass it to cs.fit.")
         super().__init__(
@@ -147,19 +156,23 @@ class Causes(Model):
         )
         self.feedback, self.background, self.callers = feedback, Background(), nn.ModuleList(callers)
         self.themes = Themes(themes) if themes else None
+        self.counted = None if learned_callers is None else CountedLinks(len(self.items), learned_callers)
+        vars(self.prior)["among"] = None if self.counted is None else self.counted.pairs.is_common
         self._allocate(seed, spread=0.05)
+        self._start = SpectralStart([(self.rho, 0.5), (self.alpha, 0.5), (self.prior.seeks.table, 1.0)])
         self.profiles = Profiles(self._target_tables().shape, dim, of_any_item=self.has_own_parts)
         self.open_rows = OpenRows(self)
         self.next_rows = NextRows(self) if any(term.roles for term in self.terms) else None
 
     @property
     def all_terms(self) -> list[Any]:
-        return [*filter(None, [self.themes]), *super().all_terms]
+        return [*filter(None, [self.themes, self.counted]), *super().all_terms]
 
     @property
     def all_callers(self) -> list[Any]:
         """The background first, then the links, the callers that were given, and any term that is a caller too."""
-        return [self.background, self.prior, *self.callers, *(term for term in self.terms if isinstance(term, Caller))]
+        terms = (term for term in [self.counted, *self.terms] if isinstance(term, Caller))
+        return [self.background, self.prior, *self.callers, *terms]
 
     def conditional(self, batch: Batch) -> Calls:
         # Closed rows say nothing of a context that is empty, since no such target is trained on.
@@ -190,7 +203,8 @@ class Causes(Model):
     def batcher(
         self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any
     ) -> GridBatcher:
-        return batches.for_training(self, data, batch_pairs, **options)
+        counts = None if self.counted is None else self.counted.pairs
+        return batches.for_training(self, data, batch_pairs, counts=counts, **options)
 
     def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> GridBatcher:
         return batches.for_scoring(self, data, zero_weight)
@@ -198,6 +212,11 @@ class Causes(Model):
     def prepare(self, data: Dataset) -> None:
         if self.size_effect is not None:
             self.size_effect.centre.fill_(_mean_log_length(data))
+        self._start.apply(data.matrix)
+
+    def recount(self, data: Dataset, add: bool = False) -> None:
+        if self.counted is not None:
+            self.counted.pairs.count(data.matrix, add)
 
     def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
         shares = (np.bincount(data.matrix.indices, minlength=len(self.items)) + 0.5) / ((data.lengths > 0).sum() + 1)
@@ -206,6 +225,8 @@ class Causes(Model):
     @torch.no_grad()
     def conclude(self, data: Dataset, support: Support) -> None:
         super().conclude(data, support)
+        if self.counted is not None:
+            self.counted.pairs.recognise(data.matrix)  # A run that was loaded unfinished has forgotten its rows.
         sample = summaries.Sample(self, data, support)
         if len(data) >= min(len(sample.commonest), support.rows) or not self.profiles.found:
             self.profiles.find(sample, self._target_tables())

@@ -1,0 +1,153 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+
+import csefe_pyro as cs
+from csefe_pyro.api import presets
+from csefe_pyro.batching import pair_counts
+from csefe_pyro.batching.pair_counts import PairCounts
+from csefe_pyro.model.causes.spectral import spectral_vectors
+
+ITEMS, COMMON = 24, 3
+
+
+def rows(count=70, seed=0):
+    """Two groups of items, of falling popularity, which seldom share a row."""
+    rng, item = np.random.default_rng(seed), np.arange(ITEMS)
+    held = rng.random((count, ITEMS)) < np.where(rng.integers(2, size=(count, 1)) == item % 2, 0.6, 0.04) * 0.95**item
+    return held[held.sum(1) > 1].astype(float)
+
+
+def plain_weights(held):
+    """(items, items), where two rows or more hold the pair."""
+    weights = held.T @ (held / np.sqrt(held.sum(1, keepdims=True))) * (held.T @ held >= 2)
+    return weights * (1 - np.eye(ITEMS))
+
+
+def table(pairs):
+    found = np.zeros((ITEMS, ITEMS))
+    np.add.at(found, (np.arange(ITEMS)[:, None], pairs.partner.numpy()), pairs.weight.numpy())
+    return found
+
+
+def started(held, partners=100):
+    data = cs.Dataset.from_sparse(sparse.csr_array(held))
+    model = cs.Causes(data.items, dim=4, likelihood=cs.Presence(), prior=cs.Callers(4), learned_callers=COMMON)
+    model.counted.pairs = PairCounts(ITEMS, COMMON, partners, 1.3, 0.85)
+    vars(model.prior)["among"] = model.counted.pairs.is_common
+    model.initialize(data, 1.0)
+    return model, data
+
+
+def test_a_rare_item_keeps_its_best_partners_that_two_rows_hold(monkeypatch):
+    monkeypatch.setattr(pair_counts, "_PRODUCTS_AT_ONCE", 100)
+    held = rows()
+    pairs, weights = started(held, partners=4)[0].counted.pairs, plain_weights(held)
+    merit = weights / np.sqrt(held.sum(0))
+    wanted = weights * (merit > np.sort(merit)[:, -5:-4]) * ~pairs.is_common.numpy()[:, None]
+    assert held.sum(0)[pairs.is_common].min() >= held.sum(0)[~pairs.is_common].max()
+    assert np.allclose(table(pairs), wanted)
+    assert ((held.T @ held) == 1).any() and not (pairs.rows == 1).any()
+
+
+@pytest.mark.parametrize("partners", [4, 100])
+def test_a_training_target_has_the_links_that_the_other_rows_give(partners):
+    held = rows()
+    model, data = started(held, partners)
+    pairs, batch = model.counted.pairs, next(model.batches(data, seed=0, max_zeros=10))
+    links, layout = batch.counted_links(pairs).numpy(), batch.layout
+    counts, wanted = held.sum(0), np.zeros_like(links)
+    for target, (line, item, _) in enumerate(zip(*layout.targets(), strict=True)):
+        seen = np.delete(held, layout.row[line], 0) if target >= layout.cells else held
+        context = batch.context_items[target][batch.mask[target]].numpy()
+        weights = plain_weights(seen)[context, item] * ~pairs.is_common.numpy()[context]
+        weights *= weights / np.sqrt(counts[item]) > pairs.cutoff.numpy()[context] + 1e-6
+        wanted[target, : len(context)] = weights**1.3 / counts[context] ** 0.85
+    assert wanted[layout.cells :].any() and np.allclose(links, wanted, atol=1e-5)
+    some = batch.nonzero_targets[::2]
+    assert np.allclose(batch.take(some).counted_links(pairs), wanted[some, : batch.take(some).width], atol=1e-5)
+
+
+def test_a_row_that_was_not_counted_is_not_taken_out():
+    model, _ = started(rows())
+    new = cs.Dataset.from_sparse(sparse.csr_array(np.vstack([rows()[:1], np.ones(ITEMS)])))
+    layout = next(model.batcher(new, min_batches=1).epoch(0)).layout
+    assert (layout.counted_in == (layout.row[layout.line] == 0) * rows()[0].sum()).all()
+
+
+@pytest.mark.parametrize("sparse_updates", [False, True])
+def test_totals_and_their_gradients_are_those_of_the_slots(sparse_updates):
+    model, data = started(rows())
+    batch = next(model.batcher(data, max_zeros=10, sparse_updates=sparse_updates).epoch(0))
+    assert not np.isin(batch.layout.item, batch.layout.grid).all()
+
+    def with_gradients(rate):
+        gradients = torch.autograd.grad(rate.log() @ batch.weight, used, allow_unused=True)
+        return [rate[batch.weight > 0], *(each.to_dense() for each in gradients if each is not None)]
+
+    used = [each for each in model.parameters() if each.requires_grad]
+    plain = replace(batch, sparse=False, touched=None).contexts
+    log_scale = model.log_scale(plain)
+    by_slot = sum(caller.rates_by_slot(plain, log_scale) for caller in model.all_callers).sum(-1) * log_scale.exp()
+    for found, wanted in zip(with_gradients(model.rate(batch.contexts)), with_gradients(by_slot.log1p()), strict=True):
+        assert torch.allclose(found, wanted, rtol=1e-3, atol=1e-3)
+
+
+def test_items_sampled_by_popularity_stand_for_all_the_zeros():
+    model, data = started(rows())
+    batcher, total = model.batcher(data, max_zeros=12, min_batches=1), np.zeros(ITEMS)
+    for seed in range(300):
+        (batch,) = batcher.epoch(seed)
+        assert len(batch.layout.grid) == 12 and len(batch.layout.item) == data.matrix.nnz
+        total[batch.layout.grid] += batch.grid_weights.sum(0) / 300
+    assert np.allclose(total, (rows() == 0).sum(0), rtol=0.3) and total.sum() == pytest.approx(
+        (rows() == 0).sum(), 0.02
+    )
+
+
+def test_more_rows_add_to_the_pairs_that_were_kept():
+    first, later = rows(), rows(seed=1)
+    model, _ = started(first)
+    model.recount(cs.Dataset.from_sparse(sparse.csr_array(later)), add=True)
+    pairs = model.counted.pairs
+    kept = (plain_weights(first) > 0) & ~pairs.is_common.numpy()[:, None]
+    assert np.allclose(table(pairs)[kept], plain_weights(np.vstack([first, later]))[kept])
+    assert (pairs.counts.numpy() == first.sum(0) + later.sum(0)).all()
+
+
+def test_a_large_catalogue_is_explained_by_counted_links_and_saved_whole(monkeypatch, tmp_path):
+    monkeypatch.setattr(presets, "_LEARNED_LINKS", COMMON * ITEMS)
+    fit = cs.fit(cs.Dataset.from_sparse(sparse.csr_array(rows(200))), dim=4, epochs=2, progress=False)
+    why = fit.explain([8, 9, 10], 10)["probability"]
+    assert fit.model.counted.pairs.is_common.sum() == COMMON and why[8] > 2 * why[9]
+    fit.save(tmp_path / "run")
+    for open in (False, True):
+        assert cs.load(tmp_path / "run").complete([0, 8], open=open).equals(fit.complete([0, 8], open=open))
+
+
+def test_spectral_vectors_are_the_singular_ones():
+    held = rows()
+    _, values, directions = np.linalg.svd(held / np.sqrt(np.outer(held.sum(1), held.sum(0) + 5)), full_matrices=False)
+    found = spectral_vectors(sparse.csr_array(held), 20).numpy()
+    assert np.allclose(np.abs(found), np.abs(directions.T * values)[:, 1:21], atol=1e-3)
+
+
+def test_the_start_parts_the_groups_but_leaves_vectors_that_were_set_by_hand():
+    data = cs.Dataset.from_sparse(sparse.csr_array(rows()))
+    model = cs.Causes(data.items, dim=4)
+    model.rho.data.fill_(0.25)
+    model.initialize(data, 1.0)
+    signs = model.alpha[:, 0].sign()
+    assert (model.rho == 0.25).all() and (signs[::2] == signs[0]).all() and (signs[1::2] == -signs[0]).all()
+
+
+def test_a_refresh_adds_its_rows_once_to_old_items_and_to_new(monkeypatch):
+    monkeypatch.setattr(presets, "_LEARNED_LINKS", COMMON * ITEMS)
+    first, later = rows()[:, :-2], rows(seed=1)
+    old = cs.fit(cs.Dataset.from_sparse(sparse.csr_array(first)), dim=4, epochs=1, progress=False)
+    new = cs.fit(cs.Dataset.from_sparse(sparse.csr_array(later)), warm_start=old, epochs=1, progress=False)
+    assert (new.model.counted.pairs.counts.numpy() == np.append(first.sum(0), [0, 0]) + later.sum(0)).all()
+    assert new.model.prior.among.sum() == COMMON and old.model.counted.pairs.counts.sum() == first.sum()
