@@ -1,5 +1,6 @@
 import gc
 import os
+from unittest.mock import patch
 
 # Before torch loads, and for the processes that tests start: the tests themselves run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -27,6 +28,12 @@ def pytest_runtest_setup(item):
 def _fresh_pyro():
     pyro.clear_param_store()
     pyro.set_rng_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _brief_checks_of_whole_rows():
+    with patch("csefe_pyro.analysis.checks.whole_rows._SWEEPS", 2):
+        yield
 
 
 @pytest.fixture(scope="session")

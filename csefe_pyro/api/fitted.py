@@ -11,8 +11,9 @@ import pandas as pd
 import pyro
 import torch
 
+from csefe_pyro.analysis.answers.simulation import SWEEPS
 from csefe_pyro.analysis.checks.posterior import DRAWS
-from csefe_pyro.api import finishing, inputs, predictions, questions, relations, scoring
+from csefe_pyro.api import finishing, inputs, predictions, questions, relations, scoring, simulation
 from csefe_pyro.api.cells import effects
 from csefe_pyro.api.delivery import Out
 from csefe_pyro.api.inputs import Earlier
@@ -204,6 +205,26 @@ class Fit:
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "low"), level)
         data = predictions.asked_rows(self.record, rows, given, earlier, cells)
         return predictions.predict(self.record, data, ranking, bound, out, overwrite)
+
+    def simulate(
+        self,
+        n: Any,
+        *,
+        given: Mapping[Any, Any] | pd.DataFrame | None = None,
+        cells: Mapping[Any, Mapping[str, Any]] | None = None,
+        earlier: Earlier = None,
+        sweeps: int = SWEEPS,
+        seed: int = 0,
+        out: Out = None,
+        overwrite: bool = False,
+    ) -> Dataset:
+        """``n`` whole rows, with their amounts, drawn by Gibbs sampling over the model's conditionals.
+
+        ``given`` and ``cells`` set their facts. In place of a number, ``n`` may be the rows that ``predict`` takes, and
+        one is then drawn with the facts of each. Every row has a chain of its own, which draws each item ``sweeps``
+        times. A warning says if that was too few. ``out`` also writes the rows, with a line for each non-zero.
+        """
+        return simulation.simulate(self.record, n, given, cells, earlier, sweeps, seed, out, overwrite)
 
     def complete(
         self,
@@ -472,6 +493,7 @@ class Fit:
         draws: int = DRAWS,
         seed: int = 0,
         zero_weight: float | None = None,
+        whole_rows: bool = False,
         earlier: Earlier = None,
     ) -> Any:
         """Draws of selections and values for ArviZ: an ``InferenceData`` on 0.23, and a ``DataTree`` on 1.x.
@@ -480,10 +502,13 @@ class Fit:
         2,000, or fewer where rows are long. The ``log_likelihood`` group is by row, with the selection summed out.
         For held-out rows it is that of the true probabilities, so ``az.compare`` is fair to any fits, or else as
         ``cs.compare`` has it at this ``zero_weight``. Where no such group would be right, a warning says so.
+
+        ``whole_rows`` adds the lengths, the prevalence and the pairs of simulated rows, beside those of real ones.
         """
         from csefe_pyro.analysis.checks.draws import to_arviz
 
-        return to_arviz(self.record, inputs.held_out(self.record, data, earlier), targets, draws, seed, zero_weight)
+        rows = inputs.held_out(self.record, data, earlier)
+        return to_arviz(self.record, rows, targets, draws, seed, zero_weight, whole_rows)
 
     def report(
         self,

@@ -60,6 +60,24 @@ def predict(run: str, table: str | None, top: int | None, **flags: Any) -> Any:
     return result(fit.predict(table, top, **about_them(fit, flags), **keywords(flags)), flags)
 
 
+@command({title: flags for title, flags in about_new_rows().items() if title not in ("Ranking", "Writing")})
+@_run
+@click.argument("table", required=False)
+@click.option("--out", metavar="FILE", required=True, help="The .csv or .parquet file to write the rows to.")
+@click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
+@click.option("-n", "--n", type=int, metavar="N", help="How many rows to draw, without a TABLE.  [default: 1000]")
+@click.option("--sweeps", type=int, metavar="N", help="How often each item is drawn in each row.  [default: 30]")
+@click.option("--seed", type=int, default=0, metavar="N", show_default=True, help="For the draws.")
+def simulate(run: str, table: str | None, n: int | None, out: str, **flags: Any) -> dict[str, Any]:
+    """Draw whole rows: so many, or one with the facts of each new row of TABLE."""
+    if table is not None and n is not None:
+        raise click.UsageError("Give either a TABLE or --n.")
+    fit = open_run(run, flags)
+    options = {name: flags[name] for name in ("seed", "overwrite", "sweeps") if flags[name] is not None}
+    rows = fit.simulate(table or (1000 if n is None else n), out=out, **about_them(fit, flags), **options)
+    return {"out": out, "rows": len(rows), "nonzeros": int(rows.matrix.nnz)}
+
+
 @command(about_rows(OPEN, order("probability", "effect", "low"), LEVEL, taken=["value"]))
 @_run
 @_basket

@@ -29,8 +29,8 @@ def diagnose(run: str, file: str, **flags: Any) -> Report:
     fit = open_run(run, flags)
     data, earlier = announced(read_file(file, flags, fit.reading)), earlier_rows(flags, fit.reading)
     found = fit.diagnose(data, earlier=earlier, **given(flags, SAMPLING))
-    bands = found.calibration.reset_index().to_dict("records")
-    return Report({**found.summary, "calibration": bands, "warnings": found.warnings, "notes": found.notes}, str(found))
+    tables = {name: getattr(found, name).reset_index().to_dict("records") for name in ("calibration", "rows")}
+    return Report({**found.summary, **tables, "warnings": found.warnings, "notes": found.notes}, str(found))
 
 
 @command(_GROUPS)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.analysis.answers.simulation import MOST_DRIFT
 from csefe_pyro.analysis.answers.targets import check_count
-from csefe_pyro.analysis.checks import arviz_adapter, posterior, predictive
+from csefe_pyro.analysis.checks import arviz_adapter, posterior, predictive, whole_rows
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.inference.record import Record
@@ -39,13 +40,17 @@ class Diagnosis:
     """For each item of each short context: its probability under the prior, the guide and the exact posterior."""
     frequencies: pd.DataFrame = field(kw_only=True)
     """How often each non-zero value is observed, and how often predicted."""
+    rows: pd.DataFrame = field(kw_only=True)
+    """Whole rows that the model draws against the real ones. It is empty for a run that lacks its training counts."""
 
     def __repr__(self) -> str:
         figures = self.summary.dropna().map(markup.shown).rename(lambda name: name.replace("_", " "))
         bands = self.calibration.rename_axis(index=None, columns="probability").astype(object).map(markup.shown)
         closing = [f"Warning: {warning}" for warning in self.warnings.values()] or [HEALTHY]
         sentences = [textwrap.fill(text, 100, break_on_hyphens=False) for text in self.notes + closing]
-        return "\n\n".join([figures.to_string(), bands.to_string(), *sentences])
+        rows = self.rows.rename_axis(index=None, columns="whole rows").rename(lambda name: name.replace("_", " "))
+        tables = [figures, bands, *[rows.map(markup.shown)] * (not rows.empty)]
+        return "\n\n".join([*(table.to_string() for table in tables), *sentences])
 
     def _repr_html_(self) -> str:
         return markup.render("diagnosis_cell.html", diagnosis=self, healthy=HEALTHY)
@@ -90,14 +95,21 @@ def diagnose(record: Record, data: Dataset, count: int | None, draws: int, seed:
         | advice.on_calibration(calibration)
         | advice.on_dispersion(model, *dispersion)
     )
+    notes, rows = _notes(record, data, worth_removing), pd.DataFrame()
+    if record.support is not None:
+        replicates = whole_rows.replicate(record, data, 2, seed)
+        rows = whole_rows.compare(replicates, record.commonest_first())
+        if replicates.drift > MOST_DRIFT:
+            notes.append("The simulated rows were still changing, so their figures are rough.")
     return Diagnosis(
         summary,
         table,
         calibration,
         warnings,
-        _notes(record, data, worth_removing),
+        notes,
         pairs=comparison.pairs,
         frequencies=predictive.frequencies(predictions),
+        rows=rows,
     )
 
 

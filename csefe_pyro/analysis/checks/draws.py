@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from csefe_pyro import __version__
-from csefe_pyro.analysis.answers.targets import Targets, blind, check_count
-from csefe_pyro.analysis.checks import arviz_adapter, loo
+from csefe_pyro.analysis.answers.targets import Targets, blind, check_count, generator
+from csefe_pyro.analysis.checks import arviz_adapter, loo, whole_rows
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
@@ -26,12 +26,21 @@ _MOST_BYTES, _MOST_FOR_PARAMETERS = 2_000_000_000, 500_000_000
 _MOST_MEMBERS = 40
 # Without a guide, selections are resampled from so many draws of the prior.
 _FEWEST_CANDIDATES, _CANDIDATES_FOR_EACH = 64, 4
+# Each whole row is simulated so many times, and the pairs of so many of the commonest items are counted.
+_REPLICATES, _PAIRED = 5, 20
+_SHOWN = {name: name for name in ("rho", "alpha", "intercept")} | {
+    "prior.seeks.table": "link_seeks",
+    "prior.offers.table": "link_offers",
+    "prior.salience.table": "link_salience",
+    "themes.evidence.table": "theme_evidence",
+    "themes.effect.table": "theme_effect",
+}
 _BY_PAIR = ("selection", "score", "pair_target", "context_item")
 _Groups = dict[str, dict[str, np.ndarray]]
 
 
 def to_arviz(
-    record: Record, data: Dataset, count: int | None, draws: int, seed: int, zero_weight: float | None = None
+    record: Record, data: Dataset, count: int | None, draws: int, seed: int, zero_weight: float | None, of_rows: bool
 ) -> Any:
     """See ``Fit.to_arviz``. Selections lie along ``pair``, each target's context after the last, with no padding."""
     check_count("draws", draws, 1)
@@ -57,6 +66,10 @@ def to_arviz(
         if array.shape[2:3] == (len(record.model.items),):
             dims[name][0] = "model_item"
 
+    for name, (axis, labels_along, observed, drawn) in (_of_rows(record, data, draws, seed) if of_rows else {}).items():
+        groups["observed_data"][name], groups["posterior_predictive"][name] = observed, drawn[None]
+        dims[name], coords[axis] = [axis], arviz_adapter.texts(labels_along)
+
     attrs: dict[str, str | float] = {
         "inference_library": "csefe_pyro",
         "inference_library_version": __version__,
@@ -75,6 +88,30 @@ def to_arviz(
     return arviz_adapter.from_groups(groups, coords, dims, attrs)
 
 
+def _of_rows(
+    record: Record, data: Dataset, draws: int, seed: int
+) -> dict[str, tuple[str, Any, np.ndarray, np.ndarray]]:
+    """For each figure of whole rows: its dimension, that one's labels, and its (n,) observed and (draws, n) values."""
+    found, common = whole_rows.replicate(record, data, _REPLICATES, seed), record.commonest_first()[:_PAIRED]
+    (first, second), items, count = np.triu_indices(len(common), 1), record.model.items, len(found.labels)
+
+    def figures(rows: np.ndarray) -> list[np.ndarray]:
+        return [rows.sum(1), rows.sum(0), (rows[:, common[first]] & rows[:, common[second]]).sum(0)]
+
+    # A draw takes one of each row's replicates.
+    picks = generator(seed).integers(_REPLICATES, size=(draws, count))
+    drawn = map(np.stack, zip(*(figures(found.simulated[pick, np.arange(count)]) for pick in picks), strict=True))
+    pairs = zip(items[common[first]], items[common[second]], strict=True)
+    axes = {
+        "row_length": ("whole_row", found.labels),
+        "prevalence": ("model_item", items),
+        "pair_count": ("item_pair", pairs),
+    }
+    return {
+        name: (*axes[name], seen, each) for name, seen, each in zip(axes, figures(found.observed), drawn, strict=True)
+    }
+
+
 def _labels(targets: Targets) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """What describes the targets and their pairs, and the coordinates of both."""
     data, texts = targets.data, arviz_adapter.texts
@@ -90,9 +127,9 @@ def _labels(targets: Targets) -> tuple[dict[str, np.ndarray], dict[str, np.ndarr
 
 
 def _parameters(record: Record, ensemble: Ensemble, member_of_draw: np.ndarray) -> dict[str, np.ndarray]:
-    """(1, draws, ...): the global latents, and the vectors and intercepts if they have a posterior."""
-    shown = ("rho", "alpha", "intercept", *record.sites.latents)
-    first = {name: value for name, value in next(iter(ensemble.draws), {}).items() if name in shown}
+    """(1, draws, ...): the global latents, and the vectors, links, themes and intercepts if they have a posterior."""
+    names = _SHOWN | {name: name for name in record.sites.latents}
+    first = {name: value for name, value in next(iter(ensemble.draws), {}).items() if name in names}
     if len(member_of_draw) * sum(value.nbytes for value in first.values()) > _MOST_FOR_PARAMETERS:
         warn("Draws of the parameters are left out, for their size. Ask for fewer `draws=`.")
         return {}
@@ -101,7 +138,7 @@ def _parameters(record: Record, ensemble: Ensemble, member_of_draw: np.ndarray) 
         draw = ensemble.draws[member]
         for name, array in arrays.items():
             array[0, member_of_draw == member] = draw[name].cpu().numpy()
-    return arrays
+    return {names[name]: array for name, array in arrays.items()}
 
 
 def _of_targets(record: Record, ensemble: Ensemble, targets: Targets, shares: np.ndarray, seed: int) -> _Groups:
