@@ -45,11 +45,10 @@ class Subject:
         """The rising positions of the items that findings are about."""
         return np.sort(self.record.commonest_first()[: association.EXAMINED])
 
-    @cached_property
-    def real_pairs(self) -> pd.DataFrame:
-        """The real pairs among those, from the strongest attraction to the strongest repulsion."""
-        lines = pd.DataFrame(association.real_pairs(self.record, self.common, _FDR, Cut()))
-        return self.with_support(lines[lines["real"]])
+    @property
+    def scope(self) -> str:
+        """Those items, in words."""
+        return f"the {len(self.common):,} {'commonest ' * (len(self.common) < len(self.record.model.items))}items"
 
     def with_support(self, lines: pd.DataFrame) -> pd.DataFrame:
         """Pairs of an ``item`` and an ``other``, with the training rows that hold both."""
@@ -70,9 +69,10 @@ def _pairs(subject: Subject) -> Iterator[Section]:
     record = subject.record
     if record.support is None or len(subject.common) < 2:
         return
-    real, examined = subject.real_pairs, len(subject.common)
-    attract = real[(real["effect"] > 0) & (real["support"].fillna(0) >= _FEWEST_ROWS)]
-    repel = real[real["effect"] < 0][::-1]
+    found = pd.DataFrame(association.real_pairs(record, subject.common, _FDR, Cut()))
+    found = subject.with_support(found[found["marginal_q_value"] <= _FDR]).sort_values("effect", kind="stable")
+    attract = found[(found["effect"] > 0) & (found["support"].fillna(0) >= _FEWEST_ROWS)][::-1]
+    repel = found[found["effect"] < 0]
     for title, lines, how in [("What goes together", attract, "more"), ("What avoids what", repel, "less")]:
         shown = lines.head(_LINES)
         table = {
@@ -81,14 +81,16 @@ def _pairs(subject: Subject) -> Iterator[Section]:
             "Rows with both": shown["support"].array,
             "Rows by chance": shown["expected"].to_numpy(),
             "Association": shown["effect"].map("{:+.1f}".format).to_numpy(),
+            "Direct": np.where(shown["real"], "yes", "not proven"),
         }
         lead = (
-            f"Among the {examined:,} commonest items, {counted(len(lines), 'pair') if len(lines) else 'no pair'} "
-            f"came together {how} often than chance and other items can explain."
+            f"Among {subject.scope}, {counted(len(lines), 'pair') if len(lines) else 'no pair'} "
+            f"came together {how} often than chance can explain."
         )
         note = (
             "The association is how much each item, on its own, changes the log rate of the other: +0.7 doubles it, "
-            f"and -0.7 halves it. Up to {_FDR:.0%} of such pairs may be flukes. The rows are training rows."
+            "and -0.7 halves it. It is direct if third items cannot explain it either. "
+            f"Up to {_FDR:.0%} of such pairs may be flukes. The rows are training rows."
         )
         yield Section(title, lead + " These are the strongest." * (len(lines) > _LINES), pd.DataFrame(table), note)
 
@@ -100,9 +102,9 @@ def _substitutes(subject: Subject) -> Iterator[Section]:
     candidates = Substitutes(support, neighbours.table(record.point_model(), None))
     groups = neighbours.in_groups(record.ensemble(), subject.common, Cut())
     lines = pd.concat(pd.DataFrame(candidates.of(group, Cut(1))) for group in groups)
-    # The page names no pair that comes together more often than its company predicts.
+    # The page names only the pairs that fall short of what their company predicts by two standard errors.
     lines = subject.with_support(lines).sort_values("score", ascending=False, kind="stable")
-    lines = lines[lines["support"].fillna(0) < lines["expected"]]
+    lines = lines[lines["support"].fillna(0) < lines["expected"] - 2 * np.sqrt(lines["expected"])]
     lines = lines[~pd.DataFrame(np.sort(lines[["item", "other"]])).duplicated().to_numpy()].head(_LINES)
     table = {
         "Item": subject.titles(lines["item"]),
@@ -123,6 +125,7 @@ def _themes(subject: Subject) -> Iterator[Section]:
     record, data = subject.record, subject.data
     items = record.commonest_first()[: association.EXAMINED]
     groups = [items[each] for each in themes.clusters(Association.of(record).matrix(items).double().cpu().numpy())]
+    groups = [group for group in groups if themes.hold_together(data.matrix, group)]
     rows = np.array([((data.matrix[:, group] > 0).sum(1) > 1).sum() for group in groups], int)
     order = np.argsort(-rows, kind="stable")[:_LINES]
     table = {
@@ -130,10 +133,10 @@ def _themes(subject: Subject) -> Iterator[Section]:
         "Items": [len(groups[at]) for at in order],
         "Rows with two or more": [f"{rows[at]:,} ({rows[at] / len(data):.0%})" for at in order],
     }
-    lead = f"The {len(items):,} commonest items form {counted(len(groups), 'group')} whose members attract each other."
+    lead = f"Among {subject.scope}, the members of {counted(len(groups), 'group')} attract each other."
     caption = "The commonest items, with those that attract each other side by side."
     heat_map = Picture(partial(figures.links, record=record, items=items[:_IN_HEAT_MAP]), caption, wide=True)
-    note = "The rows are those that the fit was checked on."
+    note = "The rows are those that the fit was checked on, and a group is listed only if they bear it out."
     yield Section("Themes", lead if groups else "No theme stands out.", pd.DataFrame(table), note, [heat_map])
 
 
@@ -148,8 +151,8 @@ def _features(subject: Subject) -> Iterator[Section]:
             continue
         values = values[asked]
         chances = prediction.chances(record.ensemble().centre, record.model.rows(rows), asked, Cut(None, items))
-        # What makes whole rows longer does not count, and on this scale a change is as sure for a rare item.
-        top = np.argsort(-np.ptp(np.sqrt(chances / chances.sum(1, keepdims=True)), axis=0), kind="stable")[:_LINES]
+        # On this scale a change is as sure for a rare item as for a common one.
+        top = np.argsort(-np.ptp(np.sqrt(chances), axis=0), kind="stable")[:_LINES]
         labels = values.strftime("%B %Y") if scale.of_time else values
         table = {"Item": subject.titles(items[top])}
         for word, at in [("Highest", chances[:, top].argmax(0)), ("Lowest", chances[:, top].argmin(0))]:

@@ -32,8 +32,9 @@ def real_pairs(fit: Fit, among: Items | None = None, *, fdr: float = 0.05, level
 
     A pair's ``effect`` is its association, as in ``Fit.pairs``. It is real if its ``support`` departs from the rows
     ``expected`` by chance in that direction, and third items do not explain why. Of the pairs called real, a share of
-    at most ``fdr`` is expected to be false, and ``q_value`` is the least such share that would admit a pair. The
-    real attractions come first, and the real repulsions last. A posterior adds an interval at this ``level``.
+    at most ``fdr`` is expected to be false, and ``q_value`` is the least such share that would admit a pair.
+    ``marginal_q_value`` is the same against chance alone. The real attractions come first, and the real repulsions
+    last. A posterior adds an interval at this ``level``.
     """
     return relations.real_pairs(fit.record, Ranking(fit.record, None, among, None, level=level), fdr).deliver()
 

@@ -143,12 +143,14 @@ def real_pairs(record: Record, items: np.ndarray, fdr: float, cut: Cut) -> Colum
     # The common items are what may explain a pair, whichever pairs are asked about.
     known = np.union1d(items, record.commonest_first()[:EXAMINED])
     place = np.searchsorted(known, items)
-    expected, excess, p_value = surprise(support, known)[:, place[first], place[second]]
+    expected, excess, *p_values = surprise(support, known)[:, place[first], place[second]]
     figures = {"effect": Association.of(record).matrix(items)[first, second]}
     lines = columns_of(figures | cut.interval(each.matrix(items)[first, second] for each in _members(record)))
-    q_value = false_discovery_control(p_value)
-    real = (q_value <= fdr) & (excess * lines["effect"] > 0)
-    lines |= {"real": real, "q_value": q_value, "expected": expected, "item": items[first], "other": items[second]}
+    # A departure counts only in the direction of the association.
+    q_value, marginal = np.where(excess * lines["effect"] > 0, false_discovery_control(p_values, axis=1), 1.0)
+    real = q_value <= fdr
+    lines |= {"real": real, "q_value": q_value, "marginal_q_value": marginal, "expected": expected}
+    lines |= {"item": items[first], "other": items[second]}
     order = np.lexsort([-lines["effect"], -np.sign(excess) * real])
     return {name: column[order] for name, column in lines.items()}
 

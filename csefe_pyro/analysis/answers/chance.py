@@ -13,61 +13,66 @@ from csefe_pyro.data.support import Support
 
 # A pair this many standard deviations from chance has less and less say in what chance is.
 _OUTLYING = 2.5
-_ROUNDS = 30
-# Among fewer items, a leaning is hard to tell from an item's own pairs, so all may also be taken to lean alike.
-_FEW_ITEMS = 36
+_ROUNDS, _LEAST_LEANING = 30, 0.8
 # No item or mix of items is taken to vary by less than this share of what chance gives it.
 _LEAST_VARIANCE = 0.05
 
 
 def surprise(support: Support, items: np.ndarray) -> np.ndarray:
-    """(3, n, n), for (n,) items: the rows that chance would give each pair, the excess over that, and its two-sided
-    p-value."""
+    """(4, n, n), for (n,) items: the rows that chance would give each pair, the excess over that, and its two-sided
+    p-values against both explanations and against chance alone."""
     first, second = items[:, None], items
     independent, held = support.by_chance(first, second), support.items[items]
     np.fill_diagonal(independent, 0)
     counts = support.pairs()[items][:, items].toarray().astype(float)
     # A count that was too low to be kept is taken to be as near chance as it can be.
     counts = np.where(counts > 0, counts, np.minimum(independent, support.floor - 1))
-    holding, explanations = support.holding(first, second), []
-    most = np.minimum(holding, holding.T)
-    for alike in (False, True) if len(items) < _FEW_ITEMS else (False,):
-        lean = _leanings(counts, independent, alike)
-        by_chance = np.minimum(independent * np.outer(lean, lean), most)
-        variance = held * (1 - support.shares[items] * lean**2).clip(_LEAST_VARIANCE)
-        explanations += [by_chance, (counts - _partial(counts - by_chance, variance.clip(0.5))).clip(0, most)]
-    nearest = counts.clip(np.min(explanations, 0), np.max(explanations, 0))
-    return np.stack([explanations[0], counts - explanations[0], _p_values(counts, nearest, holding)])
+    holding = support.holding(first, second)
+    most, lean = np.minimum(holding, holding.T), _leanings(counts, independent, alike=False)
+    by_chance = np.minimum(independent * np.outer(lean, lean), most)
+    # A regression allows for unlike lengths by itself, but would take rows of like lengths for rivalry between all.
+    lift = min(1, _leanings(counts, independent, alike=True)[0] ** 2)
+    variance = held * (1 - support.shares[items] * lift)
+    excess, left = _partial(counts - independent * lift, variance.clip(0.5))
+    given_others = (counts - excess).clip(0, most)
+    spare = max(1, support.rows - len(items)) / support.rows
+    marginal = _p_values(counts, by_chance, 1 - by_chance / holding.clip(1))
+    partial = _p_values(counts, given_others, left / held.clip(1)[:, None] / spare**0.5)
+    both = np.where((counts - by_chance) * (counts - given_others) > 0, np.maximum(marginal, partial), 1)
+    return np.stack([by_chance, counts - by_chance, both, marginal])
 
 
-def _p_values(counts: np.ndarray, expected: np.ndarray, holding: np.ndarray) -> np.ndarray:
-    """From a binomial law with the hypergeometric's variance, given the rows ``holding`` each item of a pair."""
+def _p_values(counts: np.ndarray, expected: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """From a binomial law whose variance is its mean times the share of each item's rows that is ``free`` to vary."""
     from scipy.special import betainc
 
     mean = expected.clip(1e-9)
-    room = (1 - mean / holding.clip(1)).clip(0)
-    trials = np.maximum(mean / (1 - room * room.T), counts)
+    trials = np.maximum(mean / (1 - (free * free.T).clip(0, 1 - 1e-6)), counts)
     share = (mean / trials).clip(max=1)
     above, below = betainc(counts, trials - counts + 1, share), betainc(trials - counts, counts + 1, 1 - share)
-    return np.where(counts == expected, 1, 2 * np.where(counts > expected, above, below)).clip(max=1)
+    return (2 * np.where(counts > expected, above, below)).clip(max=1)
 
 
 def _leanings(counts: np.ndarray, independent: np.ndarray, alike: bool) -> np.ndarray:
     """(n,) factors, such that most of the (n, n) counts are near ``independent`` times those of their two items.
     With ``alike`` they are all the same."""
-    lean = np.ones(len(counts))
+    over, lean = None if alike else 1, np.ones(len(counts))
+    # Most pairs of a wide survey never meet, which is no leaning. So none falls far below what its totals show.
+    lift, overall = ((counts.sum(axis) + 1) / (independent.sum(axis) + 1) for axis in (over, None))
+    least = _LEAST_LEANING * np.minimum(1, lift / np.sqrt(overall))
     for _ in range(_ROUNDS):
         expected = independent * np.outer(lean, lean)
         say = 1 / ((counts - expected) ** 2 / (expected + 1) / _OUTLYING**2).clip(1)
-        over = None if alike else 1
-        lean *= np.sqrt(((say * counts).sum(over) + 1) / ((say * expected).sum(over) + 1))
+        lean = (lean * np.sqrt(((say * counts).sum(over) + 1) / ((say * expected).sum(over) + 1))).clip(least)
     return lean
 
 
-def _partial(excess: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """(n, n): the part of each pair's ``excess`` of rows that is left once both are regressed on all other items."""
+def _partial(excess: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(n, n): what is left of each pair's ``excess`` of rows, and of its first item's (n,) ``variance``, once both
+    are regressed on all other items."""
     scale = np.sqrt(np.outer(variance, variance))
     values, vectors = np.linalg.eigh(excess / scale + np.eye(len(scale)))
     precision = vectors / values.clip(_LEAST_VARIANCE) @ vectors.T
     own = np.diag(precision)
-    return -precision * scale / (np.outer(own, own) - precision**2 + np.eye(len(scale)))
+    determinant = np.outer(own, own) - precision**2 + np.eye(len(scale))
+    return -precision * scale / determinant, variance[:, None] * own / determinant

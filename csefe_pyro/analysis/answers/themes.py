@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 # A theme's items attract each other by this share of a usual item's strongest association, and by no less than this.
 _SHARE, _LEAST = 0.5, 0.4
 _FEWEST_ITEMS = 3
+_STANDARD_ERRORS = 3
 
 
 def tree(associations: np.ndarray) -> tuple[np.ndarray, float]:
@@ -27,3 +29,11 @@ def clusters(associations: np.ndarray) -> list[np.ndarray]:
     least = max(_LEAST, _SHARE * float(np.median(np.nanmax(associations, 1))))
     theme = fcluster(joins, strongest - least, "distance")
     return [np.flatnonzero(theme == each) for each in np.flatnonzero(np.bincount(theme) >= _FEWEST_ITEMS)]
+
+
+def hold_together(matrix: sparse.csr_array, items: np.ndarray) -> bool:
+    """Whether some rows hold clearly more pairs of (n,) items than rows of their lengths would by chance."""
+    held, lengths = (matrix[:, items] > 0).astype(float), np.diff(matrix.indptr).astype(float)
+    within, shares = held.sum(1), held.sum(0) / max(1, matrix.nnz)
+    expected = lengths @ (lengths - 1) * (shares.sum() ** 2 - shares @ shares) / 2
+    return bool(within @ (within - 1) / 2 > expected + _STANDARD_ERRORS * np.sqrt(expected + 1))
