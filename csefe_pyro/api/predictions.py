@@ -25,7 +25,7 @@ from csefe_pyro.inference.record import Record
 from csefe_pyro.model.terms.history import History
 from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed, shown
-from csefe_pyro.reading.new_rows import new_rows
+from csefe_pyro.reading.given import new_rows
 from csefe_pyro.reading.queries import Label
 from csefe_pyro.reading.table import is_frame
 from csefe_pyro.storage.files import as_path

@@ -119,18 +119,13 @@ def _without_missing(entries: Entries, rule: str) -> Entries:
     first, count = int(bad.argmax()), int(bad.sum())
     if rule != "drop":
         what = next(name for name, gap in gaps.items() if gap[first])
+        absences = ", which makes them absences. If they were not looked for, pass `missing='unobserved'`"
         raise InputError(
             f"The {what} is missing at {entries.locate(first)}{_in_all(count, 'incomplete')}. Fill it in, or leave "
-            "such entries out with `missing='drop'`"
-            + (
-                ", which makes them absences. If they were not looked for, pass `missing='unobserved'`."
-                if what == "value"
-                else "."
-            )
+            f"such entries out with `missing='drop'`{absences if what == 'value' else ''}."
         )
-    return entries.take(~bad).noting(
-        f"Dropped {counted(count, 'incomplete record')}, the first at {entries.locate(first)}."
-    )
+    note = f"Dropped {counted(count, 'incomplete record')}, the first at {entries.locate(first)}."
+    return entries.take(~bad).noting(note)
 
 
 def _without_negative(entries: Entries, rule: str) -> Entries:

@@ -20,7 +20,7 @@ from csefe_pyro.reading.table import Table, distinct
 TOTALS = ("total", "totals", "sum", "grand total", "all")
 _WRITTEN_LIST = re.compile(r"""\[['"].*|\[\d+(,? \d+|,\d+)+\]|\(('.*'|\d+), .*\)""")
 _TRIMMINGS = re.compile(r"^x?0*(?=\d)|(?<=\d)\.0+$|[ t]00:00(:00(\.0+)?)?z?$")
-_MARKS = re.compile(r"[\W_]+")
+_MARKS = re.compile(r"([^\w+#]|_)+")
 _MOST_TWINNED = 200_000
 
 
@@ -71,11 +71,8 @@ def matched(texts: np.ndarray, own: np.ndarray, notes: list[str] | None = None) 
                 f"{shown(theirs[at])} could stand for any of {listed(own[left])}. Write it as one of them."
             )
         place[at] = left[0] if left else -2
-    for verb, some in [
-        ("Matched", [at for at in near if place[at] >= 0]),
-        ("Left out", [at for at in near if place[at] < 0]),
-    ]:
-        if some and notes is not None:
+    for verb, is_kept in [("Matched", True), ("Left out", False)]:
+        if notes is not None and (some := [at for at in near if (place[at] >= 0) == is_kept]):
             pair = f"{shown(theirs[some[0]])} for {shown(own[near[some[0]][0]])}"
             notes.append(f"{verb} {counted(len(some), 'label')} in another spelling, such as {pair}.")
     return place[codes]

@@ -16,8 +16,11 @@ from csefe_pyro.phrases import counted, shown
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import distinct
 
+_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"]
+GAPS = frozenset(["NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "<NA>", *_ERRORS])
+"""How programs and spreadsheets write a missing value."""
 _WORDS = {
-    **dict.fromkeys(["", "na", "n/a", "#n/a", "nan", "null", "none"], math.nan),
+    **dict.fromkeys(["", "none", *map(str.casefold, GAPS - {"NaT"})], math.nan),
     **dict.fromkeys(["inf", "+inf", "infinity"], math.inf),
     **dict.fromkeys(["-inf", "-infinity"], -math.inf),
     "true": 1.0,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,11 @@ class Table:
         """Some of the lines, given as positions or as a mask."""
         return replace(self, frame=self.frame.iloc[lines], source=self.source.take(lines))
 
+    def renamed(self, names: Mapping[int, Any]) -> Table:
+        """The table with other names for the columns at some positions."""
+        header = [str(names[at]) if at in names else head for at, head in enumerate(self.header)]
+        return replace(self, frame=self.frame.set_axis(header, axis=1), headed=True)
+
     def flat(self) -> Table:
         """The table with the named levels of its index as columns."""
         levels = [name for name in self.frame.index.names if name is not None and name not in self.frame.columns]
@@ -108,7 +114,7 @@ def matches(header: Sequence[Hashable], key: Hashable) -> list[int]:
 
 def folded(name: Hashable) -> str:
     """A column's name without its letter case and its spacing."""
-    return "".join(str(name).replace("_", "").casefold().split())
+    return "".join(normalize("NFC", str(name)).replace("_", "").casefold().split())
 
 
 def cell_text(cell: object) -> str:
@@ -117,14 +123,22 @@ def cell_text(cell: object) -> str:
 
 
 def distinct(column: pd.Series, of_items: str | None = None) -> tuple[np.ndarray, list[Any]]:
-    """Each cell's position among the distinct ones, or -1 for a gap, and those. Items give their source's name."""
+    """Each cell's position among the distinct ones, or -1 for a gap, and those. Items give their source's name.
+
+    Texts that differ only where no eye can see it, in how an accent or a space is encoded, are one.
+    """
     try:
         codes, cells = pd.factorize(column)
         limits.check_size(of_items or "", items=len(cells) if of_items else 0)
-        return codes, [cell.decode() if type(cell) is bytes else cell for cell in cells.to_numpy(object).tolist()]
+        found = [cell.decode() if type(cell) is bytes else cell for cell in cells.to_numpy(object).tolist()]
     except UnicodeError as error:
         raise InputError(f"The column {shown(column.name)} holds bytes that are not text. Write it as text.") from error
     except (TypeError, NotImplementedError) as error:
         raise InputError(
             f"A cell under {shown(column.name)} is itself a list. If the lists are baskets, pass `layout='baskets'`."
         ) from error
+    seen = [normalize("NFC", cell).replace("\xa0", " ") if type(cell) is str else cell for cell in found]
+    if seen == found or len(set(seen)) == len(found):
+        return codes, found
+    merged, cells = pd.factorize(np.array(seen, object))
+    return np.append(merged, -1)[codes], cells.tolist()

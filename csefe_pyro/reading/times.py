@@ -22,8 +22,10 @@ _UNITS = {
     "nanoseconds": _SECOND / 1e9,
 }
 _SPREADSHEET_1970 = 25_569
+LEAST_UNIX_TIME = 10**8
 _START = pd.Timestamp("1970-01-01", tz="UTC").as_unit("us")
 _EARLIEST, _LATEST = -98_615, 47_847  # The years 1700 to 2100.
+_ISO_START = r"\d{4}(?!\.\d+$)"  # pandas would take the year 2024.5 for May.
 _YEAR_LAST = re.compile(r"\d\d?([./-])\d\d?\1(\d{4}|\d\d)( \d\d?:\d\d(:\d\d)?)?")
 
 
@@ -32,12 +34,14 @@ def days_of(texts: np.ndarray, time_format: str | None, place: Callable[[int], s
     codes, distinct = pd.factorize(texts)
     cells, days = pd.Series(distinct, dtype=object), np.full(len(distinct), np.nan)
     if time_format in _UNITS:
-        days = pd.to_numeric(cells, errors="coerce").to_numpy(float) * _UNITS[time_format]
-        days -= _SPREADSHEET_1970 if time_format == "spreadsheet" else 0
+        counts = pd.to_numeric(cells, errors="coerce")
+        days = counts.to_numpy(float) * _UNITS[time_format] - _SPREADSHEET_1970 * (time_format == "spreadsheet")
+        if counts.min() >= LEAST_UNIX_TIME and np.nanmax(days) < 365:
+            days[:] = np.nan  # A unit that is too fine puts every date in 1970.
     elif time_format not in (None, "ISO8601"):
         days = _parsed(cells, str(time_format))
     starts = cells.str.replace(r"^(\d{4}-\d\d[^/]*|\d{4}(?=/\d{4}$))/.+", r"\1", regex=True)
-    is_iso = np.isnan(days) & starts.str.match(r"\d{4}" if time_format in (None, "ISO8601") else r"\d{4}-\d\d-\d\d")
+    is_iso = np.isnan(days) & starts.str.match(_ISO_START if time_format in (None, "ISO8601") else r"\d{4}-\d\d-\d\d")
     days[is_iso] = _parsed(starts[is_iso], "ISO8601")
     for at in np.flatnonzero(~((days >= _EARLIEST) & (days < _LATEST)) & (distinct != ""))[:1]:
         where = place(int((codes == at).argmax()))
@@ -69,10 +73,11 @@ def _parsed(cells: pd.Series, time_format: str) -> np.ndarray:
 
 
 def _complaint(text: str, time_format: str | None) -> str:
-    if re.fullmatch(r"\d+(\.\d+)?", text) and time_format in (None, *_UNITS):
+    is_count = re.fullmatch(r"\d+(\.\d+)?", text) and not _LATEST <= float(text) < LEAST_UNIX_TIME
+    if is_count and time_format in (None, *_UNITS):
         unit = next((unit for unit in list(_UNITS)[2:] if float(text) * _UNITS[unit] < _LATEST), "seconds")
         serial = ", or `time_format='spreadsheet'` if it is a spreadsheet's number for a date" * (unit == "days")
-        return f"is no date from 1700 to 2100. Pass `time_format={unit!r}` if it counts those since 1970{serial}."
+        return f"is no likely date. Pass `time_format={unit!r}` if it counts those since 1970{serial}."
     if time_format is None and (found := _YEAR_LAST.fullmatch(text)):
         rest = ("%Y" if len(found[2]) == 4 else "%y") + " %H:%M" * bool(found[3]) + ":%S" * bool(found[4])
         day_first, month_first = (found[1].join([*pair, rest]) for pair in [("%d", "%m"), ("%m", "%d")])

@@ -31,7 +31,7 @@ def test_side_tables_take_new_names_and_gaps(tmp_path):
     sales = write(tmp_path, "order,customer,item\n1,2,tea\n2,1,jam\n")
     people, shelf = write(tmp_path, "id,age\n1,30\n2,?\n", "people.csv"), write(tmp_path, "tea,1,2.5\n", "shelf.csv")
     flags = [sales, "--row", "order", "--row-table", people]
-    assert "--row-column COLUMN=order" in inspect(*flags).output
+    assert "--row-column OLD=NEW" in inspect(*flags).output
     flags += ["--cell-table", shelf, *["--row-column", "id=customer", "--gap", "age=?", "--cell-column", "item"]]
     told = inspect(*flags, *["--cell-column", "order", "--cell-column", "price"]).output
     assert "people.csv on 'customer'" in told and "'age' is missing for 1 row" in told and "'price' as a number" in told

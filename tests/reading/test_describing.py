@@ -24,7 +24,7 @@ PLAIN = "row,item\na,tea\na,jam\nb,tea\nc,jam\n"
 @pytest.fixture
 def write(tmp_path):
     def to(text, name="data.csv"):
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(text, encoding="utf-8")
         return tmp_path / name
 
     return to
@@ -96,6 +96,21 @@ def test_formats_of_times_and_numbers(write):
         cs.read(file, value="none", exposure="unix")
 
 
+def test_one_word_in_two_encodings_is_one_item_and_one_category(write):
+    file = write("row,item,re\u0301gion\n1,thé vert,Île\n1,jam,I\u0302le\n2,the\u0301\xa0vert,Sud\n")
+    data = cs.read(file, feature="région")
+    assert list(data.items) == ["thé vert", "jam"]
+    assert [column.tolist() for column in data.facts.features.values()] == [["Île", "Sud"]]
+
+
+@pytest.mark.parametrize(("cells", "cause"), [(["$1", "€2", "$3"], "mixes"), (["30", "41", "unknown"], "`gaps=")])
+def test_odd_cells_do_not_make_a_category_of_numbers(cells, cause):
+    frame = pd.DataFrame({"row": range(3), "item": "a", "x": cells})
+    with pytest.raises(cs.InputError, match=f"{cause}.*`category='x'`"):
+        cs.Dataset.from_frame(frame, feature="x")
+    assert cs.Dataset.from_frame(frame, category="x").facts.features["x"].tolist() == cells
+
+
 def visits(count=60, seed=0):
     rng = np.random.default_rng(seed)
     about = pd.DataFrame(
@@ -108,7 +123,7 @@ def visits(count=60, seed=0):
 def recalled(data):
     own, table = Past.of(data), np.zeros(data.matrix.shape)
     histories = Histories(own.owner, own.time, [own, *data.facts.past], data.items)
-    cells, counts, _ = histories.of(np.arange(len(data)), (3.0,))
+    cells, counts, *_ = histories.of(np.arange(len(data)), (3.0,))
     table.flat[cells] = counts[:, 0]
     return table
 

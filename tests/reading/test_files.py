@@ -167,6 +167,7 @@ REFUSED = {
     "no item": (HEAD + "1,,1\n", {}, "item is missing at line 2", "`missing='drop'`"),
     "no value": (HEAD + "1,a,\n", {}, "value is missing at line 2", "`missing='drop'`"),
     "NaN": (HEAD + "1,a,NaN\n", {}, "value is missing at line 2", "`missing='drop'`"),
+    "a spreadsheet's error": (HEAD + "1,a,#DIV/0!\n", {}, "value is missing at line 2", "`missing='drop'`"),
     "infinite": (HEAD + "1,a,inf\n", {}, "infinite at line 2", "Correct"),
     "overflow": (HEAD + "1,a,1e999\n", {}, "infinite at line 2", "Correct"),
     "words": (HEAD + "1,a,1\n1,b,Two\n", {}, "'Two' at line 3", "`value="),

@@ -84,16 +84,50 @@ def test_a_key_is_found_by_its_name_with_or_without_id():
 
 
 def test_numbers_that_could_be_of_orders_or_of_customers_are_asked_about():
-    assert (
-        "`row_columns={'COLUMN': 'order'}`" in (message := refusal(segments, {"id": [1, 2, 3]}))
-        and "'customer'" in message
-    )
+    message = refusal(segments, {"id": [1, 2, 3]})
+    assert "`row_columns=" in message and "the data has 'order' ('1'), 'customer' ('3')" in message
     assert segments({"id": [1, 2, 3]}, row_columns={"id": "customer"}) == "cab"
     assert segments({"id": [1, 2, 3]}, row_columns={"id": "order"}) == "abc"
     alone = ORDERS.drop(columns="customer")
     assert segments({"id": [1, 2, 3]}, alone) == "abc"
     assert "`row_columns=" in refusal(segments, {"customer_id": [1, 2, 3]}, alone)
     assert "`row_columns=" in refusal(segments, {}, alone)
+
+
+def test_numbers_are_asked_about_whatever_the_rows_and_the_customers_are_called():
+    table = pd.DataFrame({"cust_no": [1, 2, 3], "segment": list("abc")})
+    orders = ORDERS.rename(columns={"order": "row"})
+    assert "`row_columns=" in refusal(cs.Dataset.from_frame, orders, item="product", row_table=table)
+
+
+def test_a_name_that_two_tables_share_by_chance_is_no_key():
+    orders, states = ORDERS.assign(status="paid"), {"status": ["paid", "gold", "new"]}
+    people = {"customer": [1, 2, 3]} | states
+    assert segments(people, orders, owner="customer", time="day") == "cab"
+    at_home = people | {"site": list("xyz")}
+    assert segments(at_home, orders.assign(site="x"), owner="customer", time="day") == "cab"
+    assert "differs from the data in 'status'" in refusal(segments, people, orders)
+    assert segments(people, orders, row_columns={"status": "tier"}) == "cab"
+    assert segments(people | {"status": "paid"}, orders) == "cab"
+    assert "`row_columns=" in refusal(segments, {"id": [1, 2, 3]} | states, orders)
+
+
+def test_numbered_items_are_found_under_any_usual_name_for_items():
+    sales, kinds = pd.DataFrame({"row": 1, "sku": [7, 8]}), pd.DataFrame({"kind": ["a", "b"], "product_id": [8, 7]})
+    table = cs.Dataset.from_frame(sales, item="sku", item_table=kinds).facts.item_table
+    assert table["kind"].to_dict() == {"7": "b", "8": "a"}
+
+
+@pytest.mark.parametrize("cell", [{"colour": "red"}, [["a", "b"], ["c"]]])
+def test_a_nested_cell_is_no_list_of_tags(cell):
+    table = pd.DataFrame({"item": ["tea"], "tags": [cell]})
+    assert "nested" in refusal(cs.Dataset.from_baskets([["tea"]]).describe, item_table=table)
+
+
+def test_a_plus_or_a_hash_is_part_of_a_label():
+    kinds = pd.DataFrame({"item": ["C#", "A 1"], "kind": ["a", "b"]})
+    table = cs.Dataset.from_baskets([["C++", "A-1"]]).describe(item_table=kinds).facts.item_table
+    assert table["kind"].to_dict() == {"A-1": "b", "C#": "a"}
 
 
 def test_a_table_may_be_keyed_by_a_part_of_the_label_or_by_another_column():

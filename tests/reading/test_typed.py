@@ -81,6 +81,12 @@ def test_no_format_guesses():
     assert "'now'" in refusal(days, ["now"], "%d/%m/%Y")
 
 
+def test_a_number_is_not_forced_into_a_date():
+    assert "`time_format='seconds'`" in refusal(days, [1_704_448_800], "milliseconds")
+    assert "'2024.5'" in refusal(days, ["2024.5"])
+    assert "seconds" not in refusal(days, [202401]) and days([202401], "%Y%m").tolist() == [19_723]
+
+
 def test_a_spreadsheets_number_for_a_date():
     assert "`time_format='spreadsheet'`" in refusal(days, [45296])
     assert str(dates_of(days([45296.5], "spreadsheet"))[0]) == "2024-01-05 12:00:00"

@@ -42,16 +42,14 @@ def described(entries: Entries, options: Options, own: Joined | None = None) -> 
     named = [(role, key) for role in ("feature", "category") for key in getattr(options, role)]
     named = [(role, key) for role, key in named if not matches([*facts.cell_features, *options.cell_feature], key)]
     named = [(role, key) for role, key in named if rows.has(key) or not matches(elsewhere, key)]
-    if rows.side is not None and not any(
-        rows.has(key) and rows.find(key)[0] is rows.side for key in options.describing
-    ):
-        heads = sorted((rows.side.table.header[at] for at in rows.side.spare), key=str)
-        named += [("feature", head) for head in heads if rows.find(head)[0] is rows.side]
+    named += [("feature", head) for head in rows.unnamed()]
     named += [(role, getattr(options, role)) for role in ROLES if getattr(options, role) not in (None, [])]
     of_lines = [key for key in options.cell_feature if not matches(list(facts.cell_features), key)]
     for role, key in named:
-        found = rows.facts(role, key)
-        facts, of_lines = (facts, [*of_lines, key]) if found is None else (facts.updated(found), of_lines)
+        if (found := rows.facts(role, key)) is None:
+            of_lines.append(key)
+        else:
+            facts = facts.updated(found)
     if facts.owner is not None and facts.time is None:
         raise InputError("A history is an owner's earlier rows, so `owner=` needs `time=` too.")
     for source, at in map(rows.find, of_lines):

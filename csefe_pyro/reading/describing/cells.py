@@ -16,7 +16,7 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.describing.columns import is_category, parsed
 from csefe_pyro.reading.describing.items import side_items
-from csefe_pyro.reading.describing.joins import Joined, Key, item_column, open_side, unjoined
+from csefe_pyro.reading.describing.joins import Joined, Key, joined, open_side, unjoined
 from csefe_pyro.reading.describing.rows import RowColumns
 from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.labels import matched
@@ -61,9 +61,7 @@ def with_cell_table(entries: Entries, key: Key, rows: RowColumns, options: Optio
     entries = replace(entries, facts=replace(entries.facts, cell_features=features))
     for at in map(table.find, offered):
         is_offered = numbers(table.column(at), table.source.place, options, table.semicolons)[0] > 0
-        entries = entries.observed(
-            _cells(replace(lines, line=np.where(is_offered, -1, lines.line)).trimmed(), items, notes)
-        )
+        entries = entries.observed(_cells(lines.take(~is_offered), items, notes))
     return entries
 
 
@@ -129,11 +127,10 @@ def _joined(
     side: Table, option: str, key: Key, keys: list[Key], rows: RowColumns, notes: list[str]
 ) -> tuple[Joined, pd.Index]:
     """The lines of a side table that are about a row and an item, and its items."""
-    column = item_column(side, key, option, len(rows.labels))
-    if (lines := rows.join(side, keys, column)) is None:
+    column, item, items = side_items(side, key, option, notes, len(rows.labels))
+    if (lines := joined(side, keys, notes, column)) is None:
         raise unjoined(side, option, keys)
-    item, items = side_items(lines.table, column, key, option, notes)
-    return replace(lines, line=np.where(item < 0, -1, lines.line), item=item).trimmed(), items
+    return replace(lines, item=item).take((lines.line >= 0) & (item >= 0)), items
 
 
 def _values(table: Table, at: int, options: Options) -> np.ndarray:

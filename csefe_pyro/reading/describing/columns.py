@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,15 @@ import pandas as pd
 from csefe_pyro.data.facts import ROLES, Facts
 from csefe_pyro.data.scales import numbers_of
 from csefe_pyro.errors import InputError
-from csefe_pyro.phrases import shown
-from csefe_pyro.reading.numerals import is_number, numbers
+from csefe_pyro.phrases import listed, shown
+from csefe_pyro.reading.numerals import GAPS, is_number, numbers
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, cell_text, distinct, matches
 from csefe_pyro.reading.times import days_of
 
 AND = " + "
 """Stands between the names of a date's and a clock's columns, in the name of their time."""
-_GAP = re.compile(r"NA|N/A|n/a|NaN|nan|NaT|NULL|null|<NA>|#N/A|#[A-Z/0]+[!?]")
-_UNITS = "$€£¥%"
+_SIGNS = re.compile("[$€£¥%]")
 
 
 def parsed(role: str, table: Table, columns: Sequence[int], options: Options, notes: list[str]) -> np.ndarray:
@@ -43,27 +41,23 @@ def parsed(role: str, table: Table, columns: Sequence[int], options: Options, no
         return days_of(stamps, options.time_format, place, notes)
     if role in ("owner", "category") or (role == "feature" and is_category(table, columns[0], options)):
         return texts[codes]
-    units = [unit for unit in _UNITS if any(unit in text for text in texts)]
-    unitless = (
-        np.array([text.replace("".join(units), "").strip() for text in texts], object) if len(units) == 1 else texts
-    )
-    odd = [code for code, text in enumerate(unitless) if text and not is_number(text)]
-    if role == "feature" and odd and (texts != "").sum() <= 3 * len(odd):
+    unsigned = [_SIGNS.sub("", text).strip() or text for text in texts]
+    words = [code for code, text in enumerate(unsigned) if text and not is_number(text)]
+    if role == "feature" and 2 * len(words) >= (texts != "").sum():
         return texts[codes]
-    for code in odd[:1]:
+    as_labels = f" If the column holds labels, pass `category={name!r}`." if role == "feature" else ""
+    if words:
         raise InputError(
-            f"The value {shown(texts[code])} at {first_use(code)} is not a number. If it means missing, pass "
-            f"`gaps={ {str(name): texts[code]} }`."
-            + f" If the column holds labels, pass `category={name!r}`."
-            * (role == "feature")
+            f"The value {shown(texts[words[0]])} at {first_use(words[0])} is not a number. If it means missing, pass "
+            f"`gaps={ {str(name): texts[words[0]]} }`.{as_labels}"
         )
-    typed = [cell if text and isinstance(cell, float) else text for cell, text in zip(cells, unitless, strict=True)]
-    values = numbers(pd.Series(typed, dtype=object), first_use, replace(options, uncounted=None), table.semicolons)[0]
+    if len(signs := sorted(set(_SIGNS.findall("".join(texts))))) > 1:
+        raise InputError(f"{shown(name)} of {table.source.name} mixes {listed(signs)}. Use one unit.{as_labels}")
+    typed = [cell if text and isinstance(cell, float) else text for cell, text in zip(cells, unsigned, strict=True)]
+    values = numbers(pd.Series(typed, dtype=object), first_use, options, table.semicolons)[0]
     for code in np.flatnonzero(np.isinf(values) | ((values <= 0) & (role == "exposure")))[:1]:
-        least = " and above 0" * (role == "exposure")
-        raise InputError(
-            f"The value at {first_use(code)} is {values[code]:g}. It must be finite{least}, or be left empty."
-        )
+        must = "finite and above 0" if role == "exposure" else "finite"
+        raise InputError(f"The value at {first_use(code)} is {values[code]:g}. It must be {must}, or be left empty.")
     if role != "feature":
         return values[codes]
     respelled = np.flatnonzero((numbers_of(texts) != values) & (texts != ""))
@@ -97,8 +91,7 @@ def _cells(table: Table, at: int, options: Options) -> tuple[np.ndarray, list[An
     texts = [re.sub(r"^(-?\d+)\.0$", r"\1", cell_text(cell)) for cell in cells]
     given = set(given_gaps(table.header[at], options) or ())
     # Among codes of two capitals, NA is Namibia or North America.
-    usual = "" not in given and not (
-        {"NA"} < set(texts) - {""} and all(re.fullmatch("([A-Z]{2})?", text) for text in texts)
-    )
-    texts = ["" if text in given or (usual and _GAP.fullmatch(text)) else text for text in texts]
+    are_codes = {"NA"} < set(texts) - {""} and all(re.fullmatch("([A-Z]{2})?", text) for text in texts)
+    gaps = given if "" in given or are_codes else given | GAPS
+    texts = ["" if text in gaps else text for text in texts]
     return np.where(codes < 0, len(cells), codes), [*cells, ""], np.array([*texts, ""], object)

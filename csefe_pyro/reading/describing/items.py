@@ -2,50 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.data.catalogue import is_collection, several
 from csefe_pyro.data.scales import numbers_of
 from csefe_pyro.errors import InputError
-from csefe_pyro.phrases import counted
+from csefe_pyro.phrases import counted, shown
 from csefe_pyro.reading.describing.columns import parsed
-from csefe_pyro.reading.describing.joins import Joined, Key, item_column, open_side, unjoined
+from csefe_pyro.reading.describing.joins import Joined, Key, column_of, open_side, unjoined
 from csefe_pyro.reading.labels import TOTALS, matched
 from csefe_pyro.reading.options import Options
-from csefe_pyro.reading.table import Table, folded
+from csefe_pyro.reading.table import Table, cell_text, folded
 
 _NAMING = {"feature", "attribute", "trait", "variable"}
 
 
-def side_items(side: Table, at: int, key: Key, option: str, notes: list[str]) -> tuple[np.ndarray, pd.Index]:
-    """Each line's item or -1, and the sorted items of a side table's column, spelled as the data spells them."""
-    place, texts = matched(side.texts(at), key.texts, notes), parsed("owner", side, [at], Options(), notes)
-    if (place < 0).all() and option != "unobserved":
+def side_items(side: Table, key: Key, option: str, notes: list[str], place: int) -> tuple[int, np.ndarray, pd.Index]:
+    """A side table's column of items, each line's item or -1, and those items, sorted and spelled as in the data."""
+    if (at := column_of(side, key, place)) is None:
         raise unjoined(side, option, [key])
-    texts = np.where(place >= 0, key.texts[np.maximum(place, 0)], np.where(place == -1, texts, ""))
+    found, texts = matched(side.texts(at), key.texts, notes), parsed("owner", side, [at], Options(), notes)
+    if (found < 0).all() and option != "unobserved":
+        raise unjoined(side, option, [key])
+    texts = np.where(found >= 0, key.texts[np.maximum(found, 0)], np.where(found == -1, texts, ""))
     item, items = pd.factorize(np.where(texts == "", np.nan, texts), sort=True)
-    return item, pd.Index(items, dtype=object)
+    return at, item, pd.Index(items, dtype=object)
 
 
 def item_table(key: Key, options: Options, notes: list[str]) -> pd.DataFrame:
     """The texts of each feature, by item. Several texts of one item are its tags, and stand between bars."""
     side = open_side("item_table", options.item_columns, [key], options)
-    column = item_column(side, key, "item_table")
-    item, items = side_items(side, column, key, "item_table", notes)
-    lines, features = Joined(side, item, np.arange(len(items)), [column]).trimmed(), {}
-    for name, part, at in _features(lines):
-        cells = parsed("feature", part.table, [at], options, notes)
+    column, item, items = side_items(side, key, "item_table", notes, 0)
+    features = {}
+    for part, at in _features(Joined(_with_tags(side), item, np.arange(len(items)), [column]).trimmed()):
+        name, cells = str(part.table.header[at]), parsed("feature", part.table, [at], options, notes)
         features[name], first, second = part.agreed(cells)
         if len(second) and not np.isnan(numbers_of(cells[cells != ""])).any():
             raise InputError(
                 f"{part.disagreement(at, first[0], second[0], 'item')} Keep one number for each item, or give a price "
                 "that changes in `cell_table=`."
             )
-        several = np.isin(part.line, part.line[second]) & (cells != "")
-        tags = pd.Series(cells[several]).groupby(part.line[several]).agg(lambda some: "|".join(sorted(set(some))))
+        tagged = np.isin(part.line, part.line[second]) & (cells != "")
+        tags = pd.Series(cells[tagged]).groupby(part.line[tagged]).agg(_tags)
         features[name][tags.index] = tags.to_numpy(object)
     if not features:
         raise InputError(f"{side.source.name} has only the items' labels. Add a column that describes them.")
@@ -55,22 +58,25 @@ def item_table(key: Key, options: Options, notes: list[str]) -> pd.DataFrame:
     return table[held | (table.ne("").any(axis=1) & ~items.str.casefold().isin(TOTALS))]
 
 
-def _features(lines: Joined) -> Iterator[tuple[str, Joined, int]]:
-    """Each feature's name, its lines with one value on each, and its column. A line may hold a name and a value."""
+def _features(lines: Joined) -> Iterator[tuple[Joined, int]]:
+    """Each feature's lines and its column. In a table of just names and values, each name is a feature."""
     table, spare = lines.table, {folded(lines.table.header[at]): at for at in lines.spare}
-    every = np.arange(len(table.frame))
-    parts = [(str(table.header[at]), every, table.find(table.header[at])) for at in lines.spare]
     if len(spare) == 2 and "value" in spare and (naming := _NAMING & set(spare)):
-        groups = pd.Series(every).groupby(table.texts(spare[naming.pop()])).indices
-        parts = [(str(name), some, spare["value"]) for name, some in groups.items()]
-    for name, some, at in parts:
-        cells = table.column(at).iloc[some].set_axis(some).explode()
-        some = cells.index.to_numpy()
-        frame = pd.DataFrame({0: table.column(lines.keys[0]).iloc[some].array, 1: cells.array}).set_axis(
-            ["", name], axis=1
-        )
-        yield (
-            name,
-            Joined(replace(table, frame=frame, source=table.source.take(some)), lines.line[some], lines.group, [0]),
-            1,
-        )
+        for name, some in pd.Series(lines.line).groupby(table.texts(spare[naming.pop()])).indices.items():
+            yield replace(lines, table=table.renamed({spare["value"]: name})).take(some), spare["value"]
+    else:
+        yield from ((lines, table.find(table.header[at])) for at in lines.spare)
+
+
+def _with_tags(side: Table) -> Table:
+    """The table with each list as one text."""
+    frame = side.frame.copy(deep=False)
+    for at in filter(side.holds_lists, range(len(side.header))):
+        frame.isetitem(at, side.column(at).map(_tags, na_action="ignore"))
+    return replace(side, frame=frame)
+
+
+def _tags(cells: Any) -> str:
+    if isinstance(cells, Mapping) or any(map(is_collection, several(cells))):
+        raise InputError(f"An item table has the nested cell {shown(cells)}. Give it one value, or a list of tags.")
+    return "|".join(sorted({cell_text(cell) for cell in several(cells) if not pd.isna(cell)}))

@@ -20,7 +20,7 @@ from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, folded, matches, names_items, names_rows
 
 _UNNAMED = ("", "unnamed:0")
-_is_generic = re.compile(r"|row|item|id|index|unnamed:0|\d+").fullmatch
+_says_nothing = re.compile(r"|row|item|id|index|unnamed:0|\d+").fullmatch
 _is_date = re.compile(r"\d{4}-\d\d-\d\d").fullmatch
 _FEW_ROWS = 10
 """The numbers of fewer rows may fill a column of measurements by chance."""
@@ -43,11 +43,14 @@ class Joined:
     """(lines,): each line's item or -1, if lines have items."""
     item_name: Any = None
 
+    def take(self, lines: np.ndarray) -> Joined:
+        """Some of the lines, given as positions or as a mask."""
+        item = None if self.item is None else self.item[lines]
+        return replace(self, table=self.table.take(lines), line=self.line[lines], item=item)
+
     def trimmed(self) -> Joined:
         """Without the lines whose group is -1."""
-        kept = self.line >= 0
-        item = None if self.item is None else self.item[kept]
-        return self if kept.all() else replace(self, table=self.table.take(kept), line=self.line[kept], item=item)
+        return self if (self.line >= 0).all() else self.take(self.line >= 0)
 
     @property
     def spare(self) -> list[int]:
@@ -84,129 +87,137 @@ class Key:
     name: Any
     texts: np.ndarray
     """(rows,), or (items,)."""
-    alias: str | None = None
-    """'row' or 'item', which stands for it under whatever name."""
+    role: str
+    """A whole label is a ``row`` or an ``item``, which a side table may call it too. Otherwise it is a ``part`` of a
+    row's label, the ``owner``, the ``id`` of something else such as a site, or a ``fact`` such as a date."""
+
+    @property
+    def names(self) -> list[Any]:
+        """What a side table may call it."""
+        return [name for name in (self.name, self.role if self.role in ("row", "item") else None) if name]
 
 
 def open_side(option: str, names: Any, keys: Sequence[Key], options: Options) -> Table:
     """The side table that an option gives. ``names`` has one for each column if it has no header, or some new ones."""
-    known = [*(name for key in keys for name in (key.name, key.alias)), *options.describing]
-    own = Options(row=known, sep=options.sep, encoding=options.encoding)
-    if isinstance(names, Mapping):
-        own.row += list(names)
-    elif names:
-        own.row, own.header = [], False
+    own = Options(sep=options.sep, encoding=options.encoding)
+    if names and not isinstance(names, Mapping):
+        own.header = False
+    else:
+        own.row = [*(name for key in keys for name in key.names), *options.describing, *(names or ())]
     table = open_table(getattr(options, option), own, set(keys[0].texts))
     table = table if table.source.is_file else replace(table, source=replace(table.source, name=f"`{option}=`"))
     if table.frame.empty and option != "unobserved":
         raise InputError(f"{table.source.name} has no line below its header. Check the path, or leave `{option}=` out.")
-    if names:
-        heads = list(table.header)
-        if not isinstance(names, Mapping) and len(several(names)) != len(heads):
-            raise InputError(f"{table.source.name} has {counted(len(heads), 'column')}. Give each of them a name.")
-        for key, name in names.items() if isinstance(names, Mapping) else zip(heads[:], several(names), strict=True):
-            heads[table.find(key)] = str(name)
-        table = replace(table, frame=table.frame.set_axis(heads, axis=1), headed=True)
+    if isinstance(names, Mapping):
+        table = table.renamed({table.find(key): name for key, name in names.items()})
+    elif names:
+        if len(several(names)) != len(table.header):
+            raise InputError(f"{table.source.name} has {counted(len(table.header), 'column')}. Give each a name.")
+        table = table.renamed(dict(enumerate(several(names))))
     has_index = table.source.unit == "position" and table.frame.index.names == [None]
     return replace(table, frame=table.frame.rename_axis("")).flat() if has_index else table.flat()
 
 
-def item_column(side: Table, key: Key, option: str, place: int = 0) -> int:
-    """The column of a side table that holds its items."""
-    for at in (_named(side, key), _holding(side, key, place, False), _holding(side, key, place, True)):
-        if at is not None:
-            return at
-    raise unjoined(side, option, [key])
+def column_of(side: Table, key: Key, place: int = 0) -> int | None:
+    """The column that has the name of ``key``, or else its labels. With no header, it can only be at ``place``."""
+    if (named := _named(side, key)) is not None:
+        return named
+    columns = range(len(side.header)) if side.headed else range(len(side.header))[place : place + 1]
+    ranks = {at: rank for at in columns if (rank := _likeness(side, at, key))}
+    best = [at for at in ranks if ranks[at] == max(ranks.values())]
+    return best[0] if len(best) == 1 else None
 
 
-def joined(
-    side: Table, keys: Sequence[Key], levels: int, owner: Any, notes: list[str], item: int | None
-) -> Joined | None:
-    """A side table on some of the rows' columns, of which the first ``levels`` label them; or None if it is not clear.
+def joined(side: Table, keys: Sequence[Key], notes: list[str], item: int | None = None) -> Joined | None:
+    """A side table on some of the rows' columns, or None if it is not clear on which. ``item`` is its column of items.
 
-    ``item`` is the side table's column of items, if it has one.
+    The rows' labels come first, then shared ids, then any shared columns. Labels that are numbers under another name
+    come last, since they could be those of the customers as well as of the orders.
     """
-    labels, others = keys[:levels], keys[levels:]
+    labels = [key for key in keys if key.role in ("row", "part")]
+    held = {at: key for place, key in enumerate(labels) if (at := column_of(side, key, place)) not in (None, item)}
     shared = {at: key for key in reversed(keys) if (at := _named(side, key)) not in (None, item)}
-    identifying = {at: key for at, key in shared.items() if key in labels or matches([key.name], owner)}
-    if set(labels) <= set(shared.values()):
-        return _on(side, {at: key for at, key in shared.items() if key in labels}, notes, item)
-    by_words, by_numbers = (
-        {_holding(side, key, n, numbers): key for n, key in enumerate(labels)} for numbers in (False, True)
-    )
-    if len(by_words.keys() - {None, item}) == levels:
-        return _on(side, by_words, notes, item)
-    # Numbers alone do not say whether they are those of the orders or of the customers.
-    ids = [key for key in others if names_rows(str(key.name)) or matches([key.name], owner)]
-    rivals = {_holding(side, key, 0, True) for key in ids} - {None, item, *shared}
-    choices: list[Any] = [identifying, shared] if identifying or not rivals else []
-    choices += [by_numbers] if len(by_numbers.keys() - {None, item, *rivals}) == levels else []
-    choices = [pairs for pairs in choices if pairs]
-    for pairs in choices:
-        if not pd.DataFrame({at: side.texts(at) for at in {*pairs, item} if at is not None}).duplicated().any():
-            return _on(side, pairs, notes, item)
-    return _on(side, max(choices, key=len), notes, item) if choices else None
+    doubtful = [at for at, key in held.items() if shared.get(at) != key and all(map(is_number, _hits(side, at, key)))]
+    if len(held) == len(labels) and not doubtful:
+        return _on(side, held, notes, item)
+    own_ids = {at: key for at, key in shared.items() if key.role in ("part", "owner")}
+    if ids := own_ids or {at: key for at, key in shared.items() if key.role == "id"}:
+        if pd.DataFrame({at: side.texts(at) for at in {*ids, item} if at is not None}).duplicated().any():
+            return _on(side, shared, notes, item)
+        if not own_ids:
+            _check_namesakes(side, ids, shared, item)
+        return _on(side, ids, notes, item)
+    if shared:
+        has_own_id = any(_heads_labels(side, at) and folded(side.header[at]) not in _UNNAMED for at in doubtful)
+        return None if has_own_id else _on(side, shared, notes, item)
+    has_rival = any(len(_hits(side, at, key)) for key in keys if key.role in ("owner", "id") for at in doubtful)
+    return None if has_rival or len(held) < len(labels) else _on(side, held, notes, item)
 
 
 def unjoined(side: Table, option: str, keys: Sequence[Key]) -> InputError:
     """The refusal of a side table whose columns do not say which row or item a line is about."""
-    noun, names = "item" if keys[0].alias == "item" else "row", [key.name or key.alias or "row" for key in keys]
-    first = [
-        f"{shown(head)} ({shown(side.texts(at)[0])})"
-        for at, head in enumerate(side.header[:8])
-        if head != "" and not side.holds_lists(at)
-    ]
-    flag = (
-        ""
-        if option == "unobserved"
-        else f", as in `{option.replace('table', 'columns')}={ {'COLUMN': str(names[0])} }`"
-    )
+    columns = [at for at, head in enumerate(side.header) if head != "" and not side.holds_lists(at)][:8]
+    theirs = ", ".join(f"{shown(side.header[at])} ({shown(side.texts(at)[0])})" for at in columns)
+    ours = ", ".join(f"{shown([*key.names, 'row'][0])} ({shown(key.texts[0])})" for key in keys[:8])
+    flag = f", with `{option.replace('table', 'columns')}={ {'OLD': 'NEW'} }`" if option != "unobserved" else ""
     return InputError(
-        f"No line of {side.source.name} is about {'an' if noun == 'item' else 'a'} {noun} for certain. It has the "
-        f"columns {', '.join(first)}, and the data has the {noun}s {listed(keys[0].texts, 3)}. Give the column to join "
-        f"on the name that it has in the data ({listed(names)}){flag}."
+        f"No line of {side.source.name} is about {'an item' if keys[0].role == 'item' else 'a row'} for certain. It "
+        f"has {theirs}, and the data has {ours}. Give the column to join on the name that it has in the data{flag}."
     )
+
+
+def _check_namesakes(side: Table, ids: Mapping[int, Key], shared: Mapping[int, Key], item: int | None) -> None:
+    """Refuses a table with a line for each id, if it matters whether its other shared columns are keys too."""
+    by_ids, by_all = (_on(side, keys, [], item) for keys in (ids, shared))
+    if np.isin(by_ids.group, by_ids.line).sum() > np.isin(by_all.group, by_all.line).sum():
+        others = listed(side.header[at] for at in shared if at not in ids)
+        raise InputError(
+            f"{side.source.name} has a line for each {listed(side.header[at] for at in ids)}, but differs from the "
+            f"data in {others}. Add that to `row=` if it is a key too. If it is something else, rename it, as with "
+            "`row_columns={'OLD': 'NEW'}`."
+        )
 
 
 def _named(side: Table, key: Key) -> int | None:
     """The column with the name of ``key``; or with some of its labels, and its name but for an ending such as id."""
-    for name in (key.name, key.alias) if side.headed else ():
-        if name not in (None, "") and matches(side.header, name):
+    if not side.headed:
+        return None
+    for name in key.names:
+        if matches(side.header, name):
             return side.find(name)
     stem, *stems = (re.sub(r"[.-]?(id|no|number|code)$", "", folded(name)) for name in [key.name or "", *side.header])
-    alike = [at for at, other in enumerate(stems) if other == stem != "" and side.headed and not side.holds_lists(at)]
-    return next((at for at in alike if (matched(side.texts(at), pd.unique(key.texts)) >= 0).any()), None)
+    return next((at for at, other in enumerate(stems) if other == stem != "" and len(_hits(side, at, key))), None)
 
 
-def _holding(side: Table, key: Key, place: int, numbers: bool) -> int | None:
-    """The one column that holds the labels of ``key`` under another name, as words or also as ``numbers``.
+def _hits(side: Table, at: int, key: Key) -> np.ndarray:
+    """The distinct cells of a column that are among the texts of ``key``."""
+    cells = np.zeros(0, object) if side.holds_lists(at) else pd.unique(side.texts(at))
+    return cells[matched(cells, pd.unique(key.texts)) >= 0]
 
-    Numbers count only where one of the two names says nothing. With no header, only the column at ``place`` counts.
-    """
-    labels, found = pd.unique(key.texts), {}
-    for at, head in enumerate(side.header):
-        if side.holds_lists(at) or not (side.headed or at == place):
-            continue
-        cells, is_label = (
-            pd.unique(side.texts(at)),
-            bool(not side.headed or names_rows(str(head)) or names_items(str(head))),
-        )
-        hits = cells[matched(cells, labels) >= 0]
-        fits = is_label or 2 * len(hits) > min(len(cells), len(labels))
-        if all(map(is_number, hits)):
-            by_chance = key.name is None and len(labels) == len(cells) < _FEW_ROWS and "0" not in labels
-            fits &= numbers and bool(_is_generic(folded(key.name or "")) or _is_generic(folded(head)))
-            fits &= is_label or (len(cells) == len(side.frame) and not by_chance)
-            if folded(head) in (*_UNNAMED, "index") and set(cells) == set(map(str, range(len(cells)))):
-                fits &= key.name is None and set(labels) == set(cells)  # This is pandas' own count of the lines.
-        if fits and len(hits):
-            found[at] = len(hits), is_label, head != ""
-    best = [at for at in found if found[at] == max(found.values())]
-    return best[0] if len(best) == 1 else None
+
+def _heads_labels(side: Table, at: int) -> bool:
+    return bool(not side.headed or names_rows(str(side.header[at])) or names_items(str(side.header[at])))
+
+
+def _likeness(side: Table, at: int, key: Key) -> tuple[int, bool, bool] | None:
+    """How a column ranks as one that holds the labels of ``key`` under another name, or None if it cannot be one."""
+    if not len(hits := _hits(side, at, key)):
+        return None
+    head, cells, labels = folded(side.header[at]), set(side.texts(at)), set(key.texts)
+    fits = _heads_labels(side, at) or 2 * len(hits) > min(len(cells), len(labels))
+    if all(map(is_number, hits)):
+        # Numbers count where no name speaks against it, and where they are not likely to be measurements.
+        by_chance = key.name is None and len(labels) == len(cells) < _FEW_ROWS and "0" not in labels
+        is_fitting = _says_nothing(head) or (key.role == "item" and names_items(head))
+        fits &= bool(is_fitting or _says_nothing(folded(key.name or "")))
+        fits &= _heads_labels(side, at) or (len(cells) == len(side.frame) and not by_chance)
+        if head in (*_UNNAMED, "index") and cells == set(map(str, range(len(cells)))):
+            fits &= key.name is None and labels == cells  # This is pandas' own count of the lines.
+    return (len(hits), _heads_labels(side, at), head != "") if fits else None
 
 
 def _on(side: Table, keys: Mapping[Any, Key], notes: list[str], item: int | None) -> Joined:
-    """The join on some columns of the side table. A column of dates meets the rows' times by their day."""
+    """The join on some columns, in which a line about no row has the group -1. Dates meet times by their day."""
     line, group, columns = np.zeros(len(side.frame), np.int64), np.zeros(1, np.int64), sorted(keys)
     for at in columns:
         theirs, own = side.texts(at), keys[at].texts
@@ -217,7 +228,8 @@ def _on(side: Table, keys: Mapping[Any, Key], notes: list[str], item: int | None
         if (place < 0).all():
             raise InputError(
                 f"No line of {side.source.name} is about a row: under {shown(side.header[at])} it has "
-                f"{listed(pd.unique(theirs), 3)}, and the rows have {listed(labels, 3)}. Write them alike."
+                f"{listed(pd.unique(theirs), 3)}, and the rows have {listed(labels, 3)}. Write them alike, "
+                "or rename that column if it holds something else."
             )
         group, groups = pd.factorize(group * len(labels) + codes)
         line = np.where((line < 0) | (place < 0), -1, pd.Index(groups).get_indexer(line * len(labels) + place))
@@ -226,4 +238,4 @@ def _on(side: Table, keys: Mapping[Any, Key], notes: list[str], item: int | None
         notes[-1] += f" Found no row for {counted(unused, 'line')}."
     if item is not None and (lacking := int((~np.isin(group, line)).sum())):
         notes[-1] += f" Found no line for {counted(lacking, 'row')}."
-    return Joined(side, line, group, columns if item is None else [item, *columns]).trimmed()
+    return Joined(side, line, group, columns if item is None else [item, *columns])

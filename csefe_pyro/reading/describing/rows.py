@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from csefe_pyro.reading.describing.columns import AND, facts_of, given_gaps, is_
 from csefe_pyro.reading.describing.joins import Joined, Key, joined, open_side, unjoined
 from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.options import Options
-from csefe_pyro.reading.table import NoSuchColumnError, Table, matches
+from csefe_pyro.reading.table import NoSuchColumnError, Table, matches, names_rows
 
 _NOBODY = ("0", "-1", "guest", "anonymous", "unknown", "none")
 
@@ -30,8 +29,8 @@ class RowColumns:
         rows, facts, self.own = entries.rows, entries.facts, own
         self._options, self._notes, self._each = options, notes, np.arange(len(rows))
         labels = Table(pd.DataFrame({at: rows.get_level_values(at) for at in range(rows.nlevels)}), Source())
-        alias = "row" if rows.nlevels == 1 else None
-        self.labels = [Key(name, labels.texts(at), alias) for at, name in enumerate(rows.names)]
+        role = "row" if rows.nlevels == 1 else "part"
+        self.labels = [Key(name, labels.texts(at), role) for at, name in enumerate(rows.names)]
         held = {key.name: key.texts for key in self.labels if key.name is not None} | dict(facts.features)
         held |= {} if facts.owner is None else {facts.columns["owner"]: facts.owner}
         held |= {} if facts.time is None else {facts.columns["time"]: dates_of(facts.time)}
@@ -49,16 +48,21 @@ class RowColumns:
                 if (name := source.table.header[at]) not in found and not source.table.holds_lists(at):
                     texts, _, differing = source.agreed(source.table.texts(at))
                     if not len(differing) or any(matches([name], key) for key in self._options.time):
-                        found[name] = Key(name, texts)
+                        role = "owner" if matches([name], self._owner) else "id" if names_rows(str(name)) else "fact"
+                        found[name] = Key(name, texts, role)
         return [*self.labels, *(key for key in found.values() if key not in self.labels)]
-
-    def join(self, side: Table, keys: Sequence[Key], item: int | None = None) -> Joined | None:
-        """A side table on some of ``join_keys``, if its names say on which."""
-        return joined(side, keys, len(self.labels), self._owner, self._notes, item)
 
     def has(self, key: Any) -> bool:
         """Whether a column is so called."""
         return any(matches(source.table.header, key) for source in self._sources)
+
+    def unnamed(self) -> list[Any]:
+        """The columns of a row table of which the options name none. Those that the data has too are the data's."""
+        named = [self.find(key)[0] for key in self._options.describing if self.has(key)]
+        if self.side is None or self.side in named:
+            return []
+        heads = sorted((self.side.table.header[at] for at in self.side.spare), key=str)
+        return [head for head in heads if self.find(head)[0] is self.side]
 
     def find(self, key: Any) -> tuple[Joined, int]:
         """The table and the position of the column called ``key``, or numbered so in the data's own table."""
@@ -85,21 +89,17 @@ class RowColumns:
             raise InputError("The columns of `time=` must be in one table.")
         table, columns = source.table, [at, *(at for _, at in more)]
         role = "category" if role == "feature" and is_category(table, at, self._options) else role
-        name, lines = (
-            AND.join(str(table.header[at]) for at in columns),
-            parsed(role, table, columns, self._options, self._notes),
-        )
+        name = AND.join(str(table.header[at]) for at in columns)
+        lines = parsed(role, table, columns, self._options, self._notes)
         column, first, second = source.agreed(lines)
-        of_items, varying = source.item is not None and role in ("feature", "category"), len(set(source.line[second]))
-        if of_items and 2 * varying > (np.bincount(source.line) > 1).sum():
-            return None
+        varying, way = len(set(source.line[second])), "give the data the columns that set those lines apart"
+        if source.item is not None and role in ("feature", "category"):
+            if 2 * varying > (np.bincount(source.line) > 1).sum():
+                return None
+            way = f"name it with `cell_feature={name!r}` if it varies by item, as a price does"
+        elif source is self.own:
+            way = "divide the row by that column with one more `row=`"
         for n in np.flatnonzero(lines[second] - lines[first] > ONE_VISIT if role == "time" else second >= 0)[:1]:
-            way = (
-                "divide the row by that column with one more `row=`"
-                if source is self.own
-                else "give the data the columns that set those lines apart"
-            )
-            way = f"name it with `cell_feature={name!r}` if it varies by item, as a price does" if of_items else way
             raise InputError(f"{source.disagreement(columns[-1], first[n], second[n], 'row')} Correct that, or {way}.")
         if varying:
             self._notes.append(f"Took the first time of {counted(varying, 'row')} with several in one hour.")
@@ -113,13 +113,10 @@ class RowColumns:
         """Rows that have no labels but their numbers meet a table that has none by position."""
         keys, options = self.join_keys(), self._options
         side = open_side("row_table", options.row_columns, keys, options)
-        if found := self.join(side, keys):
-            return found
-        if (
-            rows.name is None
-            and len(side.frame) == len(rows)
-            and any(rows.equals(pd.Index(self._each + n)) for n in (0, 1))
-        ):
+        if found := joined(side, keys, self._notes):
+            return found.trimmed()
+        are_numbered = rows.name is None and any(rows.equals(pd.Index(self._each + start)) for start in (0, 1))
+        if are_numbered and len(side.frame) == len(rows):
             self._notes.append(f"The rows have no labels, so the lines of {side.source.name} are matched by position.")
             return Joined(side, self._each, self._each)
         raise unjoined(side, "row_table", keys)

@@ -14,12 +14,12 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.formats.headers import naming, title_notes
 from csefe_pyro.reading.formats.text import Record
+from csefe_pyro.reading.numerals import GAPS
 from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, matches, names_rows
 
 _MOST_TITLE_LINES = 5
 _HEADING = re.compile(r"(# |```).*|items|item\(s\)|products", re.IGNORECASE)
-_PADDING = frozenset(["NA", "NaN", "nan", "<NA>", "#N/A", "NULL"])
 
 
 def basket_table(name: str, records: list[Record], options: Options) -> Table:
@@ -34,12 +34,7 @@ def basket_table(name: str, records: list[Record], options: Options) -> Table:
         start, head = named + 1, records[named].fields
         reserved = {at: head[at] for key in keys if key is not None for at in matches(head, key)}
         reserved |= {0: head[0]} if names_rows(head[0]) else {}
-    elif (
-        options.item is not None
-        or options.where
-        or options.drop_columns
-        or options.row not in ([], [1], ["1"], [NO_COLUMN])
-    ):
+    elif options.item or options.where or options.drop_columns or options.row not in ([], [1], ["1"], [NO_COLUMN]):
         raise InputError(
             f"As baskets, {name} has no header with the columns {listed(filter(None, keys))}. Give columns by name, "
             "or pass only `row=1` if each line starts with its basket's label."
@@ -105,9 +100,9 @@ def _title(sample: list[Record]) -> int:
 def _strip_padding(baskets: list[list[str]]) -> list[str]:
     """Removes each NA if all lines are equally long and it only ever ends them, and says so."""
     widths = set(map(len, baskets))
-    padded = [basket for basket in baskets if not _PADDING.isdisjoint(basket)]
-    ends = [sum(field not in _PADDING for field in basket) for basket in padded]
-    trailing = all(_PADDING.isdisjoint(basket[:end]) for basket, end in zip(padded, ends, strict=True))
+    padded = [basket for basket in baskets if not GAPS.isdisjoint(basket)]
+    ends = [sum(field not in GAPS for field in basket) for basket in padded]
+    trailing = all(GAPS.isdisjoint(basket[:end]) for basket, end in zip(padded, ends, strict=True))
     if not padded or not trailing or len(widths) > 1 or widths == {1}:
         return []
     note = f"Took {padded[0][-1]} at the end of {counted(len(padded), 'line')} as padding, not as an item."

@@ -58,10 +58,8 @@ class Block(NamedTuple):
             inner = pc.utf8_trim_whitespace(pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"'))
             cells = pc.if_else(pc.match_substring_regex(cells, '^".*"$'), inner, cells)
         filled = np.diff(np.append(0, pc.binary_length(cells).to_numpy().cumsum())[fields.offsets.to_numpy()]) > 0
-        return cls(
-            np.asarray(lines, np.int64)[filled],
-            pa.ListArray.from_arrays(fields.offsets, cells).filter(pa.array(filled)),
-        )
+        trimmed = pa.ListArray.from_arrays(fields.offsets, cells)
+        return cls(np.asarray(lines, np.int64)[filled], trimmed.filter(pa.array(filled)))
 
     def records(self, most: int | None = None) -> list[Record]:
         """The first records, or all."""
@@ -144,22 +142,15 @@ def shared_texts(cells: pa.Array) -> np.ndarray:
 @contextmanager
 def open_binary(path: Path) -> Iterator[IO[bytes]]:
     """The bytes of a file, decompressed as its suffix says. Failures while it is open become InputErrors."""
-    try:
-        with ExitStack() as stack:
-            if path.suffix.lower() != ".zip":
-                yield stack.enter_context(_OPENERS.get(path.suffix.lower(), open)(path, "rb"))
-                return
-            archive = stack.enter_context(zipfile.ZipFile(path))
-            names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
-            if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
-                raise InputError(f"{path} is encrypted, or does not hold exactly one file. Unpack it first.")
-            yield stack.enter_context(archive.open(names[0]))
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"Cannot open {path}: {error.strerror}. Give the path of a readable file.") from error
-    except _DAMAGED as error:
-        raise InputError(
-            f"Cannot read {path}: {error}. It is cut short, damaged, or not what its suffix says; copy it again."
-        ) from error
+    with refusing(path, "what its suffix says", only=_DAMAGED), ExitStack() as stack:
+        if path.suffix.lower() != ".zip":
+            yield stack.enter_context(_OPENERS.get(path.suffix.lower(), open)(path, "rb"))
+            return
+        archive = stack.enter_context(zipfile.ZipFile(path))
+        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
+            raise InputError(f"{path} is encrypted, or does not hold exactly one file. Unpack it first.")
+        yield stack.enter_context(archive.open(names[0]))
 
 
 @contextmanager
@@ -175,16 +166,17 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
 
 
 @contextmanager
-def refusing(path: Path, kind: str, only: type[Exception] = Exception) -> Iterator[None]:
+def refusing(path: Path, kind: str, only: Any = Exception) -> Iterator[None]:
     """Turns a library's complaint about the file into one refusal."""
     try:
         yield
     except (InputError, MemoryError):
         raise
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. Give the path of a readable file.") from error
     except only as error:
-        raise InputError(
-            f"Cannot read {path} as {kind}: {str(error).rstrip('.')}. Export it again, or as CSV."
-        ) from error
+        way = "It may be cut short or damaged. Copy it again, or export it as CSV."
+        raise InputError(f"Cannot read {path} as {kind}: {str(error).rstrip('.')}. {way}") from error
 
 
 def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[list[str]]:

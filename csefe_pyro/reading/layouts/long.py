@@ -18,11 +18,11 @@ from csefe_pyro.reading.labels import item_codes, row_codes
 from csefe_pyro.reading.layouts.baskets import joining_mark
 from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import NoSuchColumnError, Table, folded, matches
+from csefe_pyro.reading.times import LEAST_UNIX_TIME
 
 _RATINGS = re.compile(r"rating|stars|^(review)?score$")
 _ABSENT = r"(?i)absent$|not[ _]?detected$"
 _EBIRD = ("All Obs Reported", "ALL SPECIES REPORTED")
-_LEAST_UNIX_TIME = 10**8
 
 
 def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, Joined]:
@@ -85,7 +85,7 @@ def _value_column(table: Table, spare: list[int], options: Options) -> int | Non
             )
         return table.find("value") if matches(names, "value") else None
     spare = [at for at in spare if (top.texts(at) != "").any()]
-    if spare == [2, 3] and (pd.to_numeric(top.texts(3), errors="coerce") >= _LEAST_UNIX_TIME).all():
+    if spare == [2, 3] and (pd.to_numeric(top.texts(3), errors="coerce") >= LEAST_UNIX_TIME).all():
         return 2
     if spare not in ([], [2]) and len(table.header) > 3:
         raise InputError(
