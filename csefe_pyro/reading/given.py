@@ -57,9 +57,8 @@ def given_cells(facts: Facts, cells: Any, rows: int, known: Catalogue, categorie
             wanted.setdefault(name, {})[item] = _parsed(role, name, [value], "`cells=`")[0]
     features, none = dict(facts.cell_features), np.zeros(0, np.int64)
     for name, values in wanted.items():
-        unknown = CellFeature.of(
-            none, none, none.astype(object if categories[name] else float), pd.Index([]), np.zeros(rows, np.int64)
-        )
+        no_values = none.astype(object if categories[name] else float)
+        unknown = CellFeature.of(none, none, no_values, pd.Index([]), np.zeros(rows, np.int64))
         features[name] = features.get(name, unknown).overridden(values)
     return replace(facts, cell_features=features)
 

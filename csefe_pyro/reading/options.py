@@ -65,10 +65,8 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise InputError(
-                    f"`{name}=` must be one of {listed(filter(None, choices))}, not {getattr(self, name)!r}."
-                )
+            if (given := getattr(self, name)) not in choices:
+                raise InputError(f"`{name}=` must be one of {listed(filter(None, choices))}, not {given!r}.")
         if self.uncounted is not None and not 0 <= self.uncounted < math.inf:
             raise InputError(f"`uncounted=` must be 0 or more, not {self.uncounted}.")
         for name in ("row", "drop_columns", "feature", "category", "time", "cell_feature"):
@@ -88,22 +86,15 @@ class Options:
     @property
     def describing(self) -> list[Any]:
         """The columns that were named to describe rows or cells, in whichever table they are."""
-        return [
-            *self.feature,
-            *self.category,
-            *self.cell_feature,
-            *self.time,
-            *several(self.owner),
-            *several(self.exposure),
-        ]
+        named = self.feature, self.category, self.cell_feature, self.time, self.owner, self.exposure
+        return [column for columns in named for column in several(columns)]
 
     def remembered(self, facts: Facts) -> dict[str, Any]:
         """The options that read a sibling file as one with these facts was read. A frame is not kept."""
         kept = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "item_columns"}
         for name in ("row_table", "cell_table", "unobserved"):
-            kept[name] = (
-                str(Path(kept[name]).expanduser().absolute()) if isinstance(kept[name], str | os.PathLike) else None
-            )
+            is_file = isinstance(kept[name], str | os.PathLike)
+            kept[name] = str(Path(kept[name]).expanduser().absolute()) if is_file else None
         # A run holds its items' features, and a sibling file may be too small to show what varies within a row.
         of_items = [] if facts.item_table is None else list(facts.item_table.columns)
         of_cells = list(facts.cell_features)
@@ -122,9 +113,7 @@ class Options:
 
 def without_chosen_values(reading: Mapping[str, Any]) -> dict[str, Any]:
     """Remembered options as a run saves them. The values of ``where`` may name people, so only its columns stay."""
-    where: dict[str, list[str]] = {
-        column: kept if kept == ["*"] else [] for column, kept in reading.get("where", {}).items()
-    }
+    where = {column: ["*"] if kept == ["*"] else [] for column, kept in reading.get("where", {}).items()}
     return {**reading, "where": where} if where else dict(reading)
 
 

@@ -96,9 +96,8 @@ def _many(entries: Entries, known: Catalogue) -> Query:
     if (entries.item < 0).any() or (entries.row < 0).any():
         place = entries.locate(int(np.minimum(entries.item, entries.row).argmin()))
         raise InputError(f"A label is missing at {place}. Fill it in, or leave that entry out.")
-    return _aligned(
-        _by_label(entries, known).settled(Options(duplicates="last" if entries.are_ratings else "sum")), known
-    )
+    options = Options(duplicates="last" if entries.are_ratings else "sum")
+    return _aligned(_by_label(entries, known).settled(options), known)
 
 
 def _aligned(data: Dataset, known: Catalogue) -> Query:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from csefe_pyro.data.catalogue import row_texts, text_of
-from csefe_pyro.data.facts import ROLES
+from csefe_pyro.data.facts import ROLES, Facts
 from csefe_pyro.errors import InputError
 from csefe_pyro.reading.describing.cells import of_sales_lines, with_cell_table, with_unobserved
 from csefe_pyro.reading.describing.items import item_table
@@ -38,14 +39,8 @@ def described(entries: Entries, options: Options, own: Joined | None = None) -> 
         entries = with_unobserved(entries, items, rows, options, notes)
 
     facts = entries.facts
-    elsewhere = [*facts.cell_features, *([] if facts.item_table is None else facts.item_table.columns)]
-    named = [(role, key) for role in ("feature", "category") for key in getattr(options, role)]
-    named = [(role, key) for role, key in named if not matches([*facts.cell_features, *options.cell_feature], key)]
-    named = [(role, key) for role, key in named if rows.has(key) or not matches(elsewhere, key)]
-    named += [("feature", head) for head in rows.unnamed()]
-    named += [(role, getattr(options, role)) for role in ROLES if getattr(options, role) not in (None, [])]
     of_lines = [key for key in options.cell_feature if not matches(list(facts.cell_features), key)]
-    for role, key in named:
+    for role, key in _row_columns(rows, facts, options):
         if (found := rows.facts(role, key)) is None:
             of_lines.append(key)
         else:
@@ -56,3 +51,13 @@ def described(entries: Entries, options: Options, own: Joined | None = None) -> 
         feature = of_sales_lines(source, at, items, facts.time, row_texts(entries.rows), options, notes)
         facts = replace(facts, cell_features={**facts.cell_features, str(source.table.header[at]): feature})
     return replace(entries, facts=facts).noting(*notes)
+
+
+def _row_columns(rows: RowColumns, facts: Facts, options: Options) -> list[tuple[str, Any]]:
+    """The role and the name of each column that describes rows. The options also name those of cells and of items."""
+    of_cells = [*facts.cell_features, *options.cell_feature]
+    of_items = [] if facts.item_table is None else list(facts.item_table.columns)
+    named = [(role, key) for role in ("feature", "category") for key in getattr(options, role)]
+    named = [(role, key) for role, key in named if not matches(of_cells if rows.has(key) else of_cells + of_items, key)]
+    named += [("feature", head) for head in rows.unnamed()]
+    return named + [(role, getattr(options, role)) for role in ROLES if getattr(options, role) not in (None, [])]

@@ -36,9 +36,11 @@ class RowColumns:
         held |= {} if facts.time is None else {facts.columns["time"]: dates_of(facts.time)}
         table = Table(pd.DataFrame(held, self._each), Source(entries.source.name))
         self._sources = [*([] if own is None else [own]), Joined(table, self._each, self._each)]
+        """In order of precedence. The last has the labels and the facts that the rows already have."""
         self._owner = facts.columns.get("owner") if options.owner is None else options.owner
         self.side = None if options.row_table is None else self._joined_row_table(rows)
-        self._sources[-1:-1] = [] if self.side is None else [self.side]
+        if self.side is not None:
+            self._sources.insert(-1, self.side)
 
     def join_keys(self) -> list[Key]:
         """The labels, and then each other column that has one value in a row. A row's time is its first."""

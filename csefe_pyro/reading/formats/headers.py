@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -46,16 +45,14 @@ def table_of(name: str, blocks: Iterator[Block], options: Options, labels: Conta
     if len(names) > _MOST_APART:
         frame = pd.DataFrame(np.concatenate(parts), dtype=object, copy=False)
     else:
-        frame = pd.DataFrame(
-            dict(enumerate(pd.arrays.ArrowExtensionArray(pa.chunked_array(c)) for c in zip(*parts, strict=True)))
-        )
+        columns = map(pa.chunked_array, zip(*parts, strict=True))
+        frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))))
     frame.index, frame.columns = pd.RangeIndex(1, len(frame) + 1), pd.Index(names, dtype=object)
     notes = title_notes(sample[:start]) + ["There is no header, so columns go by their numbers."] * (not headed)
-    table = Table(frame, Source(name, np.concatenate(lines), is_file=True), notes, headed)
-    repeats = np.flatnonzero(table.column(0).eq(names[0]).to_numpy(bool) & headed & (not is_wide))
+    repeats = np.flatnonzero(frame.iloc[:, 0].eq(names[0]).to_numpy(bool) & headed & (not is_wide))
     repeats = repeats[(frame.iloc[repeats].to_numpy(object) == np.array(names, object)).all(1)]
-    if len(repeats):
-        table = replace(table, notes=[*notes, f"Skipped {counted(len(repeats), 'repeat')} of the header."])
+    notes += [f"Skipped {counted(len(repeats), 'repeat')} of the header."] if len(repeats) else []
+    table = Table(frame, Source(name, np.concatenate(lines), is_file=True), notes, headed)
     return table.take(np.delete(np.arange(len(frame)), repeats)) if len(repeats) else table
 
 
@@ -71,10 +68,8 @@ def naming(sample: Sequence[Record], keys: Sequence[Any], how: Any = any) -> int
 
 def title_notes(title: Sequence[Record]) -> list[str]:
     """The note on lines that were passed over above the table, if any were."""
-    return [
-        f"Skipped {counted(len(title), 'line')} above the table: {shown(' '.join(t.fields).strip())}."
-        for t in title[:1]
-    ]
+    first = " ".join(title[0].fields).strip() if title else ""
+    return [f"Skipped {counted(len(title), 'line')} above the table: {shown(first)}."] if title else []
 
 
 def _columns(name: str, block: Block, least: int, header: Record) -> Any:
@@ -94,11 +89,8 @@ def _long_start(name: str, sample: list[Record], options: Options) -> tuple[int,
     keys, header = [*(options.row or ["row"]), "item" if options.item is None else options.item], options.header
     if header is not False and (start := naming(sample, keys, all)) is not None:
         for above in sample[:start]:
-            if (
-                above.reach == sample[start].reach
-                and all(above.fields[: above.reach])
-                and any(map(is_number, above.fields[2:]))
-            ):
+            is_full = above.reach == sample[start].reach and all(above.fields[: above.reach])
+            if is_full and any(map(is_number, above.fields[2:])):
                 raise InputError(
                     f"Line {above.line} of {name} looks like data, but the header is on line {sample[start].line}. "
                     "Move the header to the top."
@@ -162,9 +154,9 @@ def _is_header(sample: list[Record]) -> bool | None:
         return True
     if len(first) > 2 and is_number(first[2]) and not heads_numbers[0]:
         return False
-    return any(heads_numbers) or (
-        False if any(is_number(field) or field in column for field, column in below) else None
-    )
+    if any(heads_numbers):
+        return True
+    return False if any(is_number(field) or field in column for field, column in below) else None
 
 
 def _wrong_width(name: str, odd: Record, first: Record) -> InputError:

@@ -102,11 +102,10 @@ class Text:
         # one ordinary character can therefore be hidden by quotes.
         if not quoted or sep == "\t" or len(sep) > 1:
             whole = pa.array(lines, pa.string())
-            fields = (
-                pc.ascii_split_whitespace(pc.ascii_trim_whitespace(whole))
-                if sep == " "
-                else pc.split_pattern(whole, sep)
-            )
+            if sep == " ":
+                fields = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(whole))
+            else:
+                fields = pc.split_pattern(whole, sep)
             return Block.of(number + np.arange(len(lines)), fields, quoted)
 
         def tidied() -> Iterator[str]:

@@ -39,10 +39,8 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
     if lists:
         baskets: list[Any] = [[] if _is_gap(cell) else cell for cell in table.column(lists[0])]
     else:
-        baskets = [
-            [cell for cell in line if not _is_gap(cell)]
-            for line in table.frame.iloc[:, others].to_numpy(object).tolist()
-        ]
+        lines = table.frame.iloc[:, others].to_numpy(object).tolist()
+        baskets = [[cell for cell in line if not _is_gap(cell)] for line in lines]
     notes = [*table.notes, "Each line is a row" + (f", labelled by column {keys[0] + 1}." if keys else ".")]
     is_written = not lists or table.source.unit == "line"
     one_cell = is_written and all(type(one) is list and len(one) < 2 for one in baskets)

@@ -36,12 +36,11 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
     _check_items(heads, source.name, options)
 
     line, labels = row_codes(table, keys) if keys else (np.arange(len(table.frame)), as_index(table.frame.index, "row"))
-    origin = listed(header[at] or f"column {at + 1}" for at in keys) or (
-        "the lines' numbers" if source.unit == "line" else "the index"
-    )
-    kinds = f"Items from {origin}; each other column is a row." if transpose else None
+    index = "the lines' numbers" if source.unit == "line" else "the index"
+    origin = listed(header[at] or f"column {at + 1}" for at in keys) or index
+    lines, column = ("Items", "a row") if transpose else ("Rows", "an item")
     record, across, cells, blanks = _cells(table.frame, others)
-    notes = [*table.notes, kinds or f"Rows from {origin}; each other column is an item."]
+    notes = [*table.notes, f"{lines} from {origin}; each other column is {column}."]
     notes += [f"Took {counted(blanks, 'empty cell')} as zero."] if blanks else []
     found = Entries(line[record], across, np.ones(len(cells)), labels, heads, source.take(record), notes, True)
     found = found.transposed() if transpose else found
