@@ -112,6 +112,14 @@ def test_a_name_that_two_tables_share_by_chance_is_no_key():
     assert "`row_columns=" in refusal(segments, {"id": [1, 2, 3]} | states, orders)
 
 
+def test_a_table_of_some_visits_is_not_taken_for_one_of_sites():
+    visits = pd.DataFrame({"survey": [1, 2, 3], "site": list("nns"), "day": [5, 6, 6], "item": "jay"})
+    options = {"row_table": pd.DataFrame({"site": ["n", "s"], "day": [5, 6], "wind": [3, 4]}), "item": "item"}
+    assert "Add that to `row=`" in refusal(cs.Dataset.from_frame, visits, row="survey", **options)
+    data = cs.Dataset.from_frame(visits, row=["survey", "day"], **options)
+    assert data.facts.features["wind"].tolist() == ["3", "", "4"]
+
+
 def test_numbered_items_are_found_under_any_usual_name_for_items():
     sales, kinds = pd.DataFrame({"row": 1, "sku": [7, 8]}), pd.DataFrame({"kind": ["a", "b"], "product_id": [8, 7]})
     table = cs.Dataset.from_frame(sales, item="sku", item_table=kinds).facts.item_table

@@ -140,11 +140,11 @@ def joined(side: Table, keys: Sequence[Key], notes: list[str], item: int | None 
     doubtful = [at for at, key in held.items() if shared.get(at) != key and all(map(is_number, _hits(side, at, key)))]
     if len(held) == len(labels) and not doubtful:
         return _on(side, held, notes, item)
-    own_ids = {at: key for at, key in shared.items() if key.role in ("part", "owner")}
-    if ids := own_ids or {at: key for at, key in shared.items() if key.role == "id"}:
+    has_owner = any(key.role == "owner" for key in shared.values())
+    if ids := {at: key for at, key in shared.items() if key.role in ("part", "owner" if has_owner else "id")}:
         if pd.DataFrame({at: side.texts(at) for at in {*ids, item} if at is not None}).duplicated().any():
             return _on(side, shared, notes, item)
-        if not own_ids:
+        if not has_owner:
             _check_namesakes(side, ids, shared, item)
         return _on(side, ids, notes, item)
     if shared:
