@@ -25,7 +25,7 @@ from csefe_pyro.model.base import Model
 from csefe_pyro.model.sites import PYRO_LOCK
 from csefe_pyro.model.substitution import Module, replaced
 
-_STEPS, _CALIBRATION_STEPS, _CALIBRATION_BATCHES = 240, 60, 10
+_STEPS, _CALIBRATION_STEPS, _CALIBRATION_BATCHES = 120, 50, 8
 _LEARNING_RATE, _CALIBRATION_RATE = 0.03, 0.08
 _FEWEST_TO_CALIBRATE = 50
 # Rows that show nothing: how many go in a batch and their sampled zeros, the passes over them, and bounds on the steps.

@@ -30,6 +30,8 @@ _FIXED = {
     r"prior\._common": 0,
     r"(prior\._|background\.)offset": -1.0,
     r"open_rows\.most_shown": 32,
+    r"open_rows\.long": float("inf"),
+    r"open_rows\.of_long": 0.0,
     r"open_rows\.(pooling|curvature)": 0.3,
 }
 _FIXED_SETTINGS = {
@@ -69,6 +71,8 @@ def migrated(contents: dict[str, Any]) -> dict[str, Any]:
         for pattern, number in _FIXED.items():
             if re.search(rf"\.{pattern}$", name):
                 run["weights"].setdefault(name, torch.full_like(tensor, number))
+    if (name := "model.open_rows.calibration") in run["weights"]:
+        run["weights"][name] = torch.nn.functional.pad(run["weights"][name], (0, 0, 0, 1))  # None for long contexts.
     if run["model"].next_rows is not None:
         for name in ("shape", "calibration", "trained"):  # Rows that showed nothing were open rows like any other.
             run["weights"][f"model.next_rows.{name}"] = run["weights"][f"model.open_rows.{name}"].clone()

@@ -41,7 +41,7 @@ class NextRows(nn.Module):
         keys = [key for key in closed.open_rows.changes if key.startswith(of_facts)]
         self.changes = nn.ParameterDict({key: torch.zeros_like(closed.open_rows.changes[key]) for key in keys})
         self.intercept, self.level = nn.Parameter(torch.zeros_like(closed.intercept)), nn.Parameter(torch.zeros(()))
-        self.shape, self.calibration = nn.Buffer(torch.ones(())), nn.Buffer(torch.zeros(3, 3))
+        self.shape, self.calibration = nn.Buffer(torch.ones(())), nn.Buffer(torch.zeros(4, 3))
         self.trained = nn.Buffer(torch.tensor(False))
         self.requires_grad_(False)
 
@@ -51,6 +51,7 @@ class NextRows(nn.Module):
         values = {name: attrgetter(name)(opened) + change for name, change in values.items()}
         values["intercept"] = opened.intercept + self.intercept + self.level
         model = replaced(opened, values | {"open_rows.shape": self.shape, "open_rows.calibration": self.calibration})
+        del vars(model)["rate"]  # That of long contexts.
         if constants := constants or self.constants(opened):
             log_scale, calls = constants
             *terms, _ = model.terms  # The last is that of the open rows, which reads no facts.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +33,9 @@ class OpenRows(nn.Module):
     is trained afterwards, with the closed model held fixed. A model that reads facts of its rows is also asked about
     rows that show nothing, which have intercepts of their own.
 
+    A long context says most of what its row is like, and what it lacks says much too. So past ``long`` items the
+    rates move toward the closed model's, at a learned level, and from twice as many they are in proportion.
+
     :param most_shown: training shows up to this many items of a row. The effects of size stay level beyond it.
     :param pooling: the power that takes the closed model's place.
     :param curvature: multiplies the weight of the squared log size.
@@ -38,7 +43,13 @@ class OpenRows(nn.Module):
     """
 
     def __init__(
-        self, closed: Model, most_shown: int = 32, pooling: float = 0.3, curvature: float = 0.3, shape: float = 0.3
+        self,
+        closed: Model,
+        most_shown: int = 256,
+        long: float = 12.0,
+        pooling: float = 0.3,
+        curvature: float = 0.3,
+        shape: float = 0.3,
     ) -> None:
         super().__init__()
         self._openings, self._least_shape = _openings(closed), shape
@@ -47,7 +58,8 @@ class OpenRows(nn.Module):
         self.gains = nn.ParameterDict(
             {_key(name): torch.ones(values[name].shape[1]) for name, how in self._openings.items() if how.gain}
         )
-        self.by_size, self.calibration = nn.Parameter(torch.zeros(3)), nn.Parameter(torch.zeros(3, 3))
+        self.by_size, self.calibration = nn.Parameter(torch.zeros(3)), nn.Parameter(torch.zeros(4, 3))
+        self.of_long, self.long = nn.Parameter(torch.zeros(2)), nn.Buffer(torch.tensor(long))
         with_facts = any(term.roles for term in closed.all_terms)
         self.of_nothing = nn.Parameter(torch.zeros_like(closed.intercept)) if with_facts else None
         self.level_of_nothing = nn.Parameter(torch.zeros(())) if with_facts else None
@@ -71,6 +83,7 @@ class OpenRows(nn.Module):
             values["pooling"] = self.pooling
         opened: Any = replaced(closed, values)
         opened.terms = nn.ModuleList([*opened.terms, self])
+        vars(opened)["rate"] = partial(self._rate, closed, copy(opened))
         return opened
 
     def forward(self, batch: Contexts) -> Tensor:
@@ -96,9 +109,8 @@ class OpenRows(nn.Module):
         hazard = shape * (rate / shape).log1p()
         if not (self.calibration.requires_grad or self.calibration.any()):
             return hazard
-        level, slope, bend = (
-            torch.stack([torch.ones_like(shown), shown.log() - 1, 1 / shown], -1) @ self.calibration
-        ).T
+        by_size = [torch.ones_like(shown), shown.log() - 1, 1 / shown, self._closed_share(batch)]
+        level, slope, bend = (torch.stack(by_size, -1) @ self.calibration).T
         # Within these bounds a higher rate still gives a higher probability.
         level, slope, bend = map(batch.spread, (level, slope.tanh(), 0.8 * bend.tanh()))
         chance = -(-hazard).expm1()
@@ -137,6 +149,15 @@ class OpenRows(nn.Module):
         """Follows a change in the (items,) shares of the rows that hold each item, and keeps what was learned."""
         self.log_shares.copy_(torch.from_numpy(np.log(shares))).clamp_(min=self.expected_shares.log())
 
+    def _rate(self, closed: Any, opened: Any, batch: Contexts) -> Tensor:
+        """(targets,): the sum of the open rates, or in a long context its weighted geometric mean with the closed."""
+        if batch.width <= self.long:
+            return opened.rate(batch)
+        share, log_size = self._closed_share(batch), self._shown(batch).log()
+        level = share * (log_size + self.of_long[0] + self.of_long[1] * (log_size - 3))
+        short, long = (model.rate(batch).clamp(min=1e-30).log() for model in (opened, closed))
+        return (short.lerp(long, batch.spread(share)) + batch.spread(level)).exp()
+
     def _log_priors(self) -> Iterator[Tensor]:
         yield self.calibration.square().sum() * -0.5
         if self.of_nothing is not None:
@@ -144,6 +165,9 @@ class OpenRows(nn.Module):
         for name, how in self._openings.items():
             if (change := self.changes[_key(name)]).dim() and change.requires_grad:
                 yield change.reshape(-1).dot(change.reshape(-1)) * (-0.5 * how.precision)
+
+    def _closed_share(self, batch: Contexts) -> Tensor:
+        return (batch.pool_size / self.long).log2().clamp(0, 1)
 
     def _shown(self, batch: Contexts) -> Tensor:
         return batch.pool_size.clamp(min=1).minimum(self.most_shown)
