@@ -71,6 +71,15 @@ def seasons(folder: Path, on: str) -> Figures:
     }
 
 
+def next_orders(folder: Path, on: str) -> Figures:
+    """Each later invoice is predicted with nothing shown, by a default fit to all those before them."""
+    parts = [cs.read(folder / f"seasons-{part}.csv.gz", owner="customer", time="time") for part in _PARTS]
+    start, before = time.process_time(), _PARTS.index(on)
+    fit = cs.fit(cs.Dataset.concat(parts[:before]), progress=False)
+    seconds, figures = time.process_time() - start, fit.evaluate(parts[before], next=True, draws=8)
+    return figures.filter(like="next_").to_dict() | {"cpu_seconds": seconds}
+
+
 def unseen(folder: Path, on: str) -> Figures:
     """A tenth of the gifts are withheld from training and known by their names. Each of their non-zeros is ranked
     given the row's other, known items: among all items, and among the withheld."""
@@ -204,7 +213,12 @@ def _paired(hits: dict[str, np.ndarray], hidden: np.ndarray) -> Figures:
     }
 
 
-_ON_DATA: dict[str, Callable[[Path, str], Figures]] = {"seasons": seasons, "unseen": unseen, "birds": birds}
+_ON_DATA: dict[str, Callable[[Path, str], Figures]] = {
+    "seasons": seasons,
+    "next": next_orders,
+    "unseen": unseen,
+    "birds": birds,
+}
 
 
 @click.command()

@@ -15,6 +15,7 @@ from docs import build_api
 from experiments import records
 from experiments.causes import tables as causes_tables
 from experiments.paper import tables as paper_tables
+from experiments.published import benchmarks
 from experiments.speed import tables as speed_tables
 
 PAGES = [records.ROOT / "README.md", *sorted((records.ROOT / "docs").glob("*.md"))]
@@ -66,6 +67,7 @@ def test_tables_are_those_of_the_stored_results_and_links_lead_somewhere(page):
         tables |= module.render(json.loads((records.RESULTS / f"{name}.json").read_text()))
     stored = (json.loads((records.RESULTS / f"{name}.json").read_text()) for name in ("causes", "peers"))
     tables |= causes_tables.render(*stored)
+    tables["published"] = benchmarks.table(json.loads((records.RESULTS / "published.json").read_text()))
     assert records.filled(text, tables) == text
     assert "-->\n<!-- end -->" not in text
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
