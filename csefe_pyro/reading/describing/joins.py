@@ -201,9 +201,13 @@ def _heads_labels(side: Table, at: int) -> bool:
 
 def _likeness(side: Table, at: int, key: Key) -> tuple[int, bool, bool] | None:
     """How a column ranks as one that holds the labels of ``key`` under another name, or None if it cannot be one."""
+    head, lines = folded(side.header[at]), len(side.frame)
+    # The texts of a long table's own count of its lines are slow to make, and could not be the labels.
+    if head in (*_UNNAMED, "index") and lines > len(key.texts) and np.array_equal(side.column(at), np.arange(lines)):
+        return None
     if not len(hits := _hits(side, at, key)):
         return None
-    head, cells, labels = folded(side.header[at]), set(side.texts(at)), set(key.texts)
+    cells, labels = set(side.texts(at)), set(key.texts)
     fits = _heads_labels(side, at) or 2 * len(hits) > min(len(cells), len(labels))
     if all(map(is_number, hits)):
         # Numbers count where no name speaks against it, and where they are not likely to be measurements.
