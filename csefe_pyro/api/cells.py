@@ -64,8 +64,8 @@ def effects(record: Record, column: str, items: Items | None, ranking: Ranking, 
     if not record.model.answers_open_rows:
         warn("Only own effects are given. Those on other items take the default model, with its open rows trained.")
     groups, cut = ranking.parts(np.array_split(asked, -(-len(asked) // _ITEMS_AT_ONCE)), known)
-    counts = {"items": len(asked)}
-    return Answer(record, groups, lambda group: changes.effects(group, cut(group)), ["item", "other"], counts=counts)
+    answer = Answer(record, groups, lambda group: changes.effects(group, cut(group)), ["item", "other"])
+    return replace(answer, counts={"items": len(asked)}, if_empty="No link joins these items, so there is no effect.")
 
 
 def changes_to(record: Record, column: str, given: Any) -> Changes:
@@ -85,10 +85,12 @@ def moved(record: Record, changes: Changes, items: Items | None) -> np.ndarray:
     """The positions of those of some items, or of all, whose fact moved in the training rows."""
     known, name = record.model.items, shown(changes.column.scale.column)
     asked = np.arange(len(known)) if items is None else positions(known, items, record.names)
+    if not len(asked):
+        raise InputError("Name at least one item.")
     kept = changes.column.moved[asked]
     still = f"In the training rows {name} never moved for {counted(int((~kept).sum()), 'item')}"
     if not kept.any():
-        raise InputError(f"{still}, so its effect is unknown: {listed(known[asked]) or 'name an item'}.")
+        raise InputError(f"{still}, so its effect is unknown: {listed(known[asked])}.")
     if not kept.all():
         warn(f"{still}, so they are left out: {listed(known[asked[~kept]])}.")
     return asked[kept]

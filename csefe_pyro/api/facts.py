@@ -55,7 +55,7 @@ def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
             notes.append(f"Took {shown(scale.column)} as a category, with {counted(len(scale.levels), 'level')}.")
     if of_cells := [CellScale.of(name, feature.on(items)) for name, feature in facts.cell_features.items()]:
         by = [tuple(scale) for scale in scales if not scale.of_time]
-        terms.append(CellFeatures([tuple(scale) for scale in of_cells], by))
+        terms.append(CellFeatures([tuple(scale) for scale in of_cells], by, bool((train.matrix.data != 1).any())))
         notes += [_note_on(scale, facts.cell_features[scale.column].on(items), len(items)) for scale in of_cells]
     if facts.exposure is not None:
         terms.append(Exposure(facts.columns["exposure"]))

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pandas as pd
 from csefe_pyro.analysis.answers import association, neighbours, prediction, themes
 from csefe_pyro.analysis.answers.association import Association
 from csefe_pyro.analysis.answers.cuts import Cut
+from csefe_pyro.analysis.answers.effects import Changes
 from csefe_pyro.analysis.answers.substitutes import Substitutes
 from csefe_pyro.api import measures, predictions
 from csefe_pyro.data.dataset import Dataset, with_facts
@@ -30,6 +32,12 @@ _FDR = 0.05
 _FEWEST_ROWS, _LEAST_SHARE = 5, 0.02
 _SCORED_NONZEROS = 20_000
 _MOSTLY_SEEN = 0.2
+_LEVEL, _LEAST_EFFECT = 0.9, 0.1
+_MEANINGS = {
+    "price": "At an elasticity of -2, a rise of 1% means that 2% fewer rows hold the item.",
+    "number": "The effect is the change in the log of the item's chance for one unit: +0.7 doubles it.",
+    "category": "The effect is the change in the log of the item's chance from its commonest level: +0.7 doubles it.",
+}
 
 
 @dataclass(frozen=True)
@@ -169,6 +177,42 @@ def _features(subject: Subject) -> Iterator[Section]:
         yield Section(title, lead, pd.DataFrame(table), note, curves)
 
 
+def _cells(subject: Subject) -> Iterator[Section]:
+    record = subject.record
+    cut = Cut(None, level=_LEVEL if record.has_intervals else None)
+    for column, changes in list(Changes.of(record.ensemble()).items())[:_MOST_FEATURES]:
+        moved, is_price = changes.column.moved, changes.column.scale.kind == "price"
+        order, title = record.commonest_first(), f"What {column} does"
+        if not len(items := order[moved[order]][: association.EXAMINED]):
+            yield Section(title, f"No item's {column} ever moved, so its effect is unknown.", pd.DataFrame())
+            continue
+        lines = pd.DataFrame(changes.effects(items, cut))
+        own, cross = lines[lines["item"] == lines["other"]], lines[lines["item"] != lines["other"]]
+        cross = cross[(cross["effect"].abs() >= _LEAST_EFFECT) & (cross.get("low", 1) * cross.get("high", 1) > 0)]
+        shown = pd.concat([own.head(_LINES), cross.loc[cross["effect"].abs().nlargest(_LINES // 2).index]])
+        table: dict[str, Any] = {"Item": subject.titles(shown["item"])}
+        table |= {"Changed to": list(shown["value"])} if "value" in shown else {}
+        table["Effect on"] = np.where(shown["item"] == shown["other"], "itself", subject.titles(shown["other"]))
+        heads = {"effect": "Elasticity" if is_price else "Effect", "low": "From", "high": "To"}
+        table |= {head: shown[name].map("{:+.2f}".format).to_numpy() for name, head in heads.items() if name in shown}
+        lead = (
+            f"The median effect of an item's {column} on that item is {own['effect'].median():+.2f}. These are the "
+            "commonest items, and then any strong effects on others."
+        )
+        if still := int((~moved).sum()):
+            lead += f" It never moved for {counted(still, 'item')}, whose effect is unknown."
+        note = (
+            f"{_MEANINGS[changes.column.scale.kind]} That is what a change would do only if {column} was set without "
+            "regard to any demand that the model was not told of."
+        )
+        note += f" From and To hold {_LEVEL:.0%} of the posterior." * ("low" in shown)
+        curves = [
+            Picture(partial(figures.demand, record=record, changes=changes, item=item, cut=cut))
+            for item in items[: 2 * is_price]
+        ]
+        yield Section(title, lead, pd.DataFrame(table), note, curves)
+
+
 def _baselines(subject: Subject) -> Iterator[Section]:
     record, data = subject.record, subject.data
     usable = np.random.default_rng(0).permutation(np.flatnonzero(data.lengths > 1))
@@ -196,4 +240,4 @@ def _baselines(subject: Subject) -> Iterator[Section]:
     yield Section("How well it predicts", lead, pd.DataFrame(table))
 
 
-SECTIONS: list[Callable[[Subject], Iterable[Section]]] = [_pairs, _substitutes, _themes, _features, _baselines]
+SECTIONS: list[Callable[[Subject], Iterable[Section]]] = [_pairs, _substitutes, _themes, _features, _cells, _baselines]

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, embedding_bag
 
+from csefe_pyro.batching.cell_sums import OfCells, Partners, cell_sums
 from csefe_pyro.batching.layout import Layout
 from csefe_pyro.batching.link_sums import link_sums
 from csefe_pyro.batching.pair_counts import PairCounts
-from csefe_pyro.batching.partner_sums import OfCells, partner_sums
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.batching.touched import Touched
@@ -149,16 +149,13 @@ class Contexts:
         both = figures(layout.tensor(np.concatenate([layout.grid, layout.item])))
         return layout.joined(*both.split([len(layout.grid), len(layout.item)])) if len(layout.grid) else both
 
-    def of_cells(self, figures: OfCells) -> Tensor:
-        """(targets,): a function of each target's row and item, such as one that ``facts.cells`` gives."""
-        layout = self._layout
-        listed = figures(layout.row[layout.line], layout.item)
-        return layout.joined(figures(layout.row[:, None], layout.grid), listed) if layout.cells else listed
+    def of_cells(self, figures: OfCells, partners: Partners = None) -> Tensor:
+        """(targets,): a function of each target's row and item, such as one that ``facts.cells`` gives.
 
-    def partner_sum(self, figures: OfCells, partners: np.ndarray, weights: Tensor) -> Tensor:
-        """(targets,): the sum of such a function over those of the target's (items, n) ``partners`` that are not in its
-        context, with (items, n) weights."""
-        return partner_sums(self._layout, figures, partners, weights)
+        ``partners`` are (items, n) other items and their weights. Those that are not in the target's context add their
+        own figures, which get no gradient from that.
+        """
+        return cell_sums(self._layout, figures, partners)
 
     def spread(self, of_pools: Tensor) -> Tensor:
         """(targets, ...): ``of_pools[self.pool]``."""

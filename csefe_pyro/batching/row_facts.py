@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from csefe_pyro.batching.cell_sums import OfCells
 from csefe_pyro.batching.histories import Histories
-from csefe_pyro.batching.partner_sums import OfCells
 from csefe_pyro.data.cell_scales import CellScale
 from csefe_pyro.data.facts import Described, Past
 from csefe_pyro.data.scales import Scale

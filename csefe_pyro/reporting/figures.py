@@ -65,7 +65,7 @@ def demand(ax: Axes, record: Record, changes: Changes, item: int, cut: Cut) -> A
         within = f" ({own['low']:.2f} to {own['high']:.2f})" if "low" in own else ""
         label = f"usual price, elasticity {own['effect']:.2f}{within}"
         ax.axvline(changes.column.usual.table[item].exp().item(), color=charts.GREY, linestyle=":", label=label)
-        ax.legend(loc="lower left", edgecolor="none")
+        ax.legend(loc="lower left", edgecolor="none", framealpha=1)
     return ax
 
 

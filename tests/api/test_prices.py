@@ -10,11 +10,12 @@ from click.testing import CliRunner
 from matplotlib.figure import Figure
 
 import csefe_pyro as cs
+from csefe_pyro.api import findings
 from csefe_pyro.batching import row_facts
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.cli import main
-from csefe_pyro.data import associations
 from csefe_pyro.data.cell_scales import CellScale
+from csefe_pyro.data.partners import partners_of
 from experiments.prices import studies
 from experiments.prices.shop import Shop
 from tests.cli.test_commands import csefe
@@ -108,6 +109,14 @@ def test_the_demand_curve_falls_inside_its_band(unsure):
     assert ax.collections and f"{own:.2f}" in ax.get_legend().texts[0].get_text()
 
 
+def test_the_page_has_the_elasticities(fit, data):
+    (section,) = findings._cells(findings.Subject(fit.record, data, data.lengths))
+    lines = section.table.set_index(["Item", "Effect on"])["Elasticity"]
+    assert lines["0", "1"] == f"{fit.effects('price', 0)['effect'][0, 1]:+.2f}" and "13" not in lines
+    assert "never moved for 1 item" in section.lead and findings._cells in findings.SECTIONS
+    assert section.pictures[0].rendered()["title"] == lines.index[0][0]
+
+
 def test_a_saved_run_answers_on_the_command_line(fit, usual, tmp_path):
     fit.save(run := tmp_path / "run")
     lines = pd.DataFrame(csefe("effects", run, "price", 0, "--json"))
@@ -158,13 +167,18 @@ def _slots(layout):
     return np.arange(len(layout.items)) - layout.starts[layout.entry_line]
 
 
-@pytest.mark.parametrize("most_cells", [0, 10**6])
-def test_the_operations_on_cells_match_plain_loops(data, most_cells, monkeypatch):
+@pytest.mark.parametrize(("most_cells", "grid"), [(0, [1, 4, 5, 9]), (10**6, [1, 4, 9]), (10**6, range(14)), (0, [])])
+def test_the_operation_on_cells_matches_plain_loops(data, most_cells, grid, monkeypatch):
     monkeypatch.setattr(row_facts, "_MOST_CELLS", most_cells)
     rng, lines = np.random.default_rng(0), Rows.of(data).lines(np.flatnonzero(data.lengths > 2)[::300])
-    partners, weights, layout = rng.integers(14, size=(14, 3)), torch.rand(14, 3), lines.layout
+    partners, weights, layout = (
+        (np.arange(14)[:, None] + rng.integers(1, 14, size=(14, 3))) % 14,
+        torch.rand(14, 3),
+        lines.layout,
+    )
     slots = np.where(np.arange(len(layout.items)) % 3, _slots(layout), -1)
-    layout = layout.with_targets(layout.entry_line, rng.integers(14, size=len(slots)), slots, np.array([1, 4, 5, 9]))
+    items = layout.items if len(grid) == 14 else rng.integers(14, size=len(slots))
+    layout = layout.with_targets(layout.entry_line, items, slots, np.array(grid))
     batch, figures = replace(lines, _layout=layout).contexts, lines.facts.cells(CellScale("price", "price"))
     logs = np.log(data.facts.cell_features["price"].on(data.items).at(np.arange(len(data))[:, None], np.arange(14)))
     row, item = batch.row[batch.pool].numpy(), batch.item.numpy()
@@ -174,14 +188,26 @@ def test_the_operations_on_cells_match_plain_loops(data, most_cells, monkeypatch
         sum(float(weights[j, n]) * logs[r, k] for n, k in enumerate(partners[j]) if k not in context)
         for r, j, context in zip(row, item, contexts, strict=True)
     ]
-    np.testing.assert_allclose(batch.partner_sum(figures, partners, weights), sums, atol=1e-5)
+    np.testing.assert_allclose(batch.of_cells(figures, (partners, weights)), logs[row, item] + sums, atol=1e-5)
 
 
-def test_counting_links_a_caller_and_finds_who_keeps_the_same_company(data, themed):
-    partners, shares = associations.links(data.matrix, np.arange(14), 2)
+def test_counting_links_a_caller_and_no_strangers(data):
+    partners, shares = partners_of(data, np.arange(14), 2)
     caller, called = data.items.get_indexer([0, 1])
     assert partners[called, 0] == caller and shares[called, 0] == pytest.approx(0.4, abs=0.15)
     assert np.abs(np.delete(shares, [caller, called], 0)).max() < 0.1
-    directions, theme = associations.directions(themed[0].matrix.sign(), 16), themed[0].items.str[0].to_numpy()
-    cosines, alike = directions @ directions.T, theme[:, None] == theme
-    assert cosines[alike].min() > 0.5 > cosines[~alike].max()
+
+
+def test_an_item_borrows_from_its_neighbours_and_its_category():
+    """One half of the catalogue is sensitive. The price of the first item of each half hardly moves."""
+    rng, (weeks, rows, items) = np.random.default_rng(0), (40, 4000, 16)
+    logs, half = rng.normal(0, 0.3, (weeks, items)) * np.where(np.arange(items) % 8, 1, 0.01), np.arange(items) // 8
+    week, taste = rng.integers(weeks, size=rows), rng.integers(2, size=(rows, 1))
+    shelf = pd.DataFrame(np.exp(logs)).rename_axis(index="week", columns="item").stack().rename("price").reset_index()
+    table = pd.DataFrame({"item": range(items), "aisle": np.where(half, "wine", "bread")})
+    for rates, options in [(np.where(taste == half, 0.3, 0.02), {}), (0.15, {"item_table": table})]:
+        row, item = np.nonzero(rng.random((rows, items)) < rates * np.exp(-2 * half * logs[week]))
+        sales = pd.DataFrame({"row": row, "item": item, "week": week[row]})
+        data = cs.Dataset.from_frame(sales, value="none", cell_table=shelf, **options)
+        effects = cs.fit(data, prior=cs.Callers(rank=4), epochs=5, **QUICK).effects("price", [0, 8], top=1)["effect"]
+        assert effects[8, 8] < effects[0, 0] - 1

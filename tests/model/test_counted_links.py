@@ -9,7 +9,7 @@ import csefe_pyro as cs
 from csefe_pyro.api import presets
 from csefe_pyro.batching import pair_counts
 from csefe_pyro.batching.pair_counts import PairCounts
-from csefe_pyro.model.causes.spectral import spectral_vectors
+from csefe_pyro.model.spectral import spectral_vectors
 
 ITEMS, COMMON = 24, 3
 

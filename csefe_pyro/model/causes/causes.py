@@ -30,12 +30,12 @@ from csefe_pyro.model.causes.counted import CountedLinks
 from csefe_pyro.model.causes.next_rows import NextRows
 from csefe_pyro.model.causes.open_rows import OpenRows
 from csefe_pyro.model.causes.profiles import Profiles
-from csefe_pyro.model.causes.spectral import SpectralStart
 from csefe_pyro.model.latents import at_medians
 from csefe_pyro.model.parts import Opening
 from csefe_pyro.model.per_item import normal_prior
 from csefe_pyro.model.recipe import Recipe
 from csefe_pyro.model.scores import Pooling, Scorer
+from csefe_pyro.model.spectral import SpectralStart
 from csefe_pyro.model.terms.size import Size
 from csefe_pyro.model.terms.term import Term
 from csefe_pyro.model.terms.themes import Themes

@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
+from csefe_pyro.batching.cell_sums import OfCells
 from csefe_pyro.batching.contexts import Contexts
-from csefe_pyro.batching.partner_sums import OfCells
 from csefe_pyro.batching.row_facts import RowFacts
-from csefe_pyro.data import associations
 from csefe_pyro.data.cell_scales import CellScale
+from csefe_pyro.data.partners import partners_of
 from csefe_pyro.model.parts import Opening, Part
 from csefe_pyro.model.per_item import PerItem
+from csefe_pyro.model.spectral import spectral_vectors
 from csefe_pyro.model.terms.features import RowFeatures
 from csefe_pyro.model.terms.term import Term
 
@@ -38,6 +39,7 @@ class CellFeatures(Term):
 
     :param columns: the kind, the column and the levels of each feature of cells. ``cs.fit`` finds them in the data.
     :param by: the scales of the rows' features with which the whole term may grow or shrink.
+    :param amounts: whether those respond too, under causes.
     :param partners: the most that an item has.
     :param spread: of the normal prior on an item's own part of a sensitivity, and on its neighbours' part.
     """
@@ -48,6 +50,7 @@ class CellFeatures(Term):
         self,
         columns: Sequence[Sequence[Any]],
         by: Sequence[Sequence[Any]] = (),
+        amounts: bool = True,
         partners: int = 6,
         spread: float = 0.15,
     ) -> None:
@@ -55,8 +58,8 @@ class CellFeatures(Term):
         built = [Column(*column) for column in columns]
         self.columns: Any = nn.ModuleList(built)
         widths = [column.width for column in built]
-        self.presence, self.amounts = Sensitivities(widths, spread), Sensitivities(widths, spread / 3)
-        self.amounts.bears_on_presence = False
+        self.presence = Sensitivities(widths, spread)
+        self.amounts = Sensitivities(widths, spread / 3, of_presence=False) if amounts else None
         self.by_row = RowFeatures(by) if by else None
         self.direction, self.partner, self.owed = (
             PerItem(n).requires_grad_(False) for n in (_RANK, partners, partners)
@@ -75,24 +78,27 @@ class CellFeatures(Term):
     def prepare(self, data: Dataset) -> None:
         for column in self.columns:
             column.measure(data)
-        held = data.matrix.astype(bool).astype(float)
         moved = np.flatnonzero(np.any([column.moved for column in self.columns], 0))
-        tables = associations.directions(held, _RANK), *associations.links(held, moved, self.gain.table.shape[1])
-        for part, table in zip((self.direction, self.partner, self.owed), tables, strict=True):
+        for part, table in zip(
+            (self.partner, self.owed), partners_of(data, moved, self.gain.table.shape[1]), strict=True
+        ):
             part.table.copy_(torch.from_numpy(table))
+        # A direction counts for what it has beyond the weakest, which stands for noise.
+        strengths = (vectors := spectral_vectors(data.matrix, _RANK)).norm(dim=0)
+        self.direction.table.copy_(pad(normalize(vectors * (strengths - strengths[-1:])), (0, _RANK - len(strengths))))
 
     def forward(self, batch: Contexts) -> Tensor:
         if (lift := self._lift(batch, self.presence)) is None:
             return self.gain.table.new_zeros(())
-        term = batch.of_cells(lift)
-        if len(batch) and self.owed.table.any():
-            # An item's sensitivity is learned from its own presence alone.
-            passed_on = self.owed.table * (self.gain.table + self.shared_gain)
-            term = term + batch.partner_sum(torch.no_grad()(lift), self.partners, passed_on)
+        term = batch.of_cells(lift, (self.partners, self.owed.table * (self.gain.table + self.shared_gain)))
         return term if self.by_row is None else term.addcmul(term, self.by_row(batch))
 
     def amount_shift(self, batch: Contexts) -> Tensor | None:
-        return None if (lift := self._lift(batch, self.amounts)) is None else batch.of_cells(lift)
+        lift = None if self.amounts is None else self._lift(batch, self.amounts)
+        return None if lift is None else batch.of_cells(lift)
+
+    def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
+        yield self.shared_gain.square() * -0.5
 
     @property
     def partners(self) -> np.ndarray:
@@ -123,9 +129,9 @@ class Sensitivities(Part):
     Where items have features, their categories share in the last.
     """
 
-    def __init__(self, widths: Sequence[int], spread: float) -> None:
+    def __init__(self, widths: Sequence[int], spread: float, of_presence: bool = True) -> None:
         super().__init__()
-        self._widths, self._precision = list(widths), spread**-2
+        self._widths, self._precision, self.bears_on_presence = list(widths), spread**-2, of_presence
         self.shared, self.own = nn.Parameter(torch.zeros(sum(widths))), PerItem(sum(widths), scale=spread)
         self.of_direction = nn.Parameter(torch.zeros(_RANK, sum(widths)))
 
@@ -138,8 +144,7 @@ class Sensitivities(Part):
         return (self.own.table + self.shared).addmm(directions, self.of_direction).split(self._widths, 1)
 
     def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
-        yield self.of_direction.square().sum() * -0.5 * self._precision
-        yield self.shared.square().sum() * -0.5
+        yield self.of_direction.square().sum() * (-0.5 * self._precision) - self.shared.dot(self.shared) / 2
 
     def openings(self) -> dict[Tensor, Opening]:
         return dict.fromkeys((self.own.table, self.of_direction), Opening(4 * self._precision))
