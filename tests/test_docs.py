@@ -14,6 +14,7 @@ from csefe_pyro.cli import main
 from docs import build_api
 from experiments import records
 from experiments.causes import tables as causes_tables
+from experiments.explanations import tables as explanations_tables
 from experiments.paper import tables as paper_tables
 from experiments.published import benchmarks
 from experiments.speed import tables as speed_tables
@@ -63,7 +64,7 @@ def test_each_docstrings_example_runs(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_tables_are_those_of_the_stored_results_and_links_lead_somewhere(page):
     tables, text = {}, page.read_text(encoding="utf-8")
-    for name, module in [("paper", paper_tables), ("speed", speed_tables)]:
+    for name, module in [("paper", paper_tables), ("speed", speed_tables), ("explanations", explanations_tables)]:
         tables |= module.render(json.loads((records.RESULTS / f"{name}.json").read_text()))
     stored = (json.loads((records.RESULTS / f"{name}.json").read_text()) for name in ("causes", "peers"))
     tables |= causes_tables.render(*stored)

@@ -67,6 +67,7 @@ def explained(fit: cs.Fit, seed: int) -> pd.DataFrame:
         lines[kind] = {
             "right": (weakest - idle["effect"].abs().groupby(idle["basket"]).max() > 0).mean() if causes else np.nan,
             "callers": answer["probability"][sign > 0].mean(),
+            "weakest caller": answer["probability"][sign > 0].groupby(answer["basket"]).min().mean(),
             "inhibitors": answer["probability"][sign < 0].mean(),
             "bystanders": idle["probability"].mean(),
             "bystanders over 0.1": (idle["probability"] >= 0.1).mean(),
