@@ -1,6 +1,6 @@
 """Measures the posterior of ``uncertainty=True``, and fills in docs/uncertainty.md.
 
-    python -m experiments.uncertainty coverage shuffled averaging cost compare
+    python -m experiments.uncertainty coverage averaging cost compare
 
 The comparison with NUTS is in notebooks/diagnostics.ipynb.
 """
@@ -13,23 +13,25 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
+from scipy.special import logit
 
 import csefe_pyro as cs
-from csefe_pyro.analysis.answers.completion import presence_logits
-from csefe_pyro.analysis.answers.cuts import Cut
-from csefe_pyro.inference.ensemble import Ensemble
 from experiments import records
+from experiments.laws import FAMILIES, Law
 
 PATH = records.RESULTS / "uncertainty.json"
 MODELS = {"causes": "recommended", "pooled": "pooled"}
 QUIET: dict[str, Any] = {"progress": False, "device": "cpu"}
-_ASKED = 40
+_ASKED, _KINDS = 200, ("closed", "open", "effects")
 _COMPARE = """
 import json, sys, arviz as az
 table = az.compare({name: az.from_netcdf(f"{sys.argv[1]}/{name}.nc") for name in sys.argv[2:]}, **
@@ -38,77 +40,38 @@ print(json.dumps([az.__version__, {name: [abs(line.elpd_diff), line.dse] for nam
 """
 
 
-class Ising:
-    """A joint law over rows. Items fall into four themes, within which they attract. All pairs interact a little."""
-
-    def __init__(self, seed: int, items: int = 16) -> None:
-        self.rng = np.random.default_rng(seed)
-        theme = self.rng.permutation(items) % 4
-        upper = np.triu((theme[:, None] == theme) + self.rng.normal(0, 0.25, (items, items)), 1)
-        self.couplings, self.fields = upper + upper.T, np.linspace(-4.5, -1.5, items)
-        self._rows = (np.arange(1, 2**items)[:, None] >> np.arange(items) & 1).astype(float)
-        mass = np.exp(self._rows @ self.fields + (self._rows @ upper * self._rows).sum(1))
-        self._mass = mass / mass.sum()
-        self.shares = self._mass @ self._rows
-
-    def sample(self, rows: int) -> np.ndarray:
-        """(rows, items), none of them empty."""
-        return self._rows[self.rng.choice(len(self._rows), rows, p=self._mass)]
-
-    def logits(self, contexts: np.ndarray) -> np.ndarray:
-        """The true log odds of each item, given that the rest of a row is its context."""
-        return self.fields + contexts @ self.couplings
-
-
-def bounds(ensemble: Ensemble, contexts: np.ndarray) -> np.ndarray:
-    """(2, contexts, items): the 90% intervals of ``complete`` as log odds, for all the contexts at once."""
-    pools = ensemble.model.rows(cs.Dataset.from_sparse(contexts)).lines(np.arange(len(contexts)))
-    with ensemble.answering(presence_only=True):
-        draws = (presence_logits(member, pools, np.arange(contexts.shape[1]), 16) for member in ensemble.members())
-        return torch.stack(list(Cut(level=0.9).interval(draws).values())).numpy()
-
-
-def without(fit: cs.Fit, sandwich: bool) -> Ensemble:
-    """The fit's posterior with the bias left out, or else the plain Laplace posterior on the same curvature."""
-    gaussian, blocks = fit.record.gaussian, []
-    assert gaussian is not None
-    for block in gaussian.blocks:
-        one = torch.eye(len(block.axes))
-        blocks.append(replace(block, bias=0 * one) if sandwich else replace(block, noise=one, bias=one))
-    bare = replace(gaussian, blocks=blocks, shift=0 * gaussian.shift, _kept={})
-    return replace(fit.record, gaussian=bare).ensemble(40)
-
-
-def coverage(model: str, sets: int, rows: int = 1000, first_seed: int = 0) -> dict[str, Any]:
-    """How often the intervals hold the true probability of completion, over data sets from different laws."""
-    lines = []
-    for seed in range(first_seed, first_seed + sets):
-        law = Ising(seed)
-        fit = cs.fit(cs.Dataset.from_sparse(law.sample(rows)), preset=MODELS[model], uncertainty=True, **QUIET)
-        contexts, rare = law.sample(_ASKED), law.shares < np.median(law.shares)
-        ensembles = {"corrected": fit.record.ensemble(), "sandwich": without(fit, True), "plain": without(fit, False)}
-        line = {"rare share": law.shares[rare].mean(), "common share": law.shares[~rare].mean()}
-        for name, ensemble in ensembles.items():
-            low, high = bounds(ensemble, contexts)
-            held, asked = (low < law.logits(contexts)) & (law.logits(contexts) < high), contexts == 0
-            line |= {
-                f"{name} {kind}": held[asked & which].mean() for kind, which in [("rare", rare), ("common", ~rare)]
-            }
-            line[f"{name} width"] = np.median((high - low)[asked])
-        lines.append(line)
-    frame = pd.DataFrame(lines)
-    return {"sets": sets, "rows": rows, "mean": frame.mean().to_dict(), "error": frame.sem().to_dict()}
-
-
-def shuffled(model: str, rows: int = 2000) -> dict[str, Any]:
-    """The share of pairs called real in the trips, and once each item is shuffled over the rows by itself."""
-    trips = cs.trips().take(range(rows)).prepare(presence=True)
-    independent = cs.Dataset.from_sparse(np.random.default_rng(0).permuted(trips.matrix.toarray(), axis=0))
-    found: dict[str, Any] = {"rows": rows}
-    for name, data in [("trips", trips), ("shuffled", independent)]:
-        pairs = cs.real_pairs(cs.fit(data, preset=MODELS[model], uncertainty=True, **QUIET))
-        found |= {name: float(pairs.real.mean()), "pairs": len(pairs)}
+def covered(fit: cs.Fit, law: Law) -> dict[str, float]:
+    """How often a fit's 90% intervals hold the truth, and their median width in log odds or log rates."""
+    rows = law.sample(20 * _ASKED)
+    contexts, longer = rows[:_ASKED], rows[_ASKED:][rows[_ASKED:].sum(1) > 1][:_ASKED]
+    # A part shows from one to three of a row's items, and never all.
+    shown = law.rng.integers(1, longer.sum(1).clip(max=4))
+    parts = (longer * law.rng.random(longer.shape)).argsort(1)[:, ::-1].argsort(1) < shown[:, None]
+    answers = {
+        "closed": (fit.complete(cs.Dataset.from_sparse(contexts), None), law.closed(contexts)),
+        "effects": (cs.real_pairs(fit), law.effects()),
+    }
+    if fit.model.answers_open_rows:
+        answers["open"] = fit.complete(cs.Dataset.from_sparse(parts * 1.0), None, open=True), law.open(parts * 1.0)
+    found = {}
+    for name, (answer, table) in answers.items():
+        truth = table[tuple(np.array(answer.index.tolist()).T)]
+        ends = answer[["low", "high"]].to_numpy() if name == "effects" else logit(answer[["low", "high"]].to_numpy())
+        found[name] = float(((answer.low < truth) & (truth < answer.high)).mean())
+        found[f"{name} width"] = float(np.median(np.diff(ends)))
     return found
+
+
+def coverage(model: str, family: str, rows: int, sets: int, runs: Path | None = None) -> dict[str, Any]:
+    """``covered`` over data sets, each from a law of its own. The folder ``runs`` keeps their point estimates."""
+    lines = []
+    for seed in range(sets):
+        law, kept = Law(family, seed), runs and runs / model / f"{family}-{rows}-{seed}"
+        data = cs.Dataset.from_sparse(law.sample(rows))
+        fit = cs.load(kept) if kept and kept.exists() else cs.fit(data, preset=MODELS[model], out=kept, **QUIET)
+        lines.append(covered(fit.finish(data, uncertainty=True), law))
+    frame = pd.DataFrame(lines)
+    return {"sets": sets, "mean": frame.mean().to_dict(), "error": frame.sem().to_dict()}
 
 
 def averaging(model: str, rows: int = 300, held_out: int = 500) -> dict[str, Any]:
@@ -167,26 +130,24 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
     def of(study: str) -> list[tuple[str, Any]]:
         return [(name.split()[1], found) for name, found in results.items() if name.startswith(f"{study} ")]
 
-    methods = {"corrected": "`uncertainty=True`", "sandwich": "The sandwich alone", "plain": "Plain Laplace"}
-    covered = [
+    def cell(found: dict[str, Any], name: str) -> str:
+        return f"{found['mean'][name]:.1%} ± {100 * found['error'][name]:.1f}" if name in found["mean"] else ""
+
+    covering = [
         [
-            f"{model}, {found['sets']} sets of {found['rows']:,} rows",
-            title,
-            *(
-                f"{found['mean'][key]:.1%} ± {found['error'][key] * 100:.1f}"
-                for key in (f"{name} rare", f"{name} common")
-            ),
-            f"{found['mean'][f'{name} width']:.1f}",
+            *key[1:3],
+            f"{int(key[3]):,}",
+            x["sets"],
+            *(cell(x, name) for name in _KINDS),
+            f"{x['mean']['closed width']:.2f}",
         ]
-        for model, found in of("coverage")
-        for name, title in methods.items()
+        for name, x in results.items()
+        if (key := name.split())[0] == "coverage"
     ]
     compared = results.get("compare", {})
     return {
-        "uncertainty coverage": records.table(["Model", "Posterior", "Rare items", "Common items", "Width"], covered),
-        "uncertainty shuffled": records.table(
-            ["Model", "Pairs examined", "Real in the trips", "Real once shuffled"],
-            [[model, f"{x['pairs']:,}", f"{x['trips']:.2%}", f"{x['shuffled']:.2%}"] for model, x in of("shuffled")],
+        "uncertainty coverage": records.table(
+            ["Model", "Family", "Rows", "Sets", "Closed", "Open", "Effects", "Width"], covering
         ),
         "uncertainty averaging": records.table(
             ["Model", "Point estimates", "Gain from the posterior"],
@@ -211,19 +172,28 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
 
 def main() -> None:
     """Runs the studies that are named, and stores their results beside the earlier ones."""
-    studies = {"coverage": coverage, "shuffled": shuffled, "averaging": averaging, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="+", choices=[*studies, "compare"])
+    parser.add_argument("studies", nargs="+", choices=["coverage", "averaging", "cost", "compare"])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--sets", type=int, default=100, help="for coverage")
-    parser.add_argument("--rows", type=int, default=1000, help="for coverage")
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="for coverage")
+    parser.add_argument("--rows", nargs="+", type=int, default=[500, 4000, 20_000], help="for coverage")
+    parser.add_argument("--sets", type=int, default=10, help="for coverage")
+    parser.add_argument("--runs", type=Path, help="for coverage: a folder that keeps the fits")
     parser.add_argument("--other-python", action="append", default=[], help="for compare: one with another ArviZ")
     asked = parser.parse_args()
+    studies: dict[str, tuple[Callable[..., Any], Iterable[tuple[Any, ...]]]] = {
+        "coverage": (
+            partial(coverage, sets=asked.sets, runs=asked.runs),
+            product(asked.models, asked.families, asked.rows),
+        ),
+        "averaging": (averaging, product(asked.models)),
+        "cost": (cost, product(asked.models)),
+        "compare": (partial(compare, [sys.executable, *asked.other_python]), [()]),
+    }
     for study in asked.studies:
-        for model in [None] if study == "compare" else asked.models:
-            sizes = (asked.sets, asked.rows) if study == "coverage" else ()
-            found = studies[study](model, *sizes) if model else compare([sys.executable, *asked.other_python])  # type: ignore[operator]
-            name = " ".join(map(str, filter(None, [study, model, *sizes[1:]])))
+        run, cases = studies[study]
+        for case in cases:
+            name, found = " ".join(map(str, [study, *case])), run(*case)
             print(name, found, flush=True)
             records.publish(tables(records.update(PATH, {name: found, "versions": records.versions("arviz")})))
 

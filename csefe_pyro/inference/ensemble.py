@@ -120,8 +120,9 @@ class Ensemble:
     @cached_property
     def _only(self) -> tuple[Model, Mapping[str, Tensor]]:
         """Of an ensemble of one: the model at its draw, and the draw."""
-        draw = next(iter(self.draws), {})
-        known = {*dict(self.model.named_parameters()), *latent_attributes(self.model)} if draw else set()
+        if not (draw := next(iter(self.draws), {})):
+            return self.model, draw
+        known = {*dict(self.model.named_parameters()), *self.model.counted_tables, *latent_attributes(self.model)}
         return replaced(self.model, {name: value for name, value in draw.items() if name in known}), draw
 
     def _true_logit(self, conditional: Conditional, draws: int) -> Tensor:

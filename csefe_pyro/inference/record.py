@@ -87,7 +87,7 @@ class Record:
         if self.gaussian is None:
             return trained
         estimates = dict(self.model.named_parameters())
-        draws = GaussianDraws(self.gaussian, estimates, trained.draws, count or self.gaussian.count)
+        draws = GaussianDraws(self.gaussian, self.model, trained.draws, count or self.gaussian.count)
         ensemble = Ensemble(self.model, draws, self.sites)
         centre = {**self.gaussian.centre(estimates), **next(iter(trained.centre.draws), {})}
         ensemble.centre = Ensemble(self.model, [centre], self.sites)

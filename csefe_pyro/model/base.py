@@ -286,6 +286,11 @@ class Model(Part):
         """The parameters that are global latents. Each holds its guide's centre once training has ended."""
         return ["rho", "alpha"] * self.latent_vectors + [n for n, part in per_item_modules(self).items() if part.latent]
 
+    @property
+    def counted_tables(self) -> dict[str, Tensor]:
+        """For each buffer that is a sum over training rows, by name: how many rows are behind each of its entries."""
+        return {}
+
     def with_globals(self) -> Self:
         """The model with each global latent sampled."""
         model = with_latents_drawn(self)

@@ -29,5 +29,3 @@ class Recipe:
     """No epoch that ends within this many steps counts as a stall."""
     extra_halvings: int = 2
     """A lucky epoch at a high learning rate can stand for a while. The rate gets so many more halvings to pass it."""
-    shrinkage: float = 3.0
-    """The true vectors' second moment over that of their estimates, which gives intervals their stated coverage."""

@@ -14,6 +14,7 @@ from pyro.infer.autoguide import init_to_value
 import csefe_pyro as cs
 from csefe_pyro.inference.posterior import gaussian
 from csefe_pyro.inference.posterior.laplace import laplace
+from csefe_pyro.inference.posterior.misfit import misfit
 from csefe_pyro.inference.settings import Settings
 from tests.shortcuts import brief_open_rows, rough_posterior
 from tests.simulate import random_rows, scrambled, themed_baskets
@@ -51,7 +52,8 @@ def test_answers_have_intervals_that_survive_saving(fit, tmp_path, monkeypatch):
     monkeypatch.setattr(gaussian, "_KEPT_NUMBERS", 0)
     for answer, again in zip(before, answers(cs.load(tmp_path)), strict=True):
         assert answer.equals(again)
-        assert (answer.low <= answer.high).all()
+        estimate = answer[next(name for name in ("probability", "similarity", "score") if name in answer)]
+        assert ((answer.low <= estimate) & (estimate <= answer.high) & (answer.low < answer.high)).all()
     assert ((before[0].low < before[0].probability) & (before[0].probability < before[0].high)).all()
     assert before[0].low.is_monotonic_decreasing
 
@@ -63,6 +65,40 @@ def test_bulk_answers_work_each_draw_out_once_and_are_the_single_ones(fit, data,
     pd.testing.assert_frame_equal(fit.complete(rows).loc[rows.rows[3]], single, rtol=1e-4)
     # The pooled model also asks each draw, once, what its prior costs.
     assert len(calls) == len(fit.record.ensemble()) * (1 if fit.model.exact_presence else 2)
+
+
+def test_a_similarity_lies_well_inside_its_interval(fit):
+    near = fit.similar(top=1)
+    assert ((near.low < near.similarity) & (near.similarity < near.high)).all()
+
+
+def test_arviz_gets_the_links_and_the_themes(fit):
+    drawn = fit.to_arviz(
+        themed_baskets(10, themes=6, size=4, seed=5).prepare(presence=True), targets=4, draws=2
+    ).posterior
+    for name in ["rho", *["link_seeks", "link_offers", "link_salience", "theme_effect"] * fit.model.exact_presence]:
+        assert drawn[name].dims[2] == "model_item" and drawn[name].std("draw").max() > 0
+
+
+@pytest.mark.parametrize("error", [0.0, 0.4])
+def test_misfit_is_the_error_in_the_log_odds(error):
+    rng = np.random.default_rng(0)
+    data = cs.Dataset.from_sparse((rng.random((4000, 6)) < 0.4) * 1.0)
+    model = cs.CSEFE(data.items, 1, cs.Bernoulli(), cs.NoSelection()).requires_grad_(False)
+    model.rho.zero_(), model.intercept.copy_(np.log(0.4 / 0.6) + error * torch.tensor([1, -1] * 3))
+    at = cs.Fit(model, zero_weight=1).record.as_trained()
+    assert misfit(at, model.scoring_batcher(data, 1.0, False).epoch(0)) == pytest.approx(error, abs=0.07)
+
+
+@brief_open_rows()
+@rough_posterior()
+def test_counted_links_have_the_error_of_their_counts(data):
+    some = data.take(range(150))
+    model = cs.Causes(some.items, 2, cs.Presence(), cs.Callers(2), themes=0, learned_callers=4)
+    record = cs.fit(some, model, epochs=1, uncertainty=True, progress=False).record
+    rows = record.model.counted.pairs.rows
+    logs = torch.stack([each.counted.pairs.weight[rows > 0].log() for each in record.ensemble().models()])
+    assert (logs.var(0, correction=0) * rows[rows > 0]).mean() == pytest.approx(1, abs=0.15)
 
 
 def test_pairs_of_a_theme_are_real(fit):

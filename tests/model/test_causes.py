@@ -155,7 +155,9 @@ def test_open_rows_of_one_length_leave_little_unknown():
     assert fit.together(20, None).probability[39] > 0.9
 
 
-def test_an_open_interval_holds_the_error_of_a_rare_items_count():
+def test_an_open_interval_holds_the_error_of_a_rare_items_count(monkeypatch):
+    # One epoch leaves a misfit that would hide it.
+    monkeypatch.setattr("csefe_pyro.inference.posterior.laplace.misfit", lambda *_: 0.0)
     rows = [["a", "b", "c"], ["a", "c"], ["b", "c", "d"], ["a", "d"]] * 50 + [["a", "rare"]]
     with rough_posterior(), brief_open_rows():
         fit = cs.fit(cs.Dataset.from_baskets(rows), dim=2, epochs=1, uncertainty=True, progress=False)

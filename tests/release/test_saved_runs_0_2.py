@@ -22,6 +22,8 @@ ASKED = {
 WRONG = {("pooled", "complete nothing"), ("pooled", "explain nothing")}
 # The release scored a pair by its link alone, which has no sign. The links are held through the scores of `explain`.
 REDEFINED = {(question, column) for question in ("callers", "pairs") for column in ("score", "low", "high")}
+# Its interval of a similarity could lie wholly below the estimate.
+REDEFINED |= {("similar", "low"), ("similar", "high")}
 
 
 def stored(run):

@@ -105,7 +105,7 @@ def callers(record: Record, centre: Association, asked: np.ndarray, cut: Cut, us
     """
     items = cut.candidates(len(record.model.items))
     figures = {"score": centre.table(items, asked).T}
-    figures |= cut.interval(each.table(items, asked).T for each in _members(record))
+    figures |= cut.interval((each.table(items, asked).T for each in _members(record)), figures["score"])
     barred = (figures["score"] <= 0).cpu().numpy() & (cut.top is not None)
     return ranked(asked, items, figures, cut, barred if usable is None else barred | ~usable(asked)[:, items])
 
@@ -126,7 +126,7 @@ def pairs(record: Record, cut: Cut, repel: bool, usable: Usable | None) -> Colum
         best, kept = torch.cat([best, found]).topk(min(wanted, len(best) + len(found)))
         line, column = np.divmod(where.numpy(), len(rest))
         ends = np.append(ends, [some[line], rest[column]], 1)[:, kept.numpy()]
-    bounds = cut.interval(each.of_mutual_pairs(*ends) for each in _members(record))
+    bounds = cut.interval((each.of_mutual_pairs(*ends).cpu() for each in _members(record)), sign * best)
     lines = {"item": ends[0], "other": ends[1]} | columns_of({"score": sign * best} | bounds)
     if cut.order == "low":
         # A pair surely repels if even its upper bound is low.
@@ -145,7 +145,8 @@ def real_pairs(record: Record, items: np.ndarray, fdr: float, cut: Cut) -> Colum
     place = np.searchsorted(known, items)
     expected, excess, *p_values = surprise(support, known)[:, place[first], place[second]]
     figures = {"effect": Association.of(record).matrix(items)[first, second]}
-    lines = columns_of(figures | cut.interval(each.matrix(items)[first, second] for each in _members(record)))
+    draws = (each.matrix(items)[first, second] for each in _members(record))
+    lines = columns_of(figures | cut.interval(draws, figures["effect"]))
     # A departure counts only in the direction of the association.
     q_value, marginal = np.where(excess * lines["effect"] > 0, false_discovery_control(p_values, axis=1), 1.0)
     real = q_value <= fdr

@@ -43,7 +43,7 @@ class Cut:
         line, rank = (keys > -torch.inf).nonzero().T
         return line, columns[line, rank]
 
-    def interval(self, draws: Iterable[Tensor], estimate: Tensor | None = None) -> dict[str, Tensor]:
+    def interval(self, draws: Iterable[Tensor], estimate: Tensor) -> dict[str, Tensor]:
         """``low`` and ``high`` over draws of one shape. Nothing, and no work, if no interval is wanted.
 
         A few extreme draws can carry their mean past either end, so the interval reaches out to hold the ``estimate``.
@@ -54,9 +54,7 @@ class Cut:
         # The i-th of n sorted draws has i / (n + 1) of the posterior below it, on average.
         ends = (np.array([1 - self.level, 1 + self.level]) / 2 * (len(stacked) + 1) - 1).clip(0, len(stacked) - 1)
         low, high = (stacked[int(end)].lerp(stacked[int(np.ceil(end))], float(end % 1)) for end in ends)
-        if estimate is not None:
-            low, high = low.minimum(estimate), high.maximum(estimate)
-        return {"low": low, "high": high}
+        return {"low": low.minimum(estimate), "high": high.maximum(estimate)}
 
 
 def top_of(keys: Tensor, top: int) -> tuple[Tensor, Tensor]:

@@ -62,9 +62,8 @@ class Changes:
             first, second = self._log_chance(ensemble, batch).view(2, len(line))
             return (second - first) / step
 
-        found = columns_of(
-            {"effect": effect(self.ensemble.centre)} | cut.interval(map(effect, self.ensemble.members()))
-        )
+        estimate = effect(self.ensemble.centre)
+        found = columns_of({"effect": estimate} | cut.interval(map(effect, self.ensemble.members()), estimate))
         order = np.lexsort([-abs(found["effect"]), other != items[line], line])
         order = order[pd.Series(line).groupby(line).cumcount() < (cut.top or len(line))]
         values = {"value": scale.decode(after)[line]} if scale.kind == "category" else {}
@@ -78,8 +77,9 @@ class Changes:
             figures = np.flatnonzero(self.column.usual.table[item].cpu())
         items = np.full(len(figures), item)
         batch = self._rows(items, figures).with_targets(np.arange(len(items)), items)
-        bounds = cut.interval(self._log_chance(member, batch) for member in self.ensemble.members())
-        logs = columns_of({"probability": self._log_chance(self.ensemble, batch)} | bounds)
+        estimate = self._log_chance(self.ensemble, batch)
+        bounds = cut.interval((self._log_chance(member, batch) for member in self.ensemble.members()), estimate)
+        logs = columns_of({"probability": estimate} | bounds)
         return pd.DataFrame(logs, pd.Index(scale.decode(figures), name=scale.column)).apply(np.exp)
 
     def _reached(self, items: np.ndarray, cut: Cut) -> sparse.csr_array:

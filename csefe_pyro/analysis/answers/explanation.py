@@ -66,7 +66,7 @@ def explain(
         batch = rows.lines_without(asked, slot, open=open).with_targets(np.arange(len(asked)), target, observed)
         each = [conditional.explanation(value is None) for conditional in ensemble.conditionals(batch)]
         found = _averaged(ensemble, batch, each, value is None)
-        found |= cut.interval(one["probability"] for one in each)
+        found |= cut.interval((one["probability"] for one in each), found["probability"])
         if guide:
             selecting = ensemble.conditional(batch).selecting
             # Under causes an absent target selects nothing, and the first slot is the background's.
@@ -129,7 +129,8 @@ def _effects(record: Record, ensemble: Ensemble, batch: Batch, wanted: Tensor, c
     line, slot = wanted.nonzero().T.cpu().numpy()
     each = batch.value.new_zeros(len(ensemble), *wanted.shape)
     each[:, line, slot] = effects(Association.of(record), ensemble, batch, line, slot)
-    return {"effect": each.mean(0)} | {f"effect_{end}": bound for end, bound in cut.interval(each).items()}
+    mean = each.mean(0)
+    return {"effect": mean} | {f"effect_{end}": bound for end, bound in cut.interval(each, mean).items()}
 
 
 def _without(ensemble: Ensemble, batch: Batch, line: Tensor, column: Tensor) -> Tensor:

@@ -45,10 +45,11 @@ class FactLines:
         present, members = (batch.value > 0)[:, None], ensemble.members() if cut.level else [ensemble]
         logits = torch.stack([self._logits(each, batch) for each in members]).double()
         found = self._given_presence(logsigmoid(logits).logsumexp(0) - logsigmoid(-logits).logsumexp(0))
-        bounds = cut.interval(self._given_presence(each)["probability"] * present for each in logits)
-        each_effect = torch.stack([self._given_presence(each)["score"] for each in logits])
-        bounds |= {f"effect_{end}": bound for end, bound in cut.interval(each_effect).items()}
-        return found | bounds | {"effect": each_effect.mean(0)} | {"probability": found["probability"] * present}
+        each = [self._given_presence(one) for one in logits]
+        each_effect = torch.stack([one["score"] for one in each])
+        found |= {"probability": found["probability"] * present, "effect": each_effect.mean(0)}
+        found |= cut.interval((one["probability"] * present for one in each), found["probability"])
+        return found | {f"effect_{end}": bound for end, bound in cut.interval(each_effect, found["effect"]).items()}
 
     def _logits(self, ensemble: Ensemble, batch: Batch) -> Tensor:
         """(targets, 1 + facts): the log odds of presence with every fact, and then without each."""

@@ -18,6 +18,7 @@ from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.model.base import Model
 
 _PRODUCTS_AT_ONCE = 4_000_000
+_NEARLY_ONE = 1 - 1e-6
 
 
 def vector_name(model: Model, by: str | None) -> str:
@@ -47,7 +48,15 @@ def similar(model: Model, ensemble: Ensemble, asked: np.ndarray, cut: Cut, by: s
         vectors = table(of, by)
         return (normalize(vectors[asked], eps=1e-30) @ normalize(vectors[items], eps=1e-30).T).clamp(-1, 1)
 
-    return ranked(asked, items, {"similarity": cosines(model)} | cut.interval(map(cosines, ensemble.models())), cut)
+    figures = {"similarity": cosines(model)}
+    if cut.level is not None:
+        # The estimates hold their error once and a draw holds it twice, which lowers every cosine. So the draws give
+        # the interval its width, on Fisher's scale, and the estimate gives it its place.
+        estimate, draws = (
+            (_NEARLY_ONE * each).atanh() for each in (cosines(model), torch.stack([*map(cosines, ensemble.models())]))
+        )
+        figures |= cut.interval((draws - draws.median(0).values + estimate).tanh(), figures["similarity"])
+    return ranked(asked, items, figures, cut)
 
 
 def singles(model: Model, items: np.ndarray) -> Rows:

@@ -9,7 +9,7 @@ from torch import Tensor
 from csefe_pyro.analysis.answers.completion import DRAWS, in_groups, presence_logits
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.batching.rows import Rows
-from csefe_pyro.inference.ensemble import Ensemble
+from csefe_pyro.inference.ensemble import Ensemble, mean_logit
 
 
 def logits(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Tensor:
@@ -28,5 +28,6 @@ def chances(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut, bound: 
     if bound is None:
         found = logits(ensemble, rows, asked, cut)
     else:
-        found = cut.interval(logits(member, rows, asked, cut) for member in ensemble.members())[bound]
+        each = [logits(member, rows, asked, cut) for member in ensemble.members()]
+        found = cut.interval(each, mean_logit(each))[bound]
     return found.double().sigmoid_().cpu().numpy()

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from csefe_pyro.model.base import Model
 
 # Draws are kept in half precision up to this many numbers, and past it made again each time.
 _KEPT_NUMBERS = 200_000_000
@@ -33,6 +36,17 @@ class Block:
     """(width, width): a root of the covariance of the rows' scores, where the curvature is 1."""
     bias: Tensor
     """(width, width): a root of the second moment of the true lines, which the penalty pulls to zero."""
+
+    @classmethod
+    def of_numbers(cls, name: str, counts: Tensor, spread: float) -> Block:
+        """For a parameter with one number for each item, whose variance is ``spread ** 2 / (counts + 1)``."""
+        return cls(
+            [(name, 0, 1)],
+            counts.new_full((1, 1), spread),
+            counts[:, None],
+            counts.new_ones(1, 1),
+            counts.new_ones(1, 1),
+        )
 
     def error(self, rng: np.random.Generator) -> Tensor:
         """(lines, width): a draw of how far the estimates are from the truth."""
@@ -77,7 +91,8 @@ class Gaussian:
         return values
 
     def _errors(self, pair: int) -> list[Tensor]:
-        if pair in self._kept:
+        # A copy with another centre shares these. One with more blocks must make its own.
+        if pair in self._kept and len(self._kept[pair]) == len(self.blocks):
             return self._kept[pair]
         rng = np.random.default_rng([self.seed, pair])
         errors = [block.error(rng).half() for block in self.blocks]
@@ -111,7 +126,7 @@ class GaussianDraws(Sequence[Mapping[str, Tensor]]):
     """A posterior's first ``size`` draws, each made when it is asked for, beside draws of any global ``latents``."""
 
     gaussian: Gaussian
-    estimates: Mapping[str, Tensor]
+    model: Model
     latents: Sequence[Mapping[str, Tensor]]
     size: int
 
@@ -121,4 +136,17 @@ class GaussianDraws(Sequence[Mapping[str, Tensor]]):
     def __getitem__(self, number: Any) -> Any:
         number = range(self.size)[number]
         latents = self.latents[number % len(self.latents)] if self.latents else {}
-        return {**self.gaussian.draw(self.estimates, number), **latents}
+        return {**self.gaussian.draw(self._estimates, number), **self._counted(number), **latents}
+
+    @cached_property
+    def _estimates(self) -> dict[str, Tensor]:
+        return dict(self.model.named_parameters())
+
+    def _counted(self, number: int) -> dict[str, Tensor]:
+        """The tables that were counted and not learned. A sum over n rows has a relative variance of 1 / n."""
+        rng, tables = np.random.default_rng([self.gaussian.seed, number // 2, 1]), {}
+        for name, rows in self.model.counted_tables.items():
+            variance = 1 / rows.clamp(min=1).float()
+            error = torch.from_numpy(rng.standard_normal(rows.shape, np.float32)).to(variance) * variance.sqrt()
+            tables[name] = self.model.get_buffer(name) * ((-error if number % 2 else error) - variance / 2).exp()
+        return tables

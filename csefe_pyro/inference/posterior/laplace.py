@@ -2,16 +2,18 @@
 
 With ``H`` the curvature of the objective and ``P`` the prior's precision, the estimates miss the truth ``t`` by about
 ``(H + P)^-1 (score - P t)``. A plain Laplace posterior takes the score's covariance to be ``H``, and that of ``t`` to
-be the prior's. Neither holds here, so the first is measured over rows, and the second over items.
+be the prior's. Neither holds here, so the first is measured over rows, and the second over items. What the model
+cannot fit at all is measured too, and added to the intercepts' spread.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,17 +26,18 @@ from csefe_pyro.inference.batches import training_batcher
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.isolation import derive_seed
 from csefe_pyro.inference.posterior.curvature import PriorCurvature, Probes, expected_presence
-from csefe_pyro.inference.posterior.gaussian import Block, Gaussian, GaussianDraws, add_columns
-from csefe_pyro.inference.posterior.open_intercepts import with_open_rows
+from csefe_pyro.inference.posterior.gaussian import OPEN_INTERCEPT, Block, Gaussian, GaussianDraws, add_columns
+from csefe_pyro.inference.posterior.misfit import misfit
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.base import Model
+from csefe_pyro.model.parts import Part
 
 # The random gradients behind the axes, the curvatures and the rows' covariance, over all batches.
 _FOR_AXES, _FOR_CURVATURE, _FOR_ROWS = 12, 60, 24
 _WIDEST_BLOCK = 320
 # The precision that stands in where a parameter has no prior.
 _WEAK_PRIOR = 0.25
-_BATCHES_FOR_A_PAIR = 3
+_BATCHES_FOR_A_PAIR, _LEAST_KEPT = 3, 0.25
 # A small model whose answers need no selections drawn gets the most draws.
 _FEWEST_DRAWS, _MOST_DRAWS, _SMALL = 40, 100, 250_000
 _Columns = list[tuple[str, int, int]]
@@ -54,21 +57,59 @@ def laplace(trained: Ensemble, train: Dataset, settings: Settings) -> Gaussian:
     gaussian = Gaussian(blocks, shift, _MOST_DRAWS if small else _FEWEST_DRAWS, seed)
     if "intercept" not in estimates:
         return gaussian
-    centre = gaussian.centre(estimates)
-    with trained.answering(presence_only=True), unvalidated():
-        # One round leaves a part of the excess where a probability is large.
-        for pairs in (gaussian.count // 8, gaussian.count // 2):
-            gaussian = replace(gaussian, shift=gaussian.shift - step.inflation(gaussian, centre, pairs))
-    return with_open_rows(gaussian, trained, train, settings) if model.answers_open_rows else gaussian
+    with trained.answering(seed, presence_only=True), unvalidated():
+        gaussian = _with_intercepts(gaussian, "intercept", step.centre, partial(step.batches, 0), len(step.batcher))
+        if not model.answers_open_rows:
+            return gaussian
+        # An open intercept is the log of a count of rows, and has that count's error.
+        counts = torch.from_numpy(np.bincount(train.matrix.indices, minlength=len(shift))).to(shift)
+        gaussian = replace(gaussian, blocks=[*gaussian.blocks, Block.of_numbers(OPEN_INTERCEPT, counts, 1.0)])
+        steps = max(gaussian.count // 4, len(step.batcher))
+        parts = partial(model.open_rows.parts, model, train, steps, settings.max_zeros, seed)
+        return _with_intercepts(gaussian, OPEN_INTERCEPT, step.centre, parts, gaussian.count // 4)
+
+
+def _with_intercepts(
+    gaussian: Gaussian, name: str, trained: Ensemble, batches: Callable[[], Iterator[Batch]], most: int
+) -> Gaussian:
+    """Gives the closed or the open intercepts the model's misfit as more spread, and then lowers their centre.
+
+    A normal's symmetric draws raise the mean of a small probability. The true posterior is skewed, and does not. So the
+    draws are made to expect each item as often as their first centre did, in up to the ``most`` of some ``batches``.
+    """
+    estimates, field = dict(trained.model.named_parameters()), "shift" if name == "intercept" else "open_shift"
+    centre, shift = _at(trained, gaussian.centre(estimates)), gaussian.shift * (name == "intercept")
+    if spread := misfit(trained, batches()):
+        gaussian = replace(gaussian, blocks=[*gaussian.blocks, Block.of_numbers(name, 0 * shift, spread)])
+    # One round leaves a part of the excess where a probability is large. The last takes every draw that answers use.
+    for pairs in (max(1, gaussian.count // 8), gaussian.count // 2):
+        draws = GaussianDraws(
+            gaussian := replace(gaussian, **{field: shift}), trained.model, trained.draws, gaussian.count
+        )
+        # Each pair takes a few batches, or where those are few, each batch takes a few pairs.
+        count, totals = min(most, _BATCHES_FOR_A_PAIR * pairs), shift.new_full((2, len(shift)), 1e-6)
+        turns = max(pairs, count)
+        for number, batch in enumerate(islice(batches(), count)):
+            own = [turn * pairs // turns for turn in range(number, turns, count)]
+            for draw in (draws[2 * pair + side] for pair in own for side in (0, 1)):
+                totals[0] += expected_presence(_at(trained, draw), batch, number)
+            totals[1] += expected_presence(centre, batch, number) * 2 * len(own)
+        shift = shift - (totals[0] / totals[1]).log()
+    return replace(gaussian, **{field: shift})
+
+
+def _at(centre: Ensemble, values: Mapping[str, Tensor]) -> Ensemble:
+    return Ensemble(centre.model, [{**next(iter(centre.draws), {}), **values}], centre.sites)
 
 
 def _estimates(model: Model) -> dict[str, Tensor]:
-    """What the posterior is over: all that was trained as a point, but for the likelihood's own parameters."""
-    latent = model.latent_tables
+    """What the posterior is over: all that was trained as a point, but for the parameters of amounts alone."""
+    parts = [part for part in model.modules() if isinstance(part, Part) and not part.bears_on_presence]
+    latent, fixed = model.latent_tables, {each for part in [model.likelihood, *parts] for each in part.parameters()}
     return {
         name: parameter.detach()
         for name, parameter in model.named_parameters()
-        if parameter.requires_grad and parameter.numel() and name not in latent and not name.startswith("likelihood.")
+        if parameter.requires_grad and parameter.numel() and name not in latent and parameter not in fixed
     }
 
 
@@ -114,37 +155,17 @@ class _Step:
                 gradient = probes.of_rows()
                 for each in sums:
                     each.add_to_rows(gradient, 1 / of_rows)
-        return [each.block(len(shift), self.centre.model.recipe.shrinkage) for each in sums if each.curvature.any()]
+        return [each.block(len(shift)) for each in sums if each.curvature.any()]
 
-    def inflation(self, gaussian: Gaussian, centre: Mapping[str, Tensor], pairs: int) -> Tensor:
-        """(items,): the log of how much more often some pairs of draws expect each item than ``centre`` does.
-
-        A normal's symmetric draws raise the mean of a small probability. The true posterior is skewed, and does not.
-        """
-        draws = GaussianDraws(gaussian, self.estimates, self.centre.draws, gaussian.count)
-        at_centre, totals = self._at(centre), torch.full((2, len(self.intercept)), 1e-6).to(self.intercept)
-        # Each pair takes a few batches, or where an epoch is short, each batch takes a few pairs.
-        count = min(len(self.batcher), _BATCHES_FOR_A_PAIR * pairs)
-        turns = max(pairs, count)
-        for number, batch in enumerate(islice(self._batches(0), count)):
-            own = [turn * pairs // turns for turn in range(number, turns, count)]
-            for draw in (draws[2 * pair + side] for pair in own for side in (0, 1)):
-                totals[0] += expected_presence(self._at(draw), batch, number)
-            totals[1] += expected_presence(at_centre, batch, number) * 2 * len(own)
-        return (totals[0] / totals[1]).log()
-
-    def _batches(self, epoch: int) -> Iterator[Batch]:
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        """Of one pass."""
         for batch in self.batcher.epoch(derive_seed(self.seed, epoch)):
             yield replace(batch, zero_weight=self.centre.zero_weight)
 
-    def _at(self, values: Mapping[str, Tensor]) -> Ensemble:
-        centre = self.centre
-        return Ensemble(centre.model, [{**next(iter(centre.draws), {}), **values}], centre.sites)
-
     def _probes(self, values: Mapping[str, Tensor], epoch: int = 0) -> Iterator[Probes]:
         leaves = {name: value.detach().requires_grad_() for name, value in values.items()}
-        for number, batch in enumerate(self._batches(epoch)):
-            yield Probes(self._at(leaves), leaves, batch, derive_seed(self.seed, epoch, number))
+        for number, batch in enumerate(self.batches(epoch)):
+            yield Probes(_at(self.centre, leaves), leaves, batch, derive_seed(self.seed, epoch, number))
 
     def _for_each_batch(self, in_all: int) -> int:
         return -(-in_all // len(self.batcher))
@@ -183,15 +204,20 @@ class _Sums:
         turned = self._turned(gradient)
         self.of_rows += share * turned.T @ turned
 
-    def block(self, items: int, shrunk: float) -> Block:
-        """``shrunk`` is the second moment of the true lines over that of their estimates."""
+    def block(self, items: int) -> Block:
+        """Once every gradient has been added."""
+        kept = self.curvature / (self.curvature + 1)
         unit = self.curvature.sum(0).clamp(min=1e-12).rsqrt()
         noise, pulled = self.of_rows * unit * unit[:, None], self.pulled @ self.rotation
         if self.lines == items:
             # Two tables of rank r have 2nr entries, and r * r fewer degrees of freedom, which would count twice.
-            twice_the_rank = (self.curvature / (self.curvature + 1)).sum(1).mean()
+            twice_the_rank = kept.sum(1).mean()
             noise = noise * (1 - twice_the_rank / (4 * items)).clamp(min=0.5)
-        truth = shrunk * pulled.T @ pulled / self.lines
+        # The penalty leaves the estimates only a share of the true second moment. An axis tells that share as far as
+        # the rows inform it, since along the others an estimate is what is left of its starting value.
+        informed = kept.mean(0) * pulled.square().sum(0)
+        share = (informed @ kept.mean(0) / informed.sum().clamp(min=1e-30)).clamp(min=_LEAST_KEPT)
+        truth = pulled.T @ pulled / (share * self.lines)
         return Block(self.columns, self.axes.T.contiguous(), self.curvature, _root(noise), _root(truth))
 
     def _precision(self, values: Mapping[str, Tensor], prior: PriorCurvature) -> Tensor:

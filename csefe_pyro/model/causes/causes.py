@@ -104,7 +104,6 @@ class Causes(Model):
         min_share=2e-3,
         fewest_steps=120,  # The links take about this long to form.
         extra_halvings=0,
-        shrinkage=1.75,
     )
     prior: Callers
     likelihood: AmountLikelihood
@@ -173,6 +172,10 @@ class Causes(Model):
         """The background first, then the links, the callers that were given, and any term that is a caller too."""
         terms = (term for term in [self.counted, *self.terms] if isinstance(term, Caller))
         return [self.background, self.prior, *self.callers, *terms]
+
+    @property
+    def counted_tables(self) -> dict[str, Tensor]:
+        return {} if self.counted is None else {"counted.pairs.weight": self.counted.pairs.rows}
 
     def conditional(self, batch: Batch) -> Calls:
         # Closed rows say nothing of a context that is empty, since no such target is trained on.
