@@ -16,6 +16,7 @@ from experiments import records
 from experiments.causes import tables as causes_tables
 from experiments.explanations import tables as explanations_tables
 from experiments.paper import tables as paper_tables
+from experiments.prices import tables as prices_tables
 from experiments.published import benchmarks
 from experiments.speed import tables as speed_tables
 
@@ -69,6 +70,7 @@ def test_tables_are_those_of_the_stored_results_and_links_lead_somewhere(page):
     stored = (json.loads((records.RESULTS / f"{name}.json").read_text()) for name in ("causes", "peers"))
     tables |= causes_tables.render(*stored)
     tables["published"] = benchmarks.table(json.loads((records.RESULTS / "published.json").read_text()))
+    tables |= prices_tables.render(json.loads((records.RESULTS / "prices.json").read_text()))
     assert records.filled(text, tables) == text
     assert "-->\n<!-- end -->" not in text
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
