@@ -59,7 +59,7 @@ def finish(
             train_next_rows(model, whole, valid if whole is train else None, record.settings.seed, steps)
     if uncertainty and record.gaussian is None:
         before_posterior()
-        record.gaussian = laplace(record.as_trained(), whole, record.settings)
+        record.gaussian = laplace(record.as_trained(), whole if record.rows >= len(whole) else train, record.settings)
     record.finished = True
 
 
