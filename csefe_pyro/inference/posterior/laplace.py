@@ -77,15 +77,17 @@ def _with_intercepts(
     A normal's symmetric draws raise the mean of a small probability. The true posterior is skewed, and does not. So the
     draws are made to expect each item as often as their first centre did, in up to the ``most`` of some ``batches``.
     """
-    estimates, field = dict(trained.model.named_parameters()), "shift" if name == "intercept" else "open_shift"
+
+    def shifted(shift: Tensor) -> Gaussian:
+        return replace(gaussian, shift=shift) if name == "intercept" else replace(gaussian, open_shift=shift)
+
+    estimates = dict(trained.model.named_parameters())
     centre, shift = _at(trained, gaussian.centre(estimates)), gaussian.shift * (name == "intercept")
     if spread := misfit(trained, batches()):
         gaussian = replace(gaussian, blocks=[*gaussian.blocks, Block.of_numbers(name, 0 * shift, spread)])
     # One round leaves a part of the excess where a probability is large. The last takes every draw that answers use.
     for pairs in (max(1, gaussian.count // 8), gaussian.count // 2):
-        draws = GaussianDraws(
-            gaussian := replace(gaussian, **{field: shift}), trained.model, trained.draws, gaussian.count
-        )
+        draws = GaussianDraws(shifted(shift), trained.model, trained.draws, gaussian.count)
         # Each pair takes a few batches, or where those are few, each batch takes a few pairs.
         count, totals = min(most, _BATCHES_FOR_A_PAIR * pairs), shift.new_full((2, len(shift)), 1e-6)
         turns = max(pairs, count)
@@ -95,7 +97,7 @@ def _with_intercepts(
                 totals[0] += expected_presence(_at(trained, draw), batch, number)
             totals[1] += expected_presence(centre, batch, number) * 2 * len(own)
         shift = shift - (totals[0] / totals[1]).log()
-    return replace(gaussian, **{field: shift})
+    return shifted(shift)
 
 
 def _at(centre: Ensemble, values: Mapping[str, Tensor]) -> Ensemble:
