@@ -1,7 +1,7 @@
 """Each function takes one measurement, in a process of its own.
 
 Run as a script, this file serves them for whichever checkout of the library is on the path. So what another checkout
-is asked for, ``epoch`` and ``whole_fit``, uses the interface of version 0.1 alone, and rows arrive as sparse matrices.
+is asked for, ``epoch`` and ``whole_fit``, uses the released interface alone, and rows arrive as sparse matrices.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 
@@ -28,6 +29,7 @@ import csefe_pyro as cs
 
 Options = dict[str, Any]
 Figures = dict[str, float]
+_MOST_RANKED = 200_000_000
 
 
 def epoch(train: sparse.csr_array, options: Options, epochs: int) -> Figures:
@@ -38,13 +40,15 @@ def epoch(train: sparse.csr_array, options: Options, epochs: int) -> Figures:
     return {"rows_per_second": len(data) / seconds, "wall": history["seconds"].median(), "memory": _peak_memory()}
 
 
-def whole_fit(train: sparse.csr_array, valid: sparse.csr_array, options: Options, out: str) -> Figures:
-    """All of ``cs.fit``, until it stops by itself. The run is then saved in ``out``."""
+def whole_fit(
+    train: sparse.csr_array, valid: sparse.csr_array, test: sparse.csr_array, options: Options, out: str
+) -> Figures:
+    """All of ``cs.fit``, until it stops by itself. The run is then saved in ``out``, and scored."""
     data, held_out = _warmed_up(train, options), cs.Dataset.from_sparse(valid)
     fit, seconds = _timed(lambda: cs.fit(data, valid=held_out, progress=False, **options), options)
+    found = {"epochs": len(fit.history), "seconds": seconds, "memory": _peak_memory()}
     fit.save(out)
-    found = {"epochs": len(fit.history), "validation": fit.history["validation"].max()}
-    return found | {"seconds": seconds, "memory": _peak_memory()}
+    return found | {"recall": _recall(fit, test)}
 
 
 def reference(train: sparse.csr_array, options: Options, seconds: float) -> Figures:
@@ -77,22 +81,22 @@ def scaled_answer(size: tuple[int, int, int], options: Options, run: str, questi
     return {"seconds": _timed(asking[question], options)[1], "memory": _peak_memory()}
 
 
-def large(size: tuple[int, int, int], options: Options, steps: int) -> Figures:
-    """Every stage of a default fit with checkpoints, in two epochs that are each cut short after some steps."""
-    trainer, planned = import_module("csefe_pyro.inference.training").Trainer, []
-    build = trainer.__init__
+def benchmark(folder: Path, name: str, epochs: int | None) -> Figures:
+    """A published benchmark, with a default fit."""
+    return import_module("experiments.published.__main__").run(folder, name, 0, epochs) | {"memory": _peak_memory()}
 
-    def cut_short(self: Any, *args: Any) -> None:
-        build(self, *args)
-        planned.append(self.steps)
-        self.steps = steps
 
-    data = _warmed_up(simulated(*size), options)
-    trainer.__init__ = cut_short
-    with tempfile.TemporaryDirectory() as out:
-        fit = cs.fit(data, valid=data.take(range(min(1000, len(data)))), epochs=2, out=out, progress=False, **options)
-    seconds = fit.history["cpu_seconds" if options["device"] == "cpu" else "seconds"].iloc[-1]
-    return {"step": seconds / steps, "steps": planned[0], "memory": _peak_memory()}
+def als(folder: Path, name: str) -> Figures:
+    """The ALS of ``implicit`` on the same, with that library's default settings."""
+    files, protocols = (import_module(f"experiments.published.{each}") for each in ("files", "protocols"))
+    shown, hidden = files.baskets(folder, name)
+    data = cs.Dataset.from_frame(shown)
+    held = sparse.csr_matrix((np.ones(data.matrix.nnz, np.float32), data.matrix.nonzero()), data.matrix.shape)
+    model = import_module("implicit.cpu.als").AlternatingLeastSquares(num_threads=1, random_state=0)
+    seconds = _timed(lambda: model.fit(held, show_progress=False), {"device": "cpu"})[1]
+    best = model.recommend(np.arange(len(data)), held, 20)[0]
+    lists = pd.MultiIndex.from_arrays([data.rows.repeat(20), data.items[best.ravel()]])
+    return protocols.ranked(lists, hidden, 20) | {"cpu_seconds": seconds, "memory": _peak_memory()}
 
 
 def simulated(rows: int, items: int, length: int, seed: int = 0) -> sparse.csr_array:
@@ -101,6 +105,14 @@ def simulated(rows: int, items: int, length: int, seed: int = 0) -> sparse.csr_a
     row = np.repeat(np.arange(rows, dtype=np.int32), 2 + rng.poisson(length - 2, rows))
     item = (items * rng.random(len(row)) ** 3).astype(np.int32)
     return sparse.coo_array((np.ones(len(row), np.float32), (row, item)), (rows, items)).tocsr()
+
+
+def _recall(fit: cs.Fit, rows: sparse.csr_array) -> float:
+    """How often an item that is hidden from its row comes in the top ten. A large catalogue is asked of fewer rows."""
+    baskets = [row.tolist() for row in np.split(rows.indices, rows.indptr[1:-1]) if len(row) > 1]
+    questions = [(basket, item) for basket in baskets for item in basket][: _MOST_RANKED // rows.shape[1]]
+    lists = fit.complete([[other for other in basket if other != item] for basket, item in questions], 10).index
+    return pd.MultiIndex.from_tuples(enumerate(item for _, item in questions)).isin(lists).mean()
 
 
 def _with_items(rows: sparse.csr_array) -> cs.Dataset:

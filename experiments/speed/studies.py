@@ -25,18 +25,20 @@ _COMPARED = ("ELBO, binning guide", "Marginal")
 class Studies:
     """Each method is a study, and returns its figures.
 
-    ``splits`` holds training and validation rows by name. ``paper_on`` names those for the paper's model, which
+    ``splits`` holds training, validation and test rows by name. ``paper_on`` names those for the paper's model, which
     ``paper_options`` describe. ``quick`` shrinks everything, so that the figures mean nothing.
     """
 
     ours: Measure
     theirs: Measure | None
-    splits: dict[str, tuple[sparse.csr_array, sparse.csr_array]]
+    splits: dict[str, tuple[sparse.csr_array, ...]]
     paper_on: str
     paper_options: dict[str, Any]
     device: str
     scratch: Path
     quick: bool
+    published: Path | None = None
+    """The folder of the published benchmarks."""
 
     def default(self) -> dict[str, Any]:
         """Whole fits with the default settings. On a CPU, the first of them also answers."""
@@ -50,7 +52,7 @@ class Studies:
         }
         if self.device != "cpu":
             return {"fits": fits}
-        name, (train, _) = next(iter(self.splits.items()))
+        name, (train, *_) = next(iter(self.splits.items()))
         answers = self.ours("answers", str(self.scratch / "ours-0"), train, 1 if self.quick else 2)
         return {"fits": fits, "answers": {"data": name, **answers}}
 
@@ -103,9 +105,9 @@ class Studies:
         return {"sizes": found}
 
     def large(self) -> dict[str, Any]:
-        """A few steps on a million rows, with every other stage of a fit."""
-        size = (200, 300, 10) if self.quick else (1_000_000, 100_000, 10)
-        return {"size": size, **self.ours("large", size, {"device": self.device}, 2 if self.quick else 10)}
+        """Gowalla, by its published protocol."""
+        ours = self.ours("benchmark", self.published, "gowalla", 1 if self.quick else None)
+        return {"ours": ours, "als": self.ours("als", self.published, "gowalla")}
 
     @property
     def _sides(self) -> dict[str, Measure]:

@@ -30,19 +30,22 @@ def _conditions(found: Found) -> str:
     )
 
 
-def _beside(header: list[str], lines: list[list[str]], found: Found) -> str:
-    """A table whose last two columns are of the other checkout, if there was one."""
-    kept = len(header) if found["against"] else -2
+def _beside(header: list[str], lines: list[list[str]], found: Found, theirs: int = 2) -> str:
+    """A table whose last columns are of the other checkout, if there was one."""
+    kept = len(header) if found["against"] else -theirs
     return table(header[:kept], [line[:kept] for line in lines])
 
 
 def _default(found: Found) -> str:
-    lines = []
+    lines, other = [], found["against"]
     for name, sides in found["fits"].items():
         ours, theirs = sides["ours"], sides.get("theirs", sides["ours"])
-        lines.append([name, f"{ours['epochs']:.0f}", f"{ours['seconds']:.0f}", f"{ours['memory']:.2f}"])
-        lines[-1] += [f"{theirs['seconds']:.0f}", f"{ours['seconds'] / theirs['seconds']:.2f}"]
-    return _beside(["Data", "Epochs", "Seconds", "GB", f"Seconds in {found['against']}", "Share of that"], lines, found)
+        lines.append([name, f"{ours['epochs']:.0f}", f"{ours['memory']:.2f}"])
+        for side in (ours, theirs):
+            lines[-1] += [f"{side['recall']:.3f}", f"{side['seconds']:.0f}"]
+        lines[-1].append(f"{ours['seconds'] / theirs['seconds']:.2f}")
+    header = ["Data", "Epochs", "GB", "Recall at 10", "Seconds", f"Recall in {other}", f"Seconds in {other}"]
+    return _beside([*header, "Share of that"], lines, found, 3)
 
 
 def _answers(found: Found) -> str:
@@ -83,9 +86,12 @@ def _scale(found: Found) -> str:
 
 
 def _large(found: Found) -> str:
-    rows, items, _ = found["size"]
-    line = [f"{rows:,}", f"{items:,}", f"{1e3 * found['step']:.0f}", f"{found['steps']:,.0f}", f"{found['memory']:.2f}"]
-    return table(["Rows", "Items", "A step, ms", "Steps in an epoch", "GB"], [line])
+    columns = {"recall_at_20": ".3f", "ndcg_at_20": ".3f", "cpu_seconds": ".0f", "memory": ".2f"}
+    lines = [
+        [title, *(format(found[side][key], style) for key, style in columns.items())]
+        for side, title in [("ours", "The default fit"), ("als", "ALS, as `implicit` sets it")]
+    ]
+    return table(["On Gowalla", "Recall at 20", "NDCG at 20", "Seconds to fit", "GB"], lines)
 
 
 _TABLES: dict[str, Callable[[Found], str]] = {

@@ -1,9 +1,9 @@
 import sys
+from dataclasses import replace
 
 import pytest
 
 import csefe_pyro as cs
-from csefe_pyro.inference.training import Trainer
 from experiments.speed import measures, tables
 from experiments.speed.checkouts import checkout
 from experiments.speed.studies import Studies
@@ -25,7 +25,7 @@ def cells(study, found, against=None):
 
 def studies(tmp_path, ours, theirs=None, quick=True):
     rows = measures.simulated(30, 20, 4)
-    return Studies(ours, theirs, {"few": (rows, rows)}, "few", {}, "cpu", tmp_path, quick)
+    return Studies(ours, theirs, {"few": (rows, rows, rows)}, "few", {}, "cpu", tmp_path, quick)
 
 
 def test_two_checkouts_take_turns_and_their_best_rounds_are_compared(tmp_path):
@@ -45,7 +45,6 @@ def test_two_checkouts_take_turns_and_their_best_rounds_are_compared(tmp_path):
 
 
 def test_the_studies_measure_the_real_library(tmp_path, monkeypatch):
-    monkeypatch.setattr(Trainer, "__init__", Trainer.__init__)
     monkeypatch.setattr(measures, "_warmed_up", lambda train, _: cs.Dataset.from_sparse(train))
     monkeypatch.setattr("experiments.speed.answers.from_a_shell", lambda *_: {"shell_over_torch_seconds": 0})
     real = studies(tmp_path, lambda name, *args, **_: getattr(measures, name)(*args))
@@ -53,7 +52,17 @@ def test_the_studies_measure_the_real_library(tmp_path, monkeypatch):
     assert all(float(line[1].replace(",", "")) > 0 for line in cells("paper", real.paper()))
     sizes = [line[:3] for line in cells("scale", real.scale())]
     assert sizes == [["20", "30", "3"], ["200", "30", "3"], ["20", "300", "3"], ["20", "30", "30"]]
-    assert real.large()["steps"] == 6
+
+
+def test_the_large_study_scores_both_sides_by_the_published_protocol(tmp_path):
+    pytest.importorskip("implicit")
+    (tmp_path / "gowalla").mkdir()
+    (tmp_path / "gowalla" / "train.txt").write_text(
+        "".join(f"{row} {row % 21} {(row + 1) % 21}\n" for row in range(21))
+    )
+    (tmp_path / "gowalla" / "test.txt").write_text("0 5\n1 99\n")
+    real = replace(studies(tmp_path, lambda name, *args: getattr(measures, name)(*args)), published=tmp_path)
+    assert [line[1] for line in cells("large", real.large())] == ["0.500", "0.500"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks a process")
