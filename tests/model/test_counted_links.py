@@ -151,3 +151,11 @@ def test_a_refresh_adds_its_rows_once_to_old_items_and_to_new(monkeypatch):
     new = cs.fit(cs.Dataset.from_sparse(sparse.csr_array(later)), warm_start=old, epochs=1, progress=False)
     assert (new.model.counted.pairs.counts.numpy() == np.append(first.sum(0), [0, 0]) + later.sum(0)).all()
     assert new.model.prior.among.sum() == COMMON and old.model.counted.pairs.counts.sum() == first.sum()
+
+
+def test_a_step_with_counted_links_reads_nothing_from_the_device():
+    model, data = started(rows())
+    batch = next(model.batches(data, seed=0, max_zeros=10))
+    batch = replace(batch, _layout=replace(batch.layout, device=torch.device("meta")))
+    model.to("meta").rate(batch.contexts).sum().backward()
+    assert model.counted.level.grad.is_meta and model.counted.pairs.weight.is_cpu
