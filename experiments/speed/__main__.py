@@ -32,7 +32,7 @@ _EXISTING = click.Path(exists=True, path_type=Path)
     metavar="NAME TRAIN VALID TEST",
     help="Files with the columns row, item and value. Repeat it for more.",
 )
-@click.option("--baskets", type=_EXISTING, multiple=True, help="A file with a basket on each line, split at random.")
+@click.option("--baskets", type=_EXISTING, multiple=True, help="A basket on each line, with spaces between items.")
 @click.option("--published", type=_EXISTING, help="The folder of experiments.published, for the study large.")
 @click.option("--against", type=(str, _EXISTING), metavar="NAME FOLDER", help="Another checkout, to time side by side.")
 @click.option(
@@ -59,7 +59,7 @@ def main(
     if against and not (against[1] / "csefe_pyro").is_dir():
         raise click.UsageError(f"{against[1]} is not a checkout: it has no folder csefe_pyro.")
     splits = {name: [cs.read(path, row="row", item="item", value="value") for path in paths] for name, *paths in data}
-    splits |= {path.name: list(cs.read(path, layout="baskets").split(0.09, 0.05)) for path in baskets}
+    splits |= {path.name: list(cs.read(path, layout="baskets", sep="space").split(0.09, 0.05)) for path in baskets}
     paper: tuple[str, dict[str, Any]] = next(iter(splits), "the built-in trips"), {}
     if movielens:
         task = tasks.load("movielens", 0, movielens)
