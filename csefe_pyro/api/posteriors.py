@@ -60,7 +60,7 @@ def chains(fits: Sequence[Fit], items: Items | None = None, top: int = 5) -> Any
     changes.
     """
     if not all(fit.record.has_intervals for fit in fits):
-        raise InputError("A chain needs a posterior. Train with `uncertainty=True`.")
+        raise InputError("A chain needs a posterior. Pass `uncertainty=True` to cs.fit or to fit.finish.")
     lines = _shares(fits, items, top).index
     draws, labels = _draws(fits, lines), [arviz_adapter.texts(lines.get_level_values(end)) for end in ("item", "other")]
     places = {relation: lines.get_level_values("relation") == relation for relation in _RELATIONS}

@@ -90,7 +90,7 @@ def predict(
     if bound not in (None, "low", "high") or (bound and ranking.top):
         raise InputError("`bound=` is 'low' or 'high', and is for the whole table. With `top=`, both are columns.")
     if bound and cut.level is None:
-        raise InputError("`bound=` needs intervals. Train with `uncertainty=True`.")
+        raise InputError("`bound=` needs intervals. Pass `uncertainty=True` to cs.fit or to fit.finish.")
     groups, cut_of = ranking.parts(completion.in_groups(ensemble, rows, np.arange(len(data)), cut), data.rows)
     if ranking.top:
 

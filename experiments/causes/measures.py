@@ -109,7 +109,7 @@ def sharpness(fit: cs.Fit, split: Split) -> dict[str, float]:
 
 def open_rows(fits: list[cs.Fit], split: Split) -> dict[str, Any]:
     """``evaluate(open=True)``, as the mean over the seeds, with the tenths of the first."""
-    figures = [fit.evaluate(split.test, open=True, zero_weight=1, draws=8, peers=fit is fits[0]) for fit in fits]
+    figures = [fit.evaluate(split.test, open=True, draws=8, peers=fit is fits[0]) for fit in fits]
     names = [name for name in figures[0].index if "open_" in name and isinstance(figures[0][name], float)]
     means = {name: float(np.mean([each[name] for each in figures if name in each])) for name in names}
     return means | {"tenths": figures[0]["open_calibration"]}
@@ -139,10 +139,8 @@ def example(fit: cs.Fit, split: Split, length: int = 8) -> dict[str, Any]:
             shown = {
                 target: row[row["target"] == target] for target in (first["target"].iloc[0], apart["target"].iloc[0])
             }
-            return {
-                fit.names.get(str(target), str(target)): part[["name", "probability", "error", "prior"]].to_dict("list")
-                for target, part in shown.items()
-            }
+            columns = ["name", "probability", "error", "prior", "effect"]
+            return {fit.names.get(str(item), str(item)): part[columns].to_dict("list") for item, part in shown.items()}
     return {}
 
 

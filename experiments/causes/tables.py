@@ -27,7 +27,6 @@ def render(results: dict[str, Any], peers: dict[str, Any]) -> dict[str, str]:
     def of(title: str, *lines: list[str]) -> str:
         return table([title, *(TITLES[name] for name in sets)], lines)
 
-    ours = line("Causes, the default", lambda found: f"{found['recall'][0]:.3f}")
     others, times = (
         [[title, *(format(peers[name][key][figure], form) for name in sets)] for key, title in _PEERS.items()]
         for figure, form in [("recall_at_10", ".3f"), ("cpu_seconds", ".1f")]
@@ -38,7 +37,6 @@ def render(results: dict[str, Any], peers: dict[str, Any]) -> dict[str, str]:
             key = f"{prefix}open_recall_at_10_given_{shown}"
             open_lines.append([f"{shown} shown: {title}", *(f"{results[name]['open'][key]:.3f}" for name in sets)])
     tables = {
-        "headline": of("Recall@10 on held-out rows", ours, *others),
         "recall": of(
             "Recall@10",
             line("Causes, the default", lambda found: _with_error(found["recall"])),

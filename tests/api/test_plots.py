@@ -22,7 +22,8 @@ def fit():
     return cs.Fit(scrambled(cs.CSEFE(DATA.items, 3), 0.8), cs.ExactGuide())
 
 
-@pytest.mark.parametrize("name", cs.plots.__all__)
+# The two that need features are drawn in test_prices.py and test_predictions.py.
+@pytest.mark.parametrize("name", [name for name in cs.plots.__all__ if name not in ("demand", "response")])
 def test_a_plot_draws_on_the_axes_given_or_on_new_ones(fit, ax, name):
     plot, arguments, figures = getattr(cs.plots, name), ARGUMENTS.get(name, (DATA,)), pyplot.get_fignums()
     assert plot(fit, *arguments, ax=ax) is ax

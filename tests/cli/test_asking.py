@@ -63,12 +63,12 @@ def test_every_row_is_answered_or_named_whatever_lengths_the_run_trained_on():
     assert "'new'" in result.stderr and "'strange'" in result.stderr
 
 
-def test_together_and_substitutes_list_item_and_other_or_say_that_there_is_none():
+def test_together_and_substitutes_list_item_and_other():
     (line,) = csefe("together", "run", "Tea", "--top", 1, "--json")
     assert (line["item"], line["id"]) == ("Tea", "0-0")
     assert {"other", "other_id", "probability", "lift", "support"} <= set(line)
-    assert csefe("substitutes", "run", "Tea", "--json") == []
-    assert "show no substitute" in csefe("substitutes", "run", "Tea").stderr
+    candidates = csefe("substitutes", "run", "Tea", "--json")
+    assert {line["item"] for line in candidates} == {"Tea"} and not any(line["clear"] for line in candidates)
     assert "use --open." in csefe("complete", "run", "Tea").stderr
 
 

@@ -31,7 +31,7 @@ class Cut:
         if self.top is not None and self.top < 1:
             raise InputError(f"`top=` must be at least 1, not {self.top}.")
         if self.order == "low" and self.level is None:
-            raise InputError("`order='low'` needs intervals. Train with `uncertainty=True`.")
+            raise InputError("`order='low'` needs intervals. Pass `uncertainty=True` to cs.fit or to fit.finish.")
 
     def candidates(self, items: int) -> np.ndarray:
         """(n,): the allowed positions among so many items."""
