@@ -12,7 +12,7 @@ import torch
 import csefe_pyro as cs
 from csefe_pyro.cli import main
 from docs import build_api
-from experiments import records
+from experiments import records, refresh, uncertainty, whole_rows
 from experiments.causes import tables as causes_tables
 from experiments.explanations import tables as explanations_tables
 from experiments.paper import tables as paper_tables
@@ -62,15 +62,25 @@ def test_each_docstrings_example_runs(name, tmp_path, monkeypatch):
     assert tried and not failed
 
 
+@pytest.fixture(scope="module")
+def tables():
+    stored = {path.stem: json.loads(path.read_text()) for path in records.RESULTS.glob("*.json")}
+    return {
+        **causes_tables.render(stored["causes"], stored["peers"]),
+        **explanations_tables.render(stored["explanations"]),
+        **paper_tables.render(stored["paper"]),
+        **prices_tables.render(stored["prices"]),
+        **refresh.render(stored["refresh"]["fits"]),
+        **speed_tables.render(stored["speed"]),
+        **uncertainty.tables(stored["uncertainty"]),
+        **whole_rows.tables(stored["whole_rows"]),
+        "published": benchmarks.table(stored["published"]),
+    }
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_tables_are_those_of_the_stored_results_and_links_lead_somewhere(page):
-    tables, text = {}, page.read_text(encoding="utf-8")
-    for name, module in [("paper", paper_tables), ("speed", speed_tables), ("explanations", explanations_tables)]:
-        tables |= module.render(json.loads((records.RESULTS / f"{name}.json").read_text()))
-    stored = (json.loads((records.RESULTS / f"{name}.json").read_text()) for name in ("causes", "peers"))
-    tables |= causes_tables.render(*stored)
-    tables["published"] = benchmarks.table(json.loads((records.RESULTS / "published.json").read_text()))
-    tables |= prices_tables.render(json.loads((records.RESULTS / "prices.json").read_text()))
+def test_tables_are_those_of_the_stored_results_and_links_lead_somewhere(page, tables):
+    text = page.read_text(encoding="utf-8")
     assert records.filled(text, tables) == text
     assert "-->\n<!-- end -->" not in text
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
