@@ -44,7 +44,7 @@ class Batch(Contexts):
     @cached_property
     def contexts(self) -> Contexts:
         """The batch without its answers."""
-        return Contexts(self._layout, self.labels, self.facts, self.open, self.sparse, self.touched)
+        return Contexts(self._layout, self.labels, self.facts, self.open, self.sparse, self.active)
 
     @cached_property
     def value(self) -> Tensor:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from csefe_pyro.batching.active_set import ActiveSet
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.rows import Rows
-from csefe_pyro.batching.touched import Touched
 from csefe_pyro.errors import InputError
 
 
@@ -83,6 +83,6 @@ class Batcher:
         shares = np.bincount(layout.item[present], batch.weights[present], self._rows.items) / self._appearances.clip(1)
         unseen = np.flatnonzero(self._appearances == 0)[step :: len(self)]
         shares[unseen] = 1
-        touched = Touched(layout, unseen, self._rows.items)
-        prior_shares = touched.items, layout.tensor(shares * len(self))[touched.items]
-        return replace(batch, sparse=True, touched=touched, prior_shares=prior_shares)
+        active = ActiveSet(layout, unseen, self._rows.items)
+        prior_shares = active.items, layout.tensor(shares * len(self))[active.items]
+        return replace(batch, sparse=True, active=active, prior_shares=prior_shares)

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, embedding_bag
 
+from csefe_pyro.batching.active_set import ActiveSet
 from csefe_pyro.batching.cell_sums import OfCells, Partners, cell_sums
 from csefe_pyro.batching.layout import Layout
 from csefe_pyro.batching.link_sums import link_sums
 from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
-from csefe_pyro.batching.touched import Touched
 from csefe_pyro.distributions.compiled import kernels, runs_compiled
 from csefe_pyro.errors import InputError
 
@@ -55,7 +55,7 @@ class Contexts:
     """Whether the contexts are parts of rows, so that an item outside them may be present or not."""
     sparse: bool = False
     """Whether the gradients of tables with a line for each item are to be sparse."""
-    touched: Touched | None = None
+    active: ActiveSet | None = None
     """Makes those gradients quicker to form."""
     _recalled: dict[Any, Recalled | None] = field(default_factory=dict, init=False, repr=False)
 
@@ -134,8 +134,8 @@ class Contexts:
 
     def lookup(self, table: Tensor, items: Tensor) -> Tensor:
         """``table[items]`` for a parameter of shape (items,) or (items, dim)."""
-        if self.touched is not None and items is self.touched.items:
-            return self.touched.lines(table)
+        if self.active is not None and items is self.active.items:
+            return self.active.lines(table)
         table, items, sparse = self._narrowed(table, items)
         if not sparse:
             return table.index_select(0, items.reshape(-1)).view(items.shape + table.shape[1:])
@@ -261,9 +261,9 @@ class Contexts:
         return of_pools.split([len(self._layout.row), len(self._layout.line)])
 
     def _narrowed(self, table: Tensor, items: Tensor) -> tuple[Tensor, Tensor, bool]:
-        """The touched lines of a table and the items' places there, if it has them all; and whether to be sparse."""
-        if self.touched is not None and ((places := self.touched.places.take(items)) >= 0).all():
-            return self.touched.lines(table), places, False
+        """The active lines of a table and the items' places there, if it has them all; and whether to be sparse."""
+        if self.active is not None and ((places := self.active.places.take(items)) >= 0).all():
+            return self.active.lines(table), places, False
         return table, items, self.sparse
 
     def _lines_of(self, table: Tensor, items: np.ndarray) -> Tensor:

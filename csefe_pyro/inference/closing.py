@@ -16,9 +16,9 @@ from csefe_pyro.data.sketch import sketch
 from csefe_pyro.data.support import Support
 from csefe_pyro.inference import refresh
 from csefe_pyro.inference.distributed import Team
+from csefe_pyro.inference.fine_tuning import train_next_rows, train_open_rows
 from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import repeatable
-from csefe_pyro.inference.open_rows import train_next_rows, train_open_rows
 from csefe_pyro.inference.posterior.laplace import laplace
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.training import Trainer

@@ -15,7 +15,7 @@ _EPSILON = 1e-8
 
 
 class Adam(PyroOptim):
-    """Adam in one fused call for all dense gradients, and on the touched rows alone for sparse ones.
+    """Adam in one fused call for all dense gradients, and on the active rows alone for sparse ones.
 
     Pyro's own builds one torch optimiser for each parameter, which costs more than the update. The
     learning rate may be changed between steps. ``shares`` gives some parameters a multiple of it.
@@ -86,9 +86,9 @@ def _sparse_step(parameter: Tensor, gradient: Tensor, state: dict[str, Tensor], 
     gradient = gradient if (gradient._indices()[0].diff() > 0).all() else gradient.coalesce()
     rows, values = gradient._indices()[0], gradient._values().contiguous()
     tables = parameter, state["mean"], state["square"]
-    touched = [table.index_select(0, rows) for table in tables]
-    _fused_step([touched[0]], [values], [touched[1]], [touched[2]], [state["step"]], rate=rate)
-    for table, part in zip(tables, touched, strict=True):
+    active = [table.index_select(0, rows) for table in tables]
+    _fused_step([active[0]], [values], [active[1]], [active[2]], [state["step"]], rate=rate)
+    for table, part in zip(tables, active, strict=True):
         if table.is_cpu:
             table.numpy()[rows.numpy()] = part.numpy()  # NumPy copies whole lines, and torch one number at a time.
         else:

@@ -89,7 +89,7 @@ def test_totals_and_their_gradients_are_those_of_the_slots(sparse_updates):
         return [rate[batch.weight > 0], *(each.to_dense() for each in gradients if each is not None)]
 
     used = [each for each in model.parameters() if each.requires_grad]
-    plain = replace(batch, sparse=False, touched=None).contexts
+    plain = replace(batch, sparse=False, active=None).contexts
     log_scale = model.log_scale(plain)
     by_slot = sum(caller.rates_by_slot(plain, log_scale) for caller in model.all_callers).sum(-1) * log_scale.exp()
     for found, wanted in zip(with_gradients(model.rate(batch.contexts)), with_gradients(by_slot.log1p()), strict=True):

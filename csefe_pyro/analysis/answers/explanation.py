@@ -53,11 +53,11 @@ def explain(
     lines of ``facts`` have positions past the model's items.
     """
     slot, own = rows.find(asked, target)
-    bare = rows.lengths[asked] == (slot >= 0)
-    if bare.any() and not bare.all():
+    empty = rows.lengths[asked] == (slot >= 0)
+    if empty.any() and not empty.all():
         ask = partial(explain, record, ensemble, rows, cut=cut, guide=guide, open=open, facts=facts)
         return in_row_order(
-            [ask(asked[at], target[at], value=None if value is None else value[at]) for at in (bare, ~bare)]
+            [ask(asked[at], target[at], value=None if value is None else value[at]) for at in (empty, ~empty)]
         )
     # The guide always needs a value: the one asked about, else the row's, else 1.
     observed = np.where(slot >= 0, own, 1.0) if value is None else value.astype(float)

@@ -11,7 +11,7 @@ from torch import Tensor
 from csefe_pyro.batching.layout import Layout
 
 
-class Touched:
+class ActiveSet:
     """Gathers those items' lines of each table once, so that its gradient is one small table, with nothing to sort.
 
     It serves one step. Without gradients it keeps nothing, so a batch can be scored again when the weights have moved.
