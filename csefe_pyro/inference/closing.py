@@ -47,6 +47,7 @@ def finish(
         forget_open_rows(record.model)
         record.finished = False
         count(record, train)
+    record.model.recognise(whole if record.rows >= _earlier_rows(record) + len(whole) else train)
     if not record.finished:
         conclude(record, train)
     steps = int(min(2**31, sum(epoch.get("steps", math.inf) for epoch in record.epochs) or math.inf))

@@ -250,6 +250,9 @@ class Model(Part):
     def recount(self, data: Dataset, add: bool = False) -> None:
         """Called when the training rows change, for a model that keeps counts of them. ``add`` keeps the old ones."""
 
+    def recognise(self, data: Dataset) -> None:
+        """Called with rows that such counts hold already. A run that was loaded has forgotten which those are."""
+
     def conclude(self, data: Dataset, support: Support) -> None:
         """Called once training has kept its best weights. In a refresh, ``support`` counts the earlier rows too."""
         if self.item_features is not None:

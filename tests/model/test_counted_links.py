@@ -10,6 +10,7 @@ from csefe_pyro.api import presets
 from csefe_pyro.batching import pair_counts
 from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.model.spectral import spectral_vectors
+from tests.shortcuts import brief_open_rows, rough_posterior
 
 ITEMS, COMMON = 24, 3
 
@@ -159,3 +160,16 @@ def test_a_step_with_counted_links_reads_nothing_from_the_device():
     batch = replace(batch, _layout=replace(batch.layout, device=torch.device("meta")))
     model.to("meta").rate(batch.contexts).sum().backward()
     assert model.counted.level.grad.is_meta and model.counted.pairs.weight.is_cpu
+
+
+@brief_open_rows()
+@rough_posterior()
+def test_a_posterior_added_to_a_loaded_run_leaves_each_row_out_of_the_counts(tmp_path):
+    data = cs.Dataset.from_baskets([np.flatnonzero(row).tolist() for row in rows()])
+    fit = cs.fit(data, cs.Causes(data.items, dim=2, learned_callers=COMMON), epochs=2, progress=False)
+    fit.save(tmp_path / "run")
+    answers = []
+    for each in (fit, cs.load(tmp_path / "run")):
+        each.finish(data, uncertainty=True)
+        answers.append(each.complete([0, 6], None).sort_index()[["low", "high"]])
+    np.testing.assert_allclose(*answers, rtol=1e-4)

@@ -221,6 +221,10 @@ class Causes(Model):
         if self.counted is not None:
             self.counted.pairs.count(data.matrix, add)
 
+    def recognise(self, data: Dataset) -> None:
+        if self.counted is not None:
+            self.counted.pairs.recognise(data.matrix)
+
     def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
         shares = (np.bincount(data.matrix.indices, minlength=len(self.items)) + 0.5) / ((data.lengths > 0).sum() + 1)
         return torch.from_numpy(np.log(-np.log1p(-shares)) + 1 - np.log1p(np.exp(_mean_log_length(data) / 2)))
@@ -228,8 +232,6 @@ class Causes(Model):
     @torch.no_grad()
     def conclude(self, data: Dataset, support: Support) -> None:
         super().conclude(data, support)
-        if self.counted is not None:
-            self.counted.pairs.recognise(data.matrix)  # A run that was loaded unfinished has forgotten its rows.
         sample = summaries.Sample(self, data, support)
         if len(data) >= min(len(sample.commonest), support.rows) or not self.profiles.found:
             self.profiles.find(sample, self._target_tables())
