@@ -62,6 +62,9 @@ def migrated(contents: dict[str, Any]) -> dict[str, Any]:
         run["training"]["latest"] = None
     if "model.size_effect.centre" in run.get("weights", {}):
         run["weights"]["model.size_effect.min_row_items"] = torch.tensor(1)  # No rows were taken to be cut short.
+    for weights in (run.get("weights", {}), (run.get("training") or {}).get("weights", {})):
+        if (name := "model.open_rows.calibration") in weights:
+            weights[name] = torch.nn.functional.pad(weights[name], (0, 0, 0, 1))  # None for long contexts.
     run.get("identity", {}).pop("terms", None)
     if "model" not in run:
         return run
@@ -71,8 +74,6 @@ def migrated(contents: dict[str, Any]) -> dict[str, Any]:
         for pattern, number in _FIXED.items():
             if re.search(rf"\.{pattern}$", name):
                 run["weights"].setdefault(name, torch.full_like(tensor, number))
-    if (name := "model.open_rows.calibration") in run["weights"]:
-        run["weights"][name] = torch.nn.functional.pad(run["weights"][name], (0, 0, 0, 1))  # None for long contexts.
     if run["model"].next_rows is not None:
         for name in ("shape", "calibration", "trained"):  # Rows that showed nothing were open rows like any other.
             run["weights"][f"model.next_rows.{name}"] = run["weights"][f"model.open_rows.{name}"].clone()

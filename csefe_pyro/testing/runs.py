@@ -49,10 +49,10 @@ def check_training(part: Part, example: Example, objectives: Sequence[str], guid
 
 def _answers(fit: Fit, example: Example) -> Tensor:
     fit.record.draws = fit.record.ensemble().draws[:2] or None
-    explained = fit.explain([0, 1], 2, value=1, guide=fit.guide is not None)
+    explained = fit.explain([0, 1], 2, value=1, guide=fit.guide is not None).loc[[0, 1]]
     completed = fit.complete([0, 1], top=None)["probability"].sort_index()
     score = fit.evaluate(example.data.take([0, 1]), zero_weight=1.0, draws=8)["log_likelihood"]
-    return torch.from_numpy(np.concatenate([[score], completed, explained.sort_index().to_numpy(float).ravel()]))
+    return torch.from_numpy(np.concatenate([[score], completed, explained.to_numpy(float).ravel()]))
 
 
 def _reloaded(fit: Fit) -> Fit:
