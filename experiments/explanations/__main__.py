@@ -19,7 +19,7 @@ def main(studies: tuple[str, ...], out: Path | None) -> None:
     for name in studies or STUDIES:
         found = {name: STUDIES[name]()}
         stored = records.update(out or records.RESULTS / "explanations.json", {"versions": records.versions()} | found)
-        click.echo(*tables.render(found).values())
+        click.echo("\n\n".join(tables.render(found).values()))
         if out is None:
             records.publish(tables.render(stored))
 
