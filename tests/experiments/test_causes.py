@@ -38,6 +38,12 @@ def test_the_study_finds_that_callers_pay_where_they_are_planted(tmp_path, monke
 
 
 def test_the_picture_is_drawn_from_the_stored_example(tmp_path):
-    answer = {"name": ["Tea", "Jam"], "probability": [0.9, 0.1], "error": [0, 0], "prior": [0.1, 0.01]}
+    answer = {
+        "name": ["Tea", "Jam"],
+        "probability": [0.9, 0.1],
+        "error": [0, 0],
+        "prior": [0.1, 0.01],
+        "effect": [0.1, 0.01],
+    }
     tables.picture({"Milk": answer, "Bread": answer}, tmp_path / "basket.png")
     assert (tmp_path / "basket.png").read_bytes().startswith(b"\x89PNG")
