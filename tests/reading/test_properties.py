@@ -35,6 +35,11 @@ def without_padding(data):
     return not data.items.isin(["NA", "nan"]).any()
 
 
+def if_in_doubt(data, sep):
+    """A wide file whose heading holds another separator may fit both, and is then refused until one is named."""
+    return sep if data.items.str.contains("[,;|:]").any() else None
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("layouts")
@@ -47,7 +52,7 @@ def test_tables_read_back_the_same(folder, data, sep, ending):
     data.to_frame().to_csv(folder / "long.csv.gz", index=False, **style)
     assert cells(read(folder / "long.csv.gz")) == cells(data)
     pd.DataFrame(data.matrix.toarray(), data.rows, data.items).to_csv(folder / "wide.csv", **style)
-    wide = read(folder / "wide.csv", layout="wide")
+    wide = read(folder / "wide.csv", layout="wide", sep=if_in_doubt(data, sep))
     assert wide.fingerprint() == data.fingerprint() and list(wide.rows) == list(data.rows)
 
 
@@ -85,7 +90,8 @@ def test_a_file_a_frame_and_a_query_give_the_same_rows(folder, data, layout):
     frame.to_csv(folder / "same.csv", index=False)
     frame.to_parquet(folder / "same.parquet")
     frame.to_json(folder / "same.jsonl", orient="records", lines=True)
-    ways = [read(folder / f"same.{suffix}", layout=layout) for suffix in ("csv", "parquet", "jsonl")]
+    ways = [read(folder / "same.csv", layout=layout, sep=if_in_doubt(data, ","))]
+    ways += [read(folder / f"same.{suffix}", layout=layout) for suffix in ("parquet", "jsonl")]
     for table in [frame, pl.from_pandas(frame)]:
         ways += [Dataset.from_frame(table, layout=layout), as_rows(table, data.items, {}).data]
     for way in ways:
