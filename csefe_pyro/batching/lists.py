@@ -53,12 +53,6 @@ class ListBatcher(Batcher):
         self._zeros = np.minimum(np.ceil(wanted).astype(np.int64), self._max_zeros)
         self._spans = self._plan(pairs, min_batches, max_width or rows.items)
 
-    @property
-    def total_pairs(self) -> int:
-        """The target-context pairs in an epoch, padding not counted."""
-        lengths = self._rows.lengths
-        return int((self._nonzeros * (lengths - 1) + self._zeros * lengths).sum())
-
     def _plan(self, pairs: int, min_batches: int, max_width: int) -> list[tuple[int, ...]]:
         """Each span also says which piece of its rows it is, and of how many."""
         by_length = self._used[np.argsort(self._rows.lengths[self._used], kind="stable")]

@@ -51,9 +51,6 @@ class Absent:
         return self.cells.indices[self.cells.indptr[rows] + turn].astype(np.int64)
 
 
-MODE = [0, 0.1, 0, 0]
-
-
 def _open_logits(ensemble: Ensemble, rows: Rows, asked: np.ndarray) -> Tensor:
     return ensemble.presence_logit(rows.lines(asked, open=True).crossed(np.arange(rows.items)), 0).view(len(asked), -1)
 
