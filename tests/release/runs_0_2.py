@@ -116,6 +116,17 @@ def plain(answer):
     }
 
 
+def answers(fit, asked):
+    """The ``plain`` answer to each question that the fit does not refuse."""
+    found = {}
+    for name, ask in asked.items():
+        try:
+            found[name] = plain(ask(fit))
+        except cs.InputError as refusal:
+            print(f"{name} is refused: {refusal}")
+    return found
+
+
 def interrupt(fit):
     if len(fit.history) == STOPPED_AFTER:
         raise KeyboardInterrupt
@@ -132,12 +143,7 @@ def freeze(run):
         size = {"model": cs.Causes(train.items, dim=4, latent_vectors=True)} if run == "latent-vectors" else {"dim": 4}
         cs.fit(train, valid=valid, epochs=epochs, learning_rate=0.05, **size, **parts, **arguments).save(FROZEN / run)
     fit = cs.load(FROZEN / run, **parts)
-    stored |= {"validation": list(fit.history["validation"]), "answers": {}}
-    for name, ask in questions(run).items():
-        try:
-            stored["answers"][name] = plain(ask(fit))
-        except cs.InputError as refusal:
-            print(f"{run} refuses {name}: {refusal}")
+    stored |= {"validation": list(fit.history["validation"]), "answers": answers(fit, questions(run))}
     (FROZEN / f"{run}.json").write_text(json.dumps(stored) + "\n", encoding="utf-8")
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 import csefe_pyro as cs
 from tests.release import runs_0_2
-from tests.release.runs_0_2 import interrupt, plain
+from tests.release.runs_0_2 import answers, interrupt
 
 FROZEN = Path(__file__).parent / "frozen-0.3"
 OWN_PARTS = {"callers": [str(FROZEN / "theme_caller.py:ThemeCaller")]}
@@ -75,12 +75,7 @@ def freeze(run):
     else:
         trained(run).save(FROZEN / run)
     fit = cs.load(FROZEN / run, **parts)
-    stored["answers"] = {}
-    for name, ask in questions(run).items():
-        try:
-            stored["answers"][name] = plain(ask(fit))
-        except cs.InputError as refusal:
-            print(f"{run} refuses {name}: {refusal}")
+    stored["answers"] = answers(fit, questions(run))
     (FROZEN / f"{run}.json").write_text(json.dumps(stored) + "\n", encoding="utf-8")
 
 
