@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from csefe_pyro.batching.contexts import Contexts
-from csefe_pyro.batching.layout import Layout
+from csefe_pyro.batching.layout import NOTHING, Layout
 
 
 @dataclass(frozen=True, eq=False)
 class Batch(Contexts):
     """What a model and its guide are called with. The model hands its parts the ``contexts`` alone.
 
-    Targets on a grid are absent, or else do not count. Listed ones have any value.
+    Targets on a grid are absent, or else do not count, but for its ``ones``. Listed ones have any value.
     """
 
     values: np.ndarray | None = None
@@ -35,6 +35,8 @@ class Batch(Contexts):
     """The listed non-zeros (n,) whose amounts count, and how many each stands for. By default, all of them."""
     prior_shares: tuple[Tensor, Tensor] | None = None
     """For sparse updates: items (n,), and how much of each one's prior this batch counts (n,)."""
+    ones: np.ndarray = field(default_factory=lambda: NOTHING)
+    """(n,), rising: the cells of the grid that are present. In a part of a row they share the zeros' context."""
 
     @property
     def layout(self) -> Layout:
@@ -68,13 +70,13 @@ class Batch(Contexts):
 
     @property
     def all_count(self) -> bool:
-        """Whether every target's weight is above zero."""
-        return self.grid_weights is None and bool(self._weights.all())
+        """Whether every listed target's weight is above zero."""
+        return bool(self._weights.all())
 
     @property
     def nonzero_targets(self) -> np.ndarray:
         """(n,): the places of the targets that are present."""
-        return self._layout.cells + np.flatnonzero(self._values)
+        return np.append(self.ones, self._layout.cells + np.flatnonzero(self._values))
 
     @property
     def sampled_targets(self) -> tuple[np.ndarray, float]:
@@ -102,14 +104,14 @@ class Batch(Contexts):
         """Some of the lines, with no targets."""
         return self._laid_out(self._layout.of_lines(lines))
 
-    def take(self, targets: np.ndarray, stands_for: float = 1.0) -> Batch:
+    def take(self, targets: np.ndarray, stands_for: np.ndarray | float = 1.0) -> Batch:
         """A list of some targets, given by their (n,) places in rising order: all on the grid, or all listed."""
         layout, (line, item, left_out) = self._layout, self._layout.targets(targets)
         used, line = np.unique(line, return_inverse=True)
         taken = layout.of_lines(used).with_targets(line, item, left_out)
         if len(targets) and targets[0] < layout.cells:
-            values = np.zeros(len(targets))
-            weights = values + 1 if self.grid_weights is None else self.grid_weights.ravel()[targets]
+            values = 1.0 * np.isin(targets, self.ones)
+            weights = np.ones(len(targets)) if self.grid_weights is None else self.grid_weights.ravel()[targets]
         else:
             values, weights = self._values[targets - layout.cells], self._weights[targets - layout.cells]
             if layout.counted_in is not None:
@@ -144,7 +146,10 @@ class Batch(Contexts):
         return np.ones(len(self._layout.line)) if self.weights is None else self.weights
 
     def _after_grid(self, listed: np.ndarray) -> Tensor:
-        return torch.nn.functional.pad(self._layout.tensor(listed), (self._layout.cells, 0))
+        figures = torch.nn.functional.pad(self._layout.tensor(listed), (self._layout.cells, 0))
+        return figures.index_fill_(0, self._layout.tensor(self.ones), 1) if len(self.ones) else figures
 
     def _laid_out(self, layout: Layout, values: np.ndarray | None = None, weights: np.ndarray | None = None) -> Batch:
-        return replace(self, _layout=layout, values=values, weights=weights, grid_weights=None, subsample=None)
+        return replace(
+            self, _layout=layout, values=values, weights=weights, grid_weights=None, subsample=None, ones=NOTHING
+        )

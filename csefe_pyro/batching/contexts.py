@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, embedding_bag
+from torch.nn.functional import embedding
 
 from csefe_pyro.batching.active_set import ActiveSet
+from csefe_pyro.batching.bag_sums import FEWEST_TO_COMPILE, bag_sums
 from csefe_pyro.batching.cell_sums import OfCells, Partners, cell_sums
 from csefe_pyro.batching.layout import Layout
 from csefe_pyro.batching.link_sums import link_sums
@@ -27,8 +28,6 @@ OfItems = Callable[[Tensor], Tensor]
 """Takes the positions of any items, and gives a number or a vector for each."""
 Weight = Callable[[Tensor], Tensor] | None
 """Takes the values of context items, and gives what multiplies each. With None, all count once."""
-# Below this many listed targets times dimensions, the compiled loops save less than loading them costs.
-_FEWEST_TO_COMPILE = 100_000
 
 
 class _Withheld(InputError, AttributeError):
@@ -149,6 +148,11 @@ class Contexts:
         both = figures(layout.tensor(np.concatenate([layout.grid, layout.item])))
         return layout.joined(*both.split([len(layout.grid), len(layout.item)])) if len(layout.grid) else both
 
+    def of_rows(self, figures: Callable[[Tensor], Tensor]) -> Tensor:
+        """(pools, ...): ``figures(self.row)``, which is computed once for the pools of a line."""
+        layout = self._layout
+        return figures(layout.tensor(layout.row)).index_select(0, layout.tensor(layout.pool_line))
+
     def of_cells(self, figures: OfCells, partners: Partners = None) -> Tensor:
         """(targets,): a function of each target's row and item, such as one that ``facts.cells`` gives.
 
@@ -194,7 +198,7 @@ class Contexts:
         def activated(sums: Tensor, share: Tensor) -> Tensor:
             return sums * share[:, None] if threshold is None else threshold.addcmul(sums, share[:, None]).relu()
 
-        large = len(layout.items) and len(layout.line) * table.shape[1] >= _FEWEST_TO_COMPILE
+        large = len(layout.items) and len(layout.line) * table.shape[1] >= FEWEST_TO_COMPILE
         if not (large and runs_compiled(vectors, table) and not share.requires_grad):
             return self.inner(vectors, activated(self.context_sum(table, weight), share))
         (sums, weights), (of_lines, of_listed) = self._line_sums(table, weight), self._lines_and_listed(share)
@@ -284,7 +288,7 @@ class Contexts:
             layout.tensor(layout.starts),
         )
         weights = None if weight is None else weight(layout.tensor(layout.values))
-        return embedding_bag(items, table, starts, mode="sum", sparse=sparse, per_sample_weights=weights), weights
+        return bag_sums(table, items, starts, weights, sparse), weights
 
     @property
     def _own_items(self) -> Tensor:

@@ -17,6 +17,7 @@ from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.batching.rows import Rows
 
 _POPULARITY = 0.75
+_FEW_BATCHES = 3
 
 
 class GridBatcher(Batcher):
@@ -28,7 +29,7 @@ class GridBatcher(Batcher):
     :param pairs: for a model that works pair by pair, the most target-context pairs in a batch. Rows of like length
         then go together, and the grid is ``max_zeros`` items at random.
     :param amount_pairs: samples the non-zeros whose amounts count, to about that many pairs, in one batch of every
-        ``amounts_every``. Without it all count, and rows of like length go together.
+        ``amounts_every``, unless batches are few. Without it all count, and rows of like length go together.
     :param counts: those that the model holds. The grid is then ``max_zeros`` items, of which common ones are likelier.
         A non-zero of a row that they counted is marked, so that they can leave its row out.
     """
@@ -46,7 +47,7 @@ class GridBatcher(Batcher):
         **options: Any,
     ) -> None:
         super().__init__(rows, **options)
-        self._pairs, self._amount_pairs, self._amounts_every = pairs, amount_pairs, amounts_every
+        self._pairs, self._amount_pairs = pairs, amount_pairs
         self._like_lengths = pairs is not None or amount_pairs is None
         self._counted = None if counts is None else counts.were_counted(rows.matrix)
         self._chances = None if counts is None else _chances(counts.counts.numpy(), self._max_zeros)
@@ -62,6 +63,7 @@ class GridBatcher(Batcher):
             spent = (lengths * (lengths + others)).cumsum() // pairs
             ends = np.union1d(ends, np.flatnonzero(np.diff(spent)) + 1)
         self._size, self._spans = size, list(pairwise(ends.tolist()))
+        self._amounts_every = amounts_every if len(self) > _FEW_BATCHES else 1
         # A few rows together are about twice as wide as the row of a typical non-zero.
         self._usual_width = 2 * max(1.0, float(lengths @ lengths) / count / mean)
 
@@ -116,7 +118,8 @@ class GridBatcher(Batcher):
         return replace(batch, subsample=self._subsample(widths, self._amount_pairs, rng) if wanted else (NOTHING, 0.0))
 
     def _filled(self, batch: Batch, listed: np.ndarray, left_out: np.ndarray, rng: np.random.Generator) -> Batch:
-        """Gives lines their targets: a grid of zeros, and those of their whole rows' non-zeros that are ``listed``."""
+        """Gives lines their targets: a grid of zeros, and those of their whole rows' non-zeros that are ``listed``.
+        In parts of rows those stay on the grid, unless the list has to hold them all."""
         rows = batch.layout.row
         whole = self._rows.lines(rows).layout
         grid, stands_for = self._grid(whole.items, rng)
@@ -127,6 +130,10 @@ class GridBatcher(Batcher):
         if (unobserved := self._rows.unobserved(rows[:, None], grid)) is not None:
             grid_weights[unobserved] = 0
         listed, weights = (listed, np.ones(len(listed))) if self._lists_all else (listed & on_grid, stands_for[column])
+        if batch.open and not self._lists_all:
+            ones = (whole.entry_line * len(grid) + column)[listed]
+            grid_weights.ravel()[ones] = weights[listed]
+            return replace(batch.crossed(grid), grid_weights=grid_weights, ones=np.sort(ones))
         layout = batch.layout.with_targets(whole.entry_line[listed], whole.items[listed], left_out[listed], grid)
         if self._counted is not None:
             layout = replace(layout, counted_in=(whole.lengths * self._counted[rows])[layout.line])

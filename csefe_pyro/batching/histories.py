@@ -67,9 +67,9 @@ class Histories:
 
         source, slot = ranks(sizes)
         cells = line[source] * self.items + self._held.indices[self._held.indptr[earlier][source] + slot]
-        # A stable sort leaves each cell's earlier rows with the latest first.
-        order = cells.argsort(kind="stable")
-        cells, source = cells[order], source[order]
+        # This leaves each cell's earlier rows with the latest first, and is many times faster than a stable argsort.
+        cells, back = np.divmod(np.sort(cells.astype(np.int64) * MOST_EARLIER + nth[source]), MOST_EARLIER)
+        source = (self.counts[rows].cumsum() - self.counts[rows])[cells // self.items] + back
         bounds = np.append(np.flatnonzero(np.diff(cells, prepend=-1)), len(cells))
         counts = sparse.csr_array((np.ones(len(source)), source, bounds), (len(bounds) - 1, len(line))) @ weights
         spans = ages[source[np.stack([bounds[:-1], bounds[1:] - 1], 1)]]

@@ -1,7 +1,4 @@
-"""``Contexts.pooled`` for listed targets, as fused CPU loops. That method holds their plain twin.
-
-Each target has a sum of its own, because it leaves itself out of its line. The loops never store those.
-"""
+"""Fused CPU loops for sums over contexts. Their callers hold the plain twins."""
 
 from __future__ import annotations
 
@@ -10,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from csefe_pyro.distributions.simd import array, kernel
 
@@ -70,7 +68,35 @@ class _Pooled(torch.autograd.Function):
 def pooled(
     targets: tuple[np.ndarray, ...], sums: Tensor, table: Tensor, vectors: Tensor, threshold: Tensor | None
 ) -> Tensor:
-    """(listed,), from the arrays above. With no ``threshold``, nothing is cut off."""
+    """``Contexts.pooled`` for (listed,) targets, from the arrays above. With no ``threshold``, nothing is cut off.
+
+    Each target has a sum of its own, because it leaves itself out of its line. The loops never store those.
+    """
     if threshold is None:
         return _Pooled.apply(targets, np.float32(-1e38), sums, table, vectors, sums.new_zeros(sums.shape[1]))
     return _Pooled.apply(targets, np.float32(0), sums, table, vectors, threshold)
+
+
+@kernel("void(i8[::1], i8[::1], f4[::1], f4[:, ::1], f4[:, ::1])")
+def _scatter(items: np.ndarray, starts: np.ndarray, weights: np.ndarray, grad: np.ndarray, into: np.ndarray) -> None:
+    for bag in range(len(starts)):
+        for entry in range(starts[bag], starts[bag + 1] if bag + 1 < len(starts) else len(items)):
+            item, weight = items[entry], weights[entry]
+            for k in range(grad.shape[1]):
+                into[item, k] += weight * grad[bag, k]
+
+
+class BagSums(torch.autograd.Function):
+    """``embedding_bag``, whose own gradient sorts the items first and takes ten times as long."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, items: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+        ctx.shape, ctx.bags = table.shape, (items, starts, table.new_ones(len(items)) if weights is None else weights)
+        return embedding_bag(items, table.detach(), starts, mode="sum", per_sample_weights=weights)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        into = grad.new_zeros(ctx.shape)
+        _scatter(*map(array, ctx.bags), array(grad), into.numpy())
+        return into, None, None, None

@@ -24,7 +24,7 @@ def training_batcher(ensemble: Ensemble, data: Dataset, settings: Settings, may_
 
 def validation_batcher(ensemble: Ensemble, data: Dataset, settings: Settings) -> Batcher:
     """A few large batches, with the training's sample of zeros and of amounts."""
-    return ensemble.model.batcher(data, linear=ensemble.shares_draws, min_batches=6, **_of(settings))
+    return ensemble.model.batcher(data, linear=ensemble.shares_draws, min_batches=3, **_of(settings))
 
 
 def _of(settings: Settings) -> dict[str, Any]:

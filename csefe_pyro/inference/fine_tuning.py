@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import cycle, islice
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from pyro.infer import SVI
 from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.tally import Tally
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import TrainingError
@@ -25,23 +26,30 @@ from csefe_pyro.model.base import Model
 from csefe_pyro.model.sites import PYRO_LOCK
 from csefe_pyro.model.substitution import Module, replaced
 
-_STEPS, _CALIBRATION_STEPS, _CALIBRATION_BATCHES = 120, 50, 8
-_LEARNING_RATE, _CALIBRATION_RATE = 0.03, 0.08
-_FEWEST_TO_CALIBRATE = 50
-# Rows that show nothing: how many go in a batch and their sampled zeros, the passes over them, and bounds on the steps.
-_NEXT_ROWS, _NEXT_ZEROS, _NEXT_PASSES, _NEXT_STEPS, _SHARED_STEPS = 256, 1000, 2.5, (160, 800), 40
+_BETAS = 0.7, 0.85
+_CALIBRATION_STEPS, _CALIBRATION_BATCHES, _CALIBRATION_RATE, _FEWEST_TO_CALIBRATE = 80, 8, 0.08, 50
+_LAST = "of_long", "calibration"
+# For parts of rows, and for rows that show nothing: the learning rate, and the arguments of ``_steps``.
+_OPEN_RATE, _OPEN_STEPS = 0.03, (40, 120, 350)
+_NEXT_RATE, _NEXT_STEPS = 0.04, (60, 600, 170)
+_CHEAP_ITEMS = 1000
+# A batch of the latter has so many rows and sampled zeros, and the shared parameters get so many more steps.
+_NEXT_ROWS, _NEXT_ZEROS, _SHARED_STEPS = 256, 1000, 20
 
 
 def train_open_rows(model: Model, train: Dataset, valid: Dataset | None, settings: Settings, most_steps: int) -> None:
     """Trains ``model.open_rows`` in place. Its calibration is fitted to the validation rows, if there are enough."""
     opening, closed, seed = model.open_rows, _held_fixed(model), derive_seed(settings.seed, len(train))
     opening.restart(train)
-    learner, steps = _learning(opening, lambda name, _: name != "calibration"), min(_STEPS, most_steps)
-    parts = opening.parts(model, train, steps, settings.max_zeros, seed)
-    _train(learner, partial(learner.program, closed), parts, steps, _LEARNING_RATE)
-    if valid is not None and (valid.lengths > 1).sum() >= _FEWEST_TO_CALIBRATE:
-        parts = opening.parts(model, valid, _CALIBRATION_BATCHES, settings.max_zeros, seed)
-        _calibrate(opening.around(closed), parts, most_steps)
+    learner = _learning(opening, lambda name, _: name not in _LAST)
+    steps = min(most_steps, _steps(train, *_OPEN_STEPS))
+    parts = opening.parts(model, train, steps, settings.max_zeros, seed, short=True)
+    _train(learner, partial(learner.program, closed), parts, steps, _OPEN_RATE)
+    held_out = valid is not None and (valid.lengths > 1).sum() >= _FEWEST_TO_CALIBRATE
+    if held_out or train.lengths.max() > opening.long + 1:
+        rows = valid if valid is not None and held_out else train
+        parts = opening.parts(model, rows, _CALIBRATION_BATCHES, settings.max_zeros, seed)
+        _calibrate(opening.around(closed), parts, _LAST if held_out else ("of_long",), most_steps)
     opening.trained.fill_(True)
 
 
@@ -52,18 +60,23 @@ def train_next_rows(model: Model, train: Dataset, valid: Dataset | None, seed: i
     items' own parameters are fitted with long rows drawn less often, and the shared ones then to all rows alike.
     """
     wrapper, opened, seed = model.next_rows, model.open_rows.around(_held_fixed(model)), derive_seed(seed, len(train))
-    steps = min(most_steps, int(np.clip(_NEXT_PASSES * len(train) / _NEXT_ROWS, *_NEXT_STEPS)))
+    steps = min(most_steps, _steps(train, *_NEXT_STEPS))
     weights = None if train.facts.owner is None else 1 / (1 + train.lengths)
     wrapper.restart(opened, next(_unshown(model, train, 1, seed, weights)))
     learner = _learning(wrapper, lambda *_: True)
-    _train(learner, learner.program(opened), _unshown(model, train, steps, seed, weights), steps, _LEARNING_RATE)
+    _train(learner, learner.program(opened), _unshown(model, train, steps, seed, weights), steps, _NEXT_RATE)
     if weights is not None:
         learner = _learning(wrapper, lambda _, value: value.shape[:1] != model.intercept.shape)
         steps = min(steps, _SHARED_STEPS)
-        _train(learner, learner.program(opened), _unshown(model, train, steps, seed), steps, _LEARNING_RATE)
+        _train(learner, learner.program(opened), _unshown(model, train, steps, seed), steps, _NEXT_RATE)
     if valid is not None and len(valid) >= _FEWEST_TO_CALIBRATE:
-        _calibrate(wrapper.around(opened), _unshown(model, valid, _CALIBRATION_BATCHES, seed), most_steps)
+        _calibrate(wrapper.around(opened), _unshown(model, valid, _CALIBRATION_BATCHES, seed), ("calibration",), most_steps)
     wrapper.trained.fill_(True)
+
+
+def _steps(data: Dataset, fewest: int, most: int, rows_a_step: int) -> int:
+    """A small catalogue makes a step cheap, and so takes up to three times the fewest."""
+    return int(np.clip(len(data) / rows_a_step, fewest * np.clip(_CHEAP_ITEMS / len(data.items), 1, 3), most))
 
 
 def _held_fixed(model: Model) -> Model:
@@ -77,12 +90,12 @@ def _unshown(model: Model, data: Dataset, steps: int, seed: int, weights: np.nda
     return batcher.unshown(steps, _NEXT_ROWS, seed, weights)
 
 
-def _calibrate(opened: Any, batches: Iterable[Batch], most_steps: int) -> None:
-    """The calibration comes after the sum of the rates, so a few batches' sums serve every step."""
+def _calibrate(opened: Any, batches: Iterable[Batch], names: Iterable[str], most_steps: int) -> None:
+    """The parameters of these ``names`` come after the sum of the rates, so a tally of the sums serves every step."""
     wrapper, steps = opened.open_rows, min(_CALIBRATION_STEPS, most_steps)
-    learner = replaced(wrapper, {"calibration": nn.Parameter(wrapper.calibration.data)})
-    rated = islice(cycle((batch, opened.rate(batch.contexts)) for batch in batches), steps)
-    _train(learner, lambda pair: learner.program(None, *pair), rated, steps, _CALIBRATION_RATE)
+    learner = replaced(wrapper, {name: nn.Parameter(getattr(wrapper, name).data) for name in names})
+    tally = Tally(((batch, opened.rate(batch.contexts)) for batch in batches), int(wrapper.most_shown))
+    _train(learner, learner.calibrating, repeat(tally, steps), steps, _CALIBRATION_RATE)
 
 
 def _learning(wrapper: Module, wanted: Callable[[str, Tensor], bool]) -> Module:
@@ -92,7 +105,7 @@ def _learning(wrapper: Module, wanted: Callable[[str, Tensor], bool]) -> Module:
 
 
 def _train(learner: nn.Module, program: Callable[..., None], batches: Iterable[Any], steps: int, rate: float) -> None:
-    optim, mean = Adam(rate), RunningMean(steps)
+    optim, mean = Adam(rate, _BETAS), RunningMean(steps)
     svi = SVI(program, lambda batch: None, optim, ELBO(particles=1, baseline="none"))
     mean.begin([each.data for each in learner.parameters() if each.requires_grad], 0)
     for step, batch in enumerate(batches):

@@ -10,20 +10,21 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
 
-_BETAS = 0.9, 0.99
 _EPSILON = 1e-8
 
 
 class Adam(PyroOptim):
     """Adam in one fused call for all dense gradients, and on the active rows alone for sparse ones.
 
-    Pyro's own builds one torch optimiser for each parameter, which costs more than the update. The
-    learning rate may be changed between steps. ``shares`` gives some parameters a multiple of it.
+    Pyro's own builds one torch optimiser for each parameter, which costs more than the update. The learning rate and
+    the betas may be changed between steps. ``shares`` gives some parameters a multiple of the rate.
     """
 
-    def __init__(self, learning_rate: float, shares: Mapping[Tensor, float] | None = None) -> None:
+    def __init__(
+        self, learning_rate: float, betas: tuple[float, float], shares: Mapping[Tensor, float] | None = None
+    ) -> None:
         super().__init__(torch.optim.Adam, {})
-        self.learning_rate, self._shares = learning_rate, shares or {}
+        self.learning_rate, self.betas, self._shares = learning_rate, betas, shares or {}
         self._state: dict[str, dict[str, Tensor]] = {}
 
     def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
@@ -37,12 +38,12 @@ class Adam(PyroOptim):
             state = self._state_of(name, parameter)
             rate = self.learning_rate * self._shares.get(parameter, 1.0)
             if gradient.is_sparse:
-                _sparse_step(parameter.data, gradient, state, rate)
+                _sparse_step(parameter.data, gradient, state, rate, self.betas)
             else:
                 entry = parameter.data, gradient.contiguous(), state["mean"], state["square"], state["step"]
                 dense.setdefault(rate, []).append(entry)
         for rate, entries in dense.items():
-            _fused_step(*map(list, zip(*entries, strict=True)), rate=rate)
+            _fused_step(*map(list, zip(*entries, strict=True)), rate=rate, betas=self.betas)
 
     def get_state(self) -> dict[str, dict[str, Tensor]]:
         return self._state
@@ -59,7 +60,7 @@ class Adam(PyroOptim):
         return self._state[name]
 
 
-def _fused_step(*columns: list[Tensor], rate: float) -> None:
+def _fused_step(*columns: list[Tensor], rate: float, betas: tuple[float, float]) -> None:
     """Takes lists of the parameters, gradients, first moments, second moments and step counts."""
     parameters, gradients, means, squares, steps = columns
     # Torch's public wrapper around these two calls imports its compiler, which takes seconds.
@@ -72,8 +73,8 @@ def _fused_step(*columns: list[Tensor], rate: float) -> None:
         [],
         steps,
         amsgrad=False,
-        beta1=_BETAS[0],
-        beta2=_BETAS[1],
+        beta1=betas[0],
+        beta2=betas[1],
         lr=rate,
         weight_decay=0.0,
         eps=_EPSILON,
@@ -81,13 +82,13 @@ def _fused_step(*columns: list[Tensor], rate: float) -> None:
     )
 
 
-def _sparse_step(parameter: Tensor, gradient: Tensor, state: dict[str, Tensor], rate: float) -> None:
+def _sparse_step(parameter: Tensor, gradient: Tensor, state: dict[str, Tensor], rate: float, betas: tuple[float, float]) -> None:
     # Autograd forgets that a gradient was coalesced, and to check is far quicker than to sort.
     gradient = gradient if (gradient._indices()[0].diff() > 0).all() else gradient.coalesce()
     rows, values = gradient._indices()[0], gradient._values().contiguous()
     tables = parameter, state["mean"], state["square"]
     active = [table.index_select(0, rows) for table in tables]
-    _fused_step([active[0]], [values], [active[1]], [active[2]], [state["step"]], rate=rate)
+    _fused_step([active[0]], [values], [active[1]], [active[2]], [state["step"]], rate=rate, betas=betas)
     for table, part in zip(tables, active, strict=True):
         if table.is_cpu:
             table.numpy()[rows.numpy()] = part.numpy()  # NumPy copies whole lines, and torch one number at a time.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -92,14 +92,15 @@ class Trainer:
         check_loss(loss, model, guide, self._fixed_batch)
         if pairwise:
             record.notes += long_row_notes(train)
-        shares = _network_shares(networks.values())
-        shares |= dict.fromkeys(model.likelihood.parameters(), model.recipe.likelihood_rate)
+        shares = _shares(model.likelihood, *model.recipe.likelihood_rates)
+        for part in filter(None, networks.values()):
+            shares |= _shares(part, _NETWORK_SHARE, 1.0)
         self._mean = (RunningMean if model.recipe.running_mean else TailMean)(self.steps)
-        self._optim = optim or Adam(settings.learning_rate, shares)
+        self._optim = optim or Adam(settings.learning_rate, model.recipe.betas(self.steps), shares)
         self._svi = SVI(model, guide, self._optim if team.size == 1 else AveragedGradients(self._optim), loss)
         self._waiting_state: dict[str, Any] = {}
         self._setbacks = 0
-        self._first_score = self._best_score = self._fixed_score()
+        self._first_score = self._fixed_score()
 
     @property
     def history(self) -> list[dict[str, float]]:
@@ -123,12 +124,12 @@ class Trainer:
         fallback = self.best or self._snapshot()
         while True:
             try:
-                record, score = self._attempt(len(self.history) + 1, on_step)
+                record = self._attempt(len(self.history) + 1, on_step)
                 break
             except _DivergedError as error:
                 self._go_back(fallback, str(error))
         if not any(record["validation"] <= earlier["validation"] for earlier in self.history):
-            self.best, self._best_score = self._snapshot(), score
+            self.best = self._snapshot()
         self.history.append(record)
         self._step_schedulers(record)
 
@@ -152,7 +153,7 @@ class Trainer:
         best = {name: tensor.clone() for name, tensor in self.modules.state_dict().items()} | best
         self.modules.load_state_dict(best)
         self._make_batchers()  # They follow what the model knows of its training rows.
-        self._best_score, self._setbacks = self._fixed_score(), state.get("setbacks", 0)
+        self._setbacks = state.get("setbacks", 0)
         self.modules.load_state_dict(best | state["weights"])
         self._mean.latest = state.get("latest")
         self._optim.set_state(state["optimizer"])
@@ -164,12 +165,13 @@ class Trainer:
         self._validation = None if valid is None else validation_batcher(ensemble, valid, self.settings)
         self.steps, self._fixed_batch = -(-len(self.batcher) // self.team.size), next(self.batcher.epoch(0))
 
-    def _attempt(self, epoch: int, on_step: Callable[[], object]) -> tuple[dict[str, float], float]:
-        """The epoch's record, and the ``_fixed_score`` at its end."""
+    def _attempt(self, epoch: int, on_step: Callable[[], object]) -> dict[str, float]:
+        """The epoch's record."""
         rate = math.nan
         if isinstance(self._optim, Adam):
             share = 0.5 ** min(sum(self._stalls()), _MOST_HALVINGS) * _SETBACK_SHARE**self._setbacks
             rate = self._optim.learning_rate = self.settings.learning_rate * share
+            self._optim.betas = self.record.model.recipe.betas(epoch * self.steps)
         wall, cpu = time.perf_counter(), time.process_time()
         seed = derive_seed(self.settings.seed, epoch, self.team.rank)
         with seeded(seed, self.team.device), freed_memory_kept():
@@ -180,19 +182,19 @@ class Trainer:
             raise _DivergedError(f"The loss became {loss} in epoch {epoch}.")
         if not all(weight.isfinite().all() for weight in self.modules.parameters() if weight.requires_grad):
             raise _DivergedError(f"Some parameters were not finite at the end of epoch {epoch}.")
-        score, best = self._fixed_score(), self._best_score
-        if score < best - max(abs(best), abs(self._first_score)):
-            raise _DivergedError(f"The log-likelihood of a batch fell from {best:.3g} to {score:.3g} in epoch {epoch}.")
-        record = {
+        validation, first = self._validate(epoch), self._first_score
+        improved = self.history and all(validation > earlier["validation"] for earlier in self.history)
+        if not improved and (score := self._fixed_score()) < first - abs(first):
+            raise _DivergedError(f"The log-likelihood of a batch fell from {first:.3g} to {score:.3g} in epoch {epoch}.")
+        return {
             "epoch": epoch,
             "objective": -loss / len(self.batcher) / self.batcher.total_weight,
-            "validation": self._validate(epoch),
+            "validation": validation,
             "learning_rate": rate,
             "seconds": wall,
             "cpu_seconds": cpu,
             "steps": self.steps,
         }
-        return record, score
 
     def _go_back(self, weights: dict[str, Tensor], what: str) -> None:
         """Returns to sound weights, and lowers the rate if that may still help. A user's optimiser keeps its own."""
@@ -245,7 +247,7 @@ class Trainer:
         scores = np.array([record["validation"] for record in self.history])
         best = np.maximum.accumulate(scores)[:-1]
         recipe, steps = self.record.model.recipe, np.arange(2, len(scores) + 1) * self.steps
-        wanted = recipe.min_gain + recipe.min_share * min(1, self.steps / _FULL_EPOCH) ** 1.5 * abs(best)
+        wanted = recipe.min_gain + recipe.min_share * min(1, self.steps / _FULL_EPOCH) ** 2 * abs(best)
         return [False, *((scores[1:] < best + wanted) & (steps > recipe.fewest_steps))]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
@@ -289,9 +291,7 @@ class Trainer:
         return score
 
 
-def _network_shares(parts: Iterable[nn.Module | None]) -> dict[Tensor, float]:
-    shares: dict[Tensor, float] = {}
-    for part in filter(None, parts):
-        tables = {table.table for table in per_item_modules(part).values()}
-        shares |= {parameter: _NETWORK_SHARE for parameter in part.parameters() if parameter not in tables}
-    return shares
+def _shares(part: nn.Module, shared: float, per_item: float) -> dict[Tensor, float]:
+    """The multiple of the learning rate for each of a part's parameters."""
+    tables = {table.table for table in per_item_modules(part).values()}
+    return {parameter: per_item if parameter in tables else shared for parameter in part.parameters()}

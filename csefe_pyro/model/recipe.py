@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,8 +18,12 @@ class Recipe:
     """The options that ``cs.tune`` leaves alone."""
     dense_items: int = 4_000
     """Above this many items, a CPU updates a batch's own vectors faster than it does them all."""
-    likelihood_rate: float = 1.0
-    """The likelihood's multiple of the learning rate."""
+    momentum: float = 0.9
+    """Adam's first beta."""
+    memory: float = math.inf
+    """Adam's mean of squared gradients looks back over this share of the steps so far, but over 6 to 100 of them."""
+    likelihood_rates: tuple[float, float] = 1.0, 1.0
+    """The multiples of the learning rate for the likelihood's shared parameters, and for its ``PerItem`` tables."""
     running_mean: bool = False
     """Whether the weights are averaged back over earlier epochs, and not over each epoch's second half."""
     min_gain: float = 2e-4
@@ -29,3 +34,7 @@ class Recipe:
     """No epoch that ends within this many steps counts as a stall."""
     extra_halvings: int = 2
     """A lucky epoch at a high learning rate can stand for a while. The rate gets so many more halvings to pass it."""
+
+    def betas(self, steps: int) -> tuple[float, float]:
+        """Those of Adam, for an epoch that ends after so many steps."""
+        return self.momentum, 1 - 1 / min(100, max(6, self.memory * steps))

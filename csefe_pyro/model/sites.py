@@ -10,6 +10,7 @@ from typing import Any
 import pyro
 from pyro import poutine
 from pyro.nn import PyroModule
+from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import Message
 from pyro.poutine.util import site_is_subsample
 from torch import nn
@@ -32,14 +33,20 @@ def plate(name: str, batch: Batch, declare: bool = True) -> Iterator[None]:
     """
     with nullcontext() if declare else poutine.block():
         targets = pyro.plate(name, len(batch), dim=-1)
-    if batch.all_count:
-        with targets, poutine.scale(scale=batch.scale * batch.weight):
-            yield
-        return
-    # Pyro refuses a scale of zero, so those targets are masked.
-    counts: Any = batch.weight > 0
-    with targets, poutine.mask(mask=counts), poutine.scale(scale=batch.scale * batch.weight.clamp(min=1e-12)):
+    counts: Any = None if batch.all_count else batch.weight > 0
+    with _Weighted(batch), targets, nullcontext() if counts is None else poutine.mask(mask=counts):
         yield
+
+
+class _Weighted(Messenger):
+    """As ``poutine.scale``, but it takes the zeros that a grid has. A mask over a grid would cost far more."""
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__()
+        self.batch = batch
+
+    def _process_message(self, msg: Message) -> None:
+        msg["scale"] = msg["scale"] * self.batch.scale * self.batch.weight
 
 
 def register(prefix: str, module: Module) -> Module:

@@ -19,7 +19,7 @@ from experiments.speed import tables
 from experiments.speed.checkouts import checkout
 from experiments.speed.studies import Studies
 
-_STUDIES = ("default", "paper", "cores", "scale", "large")
+_STUDIES = ("default", "histories", "paper", "cores", "scale", "large")
 _EXISTING = click.Path(exists=True, path_type=Path)
 
 
@@ -33,7 +33,8 @@ _EXISTING = click.Path(exists=True, path_type=Path)
     help="Files with the columns row, item and value. Repeat it for more.",
 )
 @click.option("--baskets", type=_EXISTING, multiple=True, help="A basket on each line, with spaces between items.")
-@click.option("--published", type=_EXISTING, help="The folder of experiments.published, for the study large.")
+@click.option("--published", type=_EXISTING, help="The folder of experiments.published, for large and histories.")
+@click.option("--seasons", type=_EXISTING, help="The folder of experiments.features, for the study histories.")
 @click.option("--against", type=(str, _EXISTING), metavar="NAME FOLDER", help="Another checkout, to time side by side.")
 @click.option(
     "--only", type=click.Choice(_STUDIES), multiple=True, help="Run this study, and keep the others' figures."
@@ -46,6 +47,7 @@ def main(
     data: tuple[tuple[str, Path, Path, Path], ...],
     baskets: tuple[Path, ...],
     published: Path | None,
+    seasons: Path | None,
     against: tuple[str, Path] | None,
     only: tuple[str, ...],
     device: str,
@@ -56,6 +58,8 @@ def main(
         raise click.UsageError("--quick needs --out, so that it does not replace the real figures.")
     if "large" in only and published is None:
         raise click.UsageError("The study large needs --published.")
+    if "histories" in only and not (published or seasons):
+        raise click.UsageError("The study histories needs --published or --seasons.")
     if against and not (against[1] / "csefe_pyro").is_dir():
         raise click.UsageError(f"{against[1]} is not a checkout: it has no folder csefe_pyro.")
     splits = {name: [cs.read(path, row="row", item="item", value="value") for path in paths] for name, *paths in data}
@@ -73,8 +77,8 @@ def main(
         checkout(against[1]) if against else nullcontext() as theirs,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        studies = Studies(ours, theirs, matrices, *paper, device, Path(scratch), quick, published)
-        possible = {"cores": device == "cpu", "large": published is not None}
+        studies = Studies(ours, theirs, matrices, *paper, device, Path(scratch), quick, published, seasons)
+        possible = {"cores": device == "cpu", "large": bool(published), "histories": bool(published or seasons)}
         for study in only or [each for each in _STUDIES if possible.get(each, True)]:
             found = {f"{study} {device}": getattr(studies, study)() | about | {"load": os.getloadavg()[0]}}
             rendered = tables.render(found)

@@ -1,7 +1,7 @@
 """Each function takes one measurement, in a process of its own.
 
 Run as a script, this file serves them for whichever checkout of the library is on the path. So what another checkout
-is asked for, ``epoch`` and ``whole_fit``, uses the released interface alone, and rows arrive as sparse matrices.
+is asked for, ``epoch`` and the whole fits, uses the released interface alone, and rows arrive as matrices or frames.
 """
 
 from __future__ import annotations
@@ -49,6 +49,14 @@ def whole_fit(
     found = {"epochs": len(fit.history), "seconds": seconds, "memory": _peak_memory()}
     fit.save(out)
     return found | {"recall": _recall(fit, test)}
+
+
+def fit_with_history(train: pd.DataFrame, valid: pd.DataFrame, options: Options) -> Figures:
+    """The same for frames with the columns row, item, value, owner and time."""
+    _warm_up(options)
+    data, held_out = (cs.Dataset.from_frame(frame, owner="owner", time="time") for frame in (train, valid))
+    fit, seconds = _timed(lambda: cs.fit(data, valid=held_out.after(data), progress=False, **options), options)
+    return {"epochs": len(fit.history), "seconds": seconds, "memory": _peak_memory()}
 
 
 def reference(train: sparse.csr_array, options: Options, seconds: float) -> Figures:
@@ -119,11 +127,14 @@ def _with_items(rows: sparse.csr_array) -> cs.Dataset:
     return cs.Dataset.from_sparse(rows[np.diff(rows.indptr) > 0])
 
 
-def _warmed_up(train: sparse.csr_array, options: Options) -> cs.Dataset:
-    """The rows, once a tiny fit has paid what only a process's first fit does."""
-    few = cs.Dataset.from_baskets([[0, 1, 2], [1, 2, 3], [0, 3]])
+def _warm_up(options: Options) -> None:
+    """A tiny fit pays what only a process's first fit does."""
     briefly: Options = options | {"epochs": 1}
-    cs.fit(few, progress=False, **briefly)
+    cs.fit(cs.Dataset.from_baskets([[0, 1, 2], [1, 2, 3], [0, 3]]), progress=False, **briefly)
+
+
+def _warmed_up(train: sparse.csr_array, options: Options) -> cs.Dataset:
+    _warm_up(options)
     return cs.Dataset.from_sparse(train)
 
 

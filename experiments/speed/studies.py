@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from scipy import sparse
 
+from experiments.published import files
 from experiments.speed.checkouts import Measure
 
 REFERENCE = "Dense reference"
@@ -19,6 +22,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "Importance, binning guide": {"objective": "importance"},
 }
 _COMPARED = ("ELBO, binning guide", "Marginal")
+_PARTS, _COLUMNS = ("train", "valid"), ["row", "item", "value", "owner", "time"]
 
 
 @dataclass
@@ -39,6 +43,8 @@ class Studies:
     quick: bool
     published: Path | None = None
     """The folder of the published benchmarks."""
+    seasons: Path | None = None
+    """The folder with seasons-train.csv.gz and seasons-valid.csv.gz."""
 
     def default(self) -> dict[str, Any]:
         """Whole fits with the default settings. On a CPU, the first of them also answers."""
@@ -55,6 +61,15 @@ class Studies:
         name, (train, *_) = next(iter(self.splits.items()))
         answers = self.ours("answers", str(self.scratch / "ours-0"), train, 1 if self.quick else 2)
         return {"fits": fits, "answers": {"data": name, **answers}}
+
+    def histories(self) -> dict[str, Any]:
+        """The same on rows that have an owner and a time."""
+        options = {"device": self.device} | ({"epochs": 1} if self.quick else {})
+        fits = {
+            name: {side: measure("fit_with_history", *frames, options) for side, measure in self._sides.items()}
+            for name, frames in self._with_owners()
+        }
+        return {"fits": fits}
 
     def paper(self) -> dict[str, Any]:
         """Epochs of the paper preset. Two checkouts take turns, and the better of each one's rounds counts."""
@@ -108,6 +123,17 @@ class Studies:
         """Gowalla, by its published protocol."""
         ours = self.ours("benchmark", self.published, "gowalla", 1 if self.quick else None)
         return {"ours": ours, "als": self.ours("als", self.published, "gowalla")}
+
+    def _with_owners(self) -> Iterator[tuple[str, list[pd.DataFrame]]]:
+        if self.seasons:
+            frames = (pd.read_csv(self.seasons / f"seasons-{part}.csv.gz") for part in _PARTS)
+            yield "seasons", [frame.rename(columns={"customer": "owner"})[_COLUMNS] for frame in frames]
+        if self.published:
+            for name, title in [("tms", "TMS"), ("tafeng", "Ta-Feng")]:
+                lines = files.sequences(self.published, name)
+                lines["row"], lines["value"] = lines.groupby(["owner", "step"]).ngroup(), 1
+                lines["time"] = pd.to_datetime(lines["step"], unit="D")
+                yield title, [lines.loc[lines["part"] == part, _COLUMNS] for part in _PARTS]
 
     @property
     def _sides(self) -> dict[str, Measure]:

@@ -48,6 +48,15 @@ def _default(found: Found) -> str:
     return _beside([*header, "Share of that"], lines, found, 3)
 
 
+def _histories(found: Found) -> str:
+    lines = []
+    for name, sides in found["fits"].items():
+        ours, theirs = sides["ours"], sides.get("theirs", sides["ours"])
+        lines.append([name, f"{ours['epochs']:.0f}", f"{ours['memory']:.2f}", f"{ours['seconds']:.0f}"])
+        lines[-1] += [f"{theirs['seconds']:.0f}", f"{ours['seconds'] / theirs['seconds']:.2f}"]
+    return _beside(["Data", "Epochs", "GB", "Seconds", f"Seconds in {found['against']}", "Share of that"], lines, found)
+
+
 def _answers(found: Found) -> str:
     lines = [
         [f"The top ten for {found['bulk_rows']:,.0f} rows", f"{found['bulk_seconds']:.2f} s"],
@@ -96,6 +105,7 @@ def _large(found: Found) -> str:
 
 _TABLES: dict[str, Callable[[Found], str]] = {
     "default": _default,
+    "histories": _histories,
     "paper": _paper,
     "cores": _cores,
     "scale": _scale,

@@ -95,15 +95,18 @@ def test_sampled_grids_and_amounts_stand_for_all(pairs):
 
 def test_the_number_shown_says_only_that_the_row_is_longer():
     data = random_rows([2] * 30 + [5] * 10 + [9] * 10, items=12)
-    layouts = [batch.layout for batch in GridBatcher(Rows(data.matrix), cells=600).parts(80, 32, seed=0)]
+    batches = list(GridBatcher(Rows(data.matrix), cells=600).parts(80, 32, seed=0))
+    layouts = [batch.layout for batch in batches]
     shown = np.concatenate([layout.lengths for layout in layouts])
     lengths = np.concatenate([data.lengths[layout.row] for layout in layouts])
     assert (shown < lengths).all()
     assert (lengths[shown == 1] == 2).mean() == pytest.approx(0.6, abs=0.04)
     assert (lengths[shown == 3] == 5).mean() == pytest.approx(0.5, abs=0.09)
-    first = layouts[0]
-    assert (np.bincount(first.line) + first.lengths == data.lengths[first.row]).all()
-    assert not set(zip(first.line, first.item, strict=True)) & set(zip(first.entry_line, first.items, strict=True))
+    first, held = layouts[0], data.matrix[layouts[0].row].toarray() > 0
+    in_context = np.zeros_like(held)
+    in_context[first.entry_line, first.items] = True
+    assert (batches[0].present.view(held.shape).numpy() == (held & ~in_context)).all()
+    assert (batches[0].weight.view(held.shape).numpy() == ~in_context).all()
 
 
 @pytest.mark.parametrize(("kind", "options"), [(ListBatcher, {"zero_weight": 1.0}), (GridBatcher, {"cells": 99})])

@@ -31,6 +31,7 @@ def twins(batch, u, v, threshold):
     sums = (offered * batch.context_values[..., None]).sum(1)
     vectors = lambda items: batch.lookup(u, items), lambda items: batch.lookup(v, items)
     yield batch.spread(batch.context_sum(v, torch.clone)), sums
+    yield batch.of_rows(lambda rows: u[rows]), u[batch.row]
     yield batch.pair_products(*vectors) * mask, products * mask
     yield batch.dot(sought, v[batch.pool_items]) * mask, products * mask
     yield batch.inner(u[:, 0].clone(), share, share), (sought[:, 0] + 1) * share[batch.pool]
@@ -45,7 +46,8 @@ def twins(batch, u, v, threshold):
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("layout", BATCHES)
 def test_each_operation_has_the_value_and_the_gradient_of_its_twin(layout, compiled, monkeypatch):
-    monkeypatch.setattr("csefe_pyro.batching.contexts._FEWEST_TO_COMPILE", 1 if compiled else 10**9)
+    for module in ("contexts", "bag_sums"):
+        monkeypatch.setattr(f"csefe_pyro.batching.{module}.FEWEST_TO_COMPILE", 1 if compiled else 10**9)
     tables = [(0.5 * torch.randn(shape)).requires_grad_() for shape in [(11, 19), (11, 19), (19,)]]
     for fast, plain in twins(BATCHES[layout]().contexts, *tables):
         mix = torch.randn(plain.shape)

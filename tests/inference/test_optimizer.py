@@ -17,7 +17,7 @@ def tables(count=1):
 
 def test_dense_steps_are_torchs_adam_at_each_parameters_share_of_a_changing_rate():
     ours, theirs = tables(3)
-    adam = Adam(0.1, {ours[1]: 0.25})
+    adam = Adam(0.1, BETAS, {ours[1]: 0.25})
     reference = torch.optim.Adam([{"params": [each]} for each in theirs], betas=BETAS)
     for step, rate in enumerate([0.1, 0.1, 0.05, 0.05, 0.01]):
         adam.learning_rate = rate
@@ -33,7 +33,7 @@ def test_dense_steps_are_torchs_adam_at_each_parameters_share_of_a_changing_rate
 
 def test_sparse_steps_are_torchs_sparse_adam_and_leave_other_rows_alone():
     (ours,), (theirs,) = tables()
-    adam, reference = Adam(0.1), torch.optim.SparseAdam([theirs], lr=0.1, betas=BETAS)
+    adam, reference = Adam(0.1, BETAS), torch.optim.SparseAdam([theirs], lr=0.1, betas=BETAS)
     for rows in [[0, 2, 2], [1], [0, 5], [2, 1, 2], [5]]:
         before = ours.detach().clone()
         theirs.grad = torch.sparse_coo_tensor([rows], torch.randn(len(rows), 3), (6, 3), check_invariants=True)
@@ -47,7 +47,7 @@ def test_sparse_steps_are_torchs_sparse_adam_and_leave_other_rows_alone():
 @pytest.mark.parametrize("restored", [True, False])
 def test_a_new_optimiser_goes_on_alike_only_with_the_state(restored):
     (table,), _ = tables()
-    first, second, gradients = Adam(0.1), Adam(0.1), torch.randn(2, 6, 3)
+    first, second, gradients = Adam(0.1, BETAS), Adam(0.1, BETAS), torch.randn(2, 6, 3)
     table.grad = gradients[0].clone()
     first({table})
     if restored:

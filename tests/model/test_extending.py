@@ -164,7 +164,7 @@ def test_a_loop_of_ones_own_runs_the_program_of_fit_and_can_be_finished():
     model = cs.Causes(DATA.items, 4)
     fit = trained_by_hand(model, lambda epoch: model.batches(DATA, epoch), 6)
     sites = poutine.trace(model).get_trace(next(model.batches(DATA, 0))).nodes
-    assert "absent" not in sites and set(sites["present"]["value"][sites["present"]["mask"]].tolist()) == {0, 1}
+    assert "absent" not in sites and set(sites["present"]["value"][sites["present"]["scale"] > 0].tolist()) == {0, 1}
     fit.finish(DATA)
     assert fit.together("a", order="lift").index[0] == "b"
 

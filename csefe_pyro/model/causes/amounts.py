@@ -105,10 +105,10 @@ class Amounts(AmountLikelihood):
         super().__init__()
         self.mixing = nn.Linear(_SUMMARIES, 5)
         self.offsets = PerItem(6, scale=0.32)
-        self.follow, self.trust = nn.Parameter(torch.tensor(0.3)), nn.Parameter(torch.tensor(1.0))
+        self.follow, self.trust = nn.Parameter(torch.tensor(0.6)), nn.Parameter(torch.tensor(1.2))
         self.sharpness = nn.Parameter(torch.full((2,), 3.5))
         nn.init.zeros_(self.mixing.weight)
-        nn.init.zeros_(self.mixing.bias)
+        self.mixing.bias = nn.Parameter(torch.tensor([0.0, 0.4, -0.3, 1.0, 0.0]))
 
     def forward(self, predictor: Tensor, batch: Contexts) -> Distribution:
         offsets, level = self.offsets.of_targets(batch), self.level.of_targets(batch)

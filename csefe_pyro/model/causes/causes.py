@@ -98,11 +98,13 @@ class Causes(Model):
         settings={"zero_weight": 1.0, "learning_rate": 0.025, "max_zeros": 2000, "patience": 2},
         untuned=("beta", "zero_weight"),
         dense_items=6_000,
-        likelihood_rate=2.0,  # Amounts are seen in every other step, and would otherwise be the last to converge.
+        momentum=0.75,
+        memory=0.1,  # A fit has few steps, and the first gradients are far larger than the rest.
+        likelihood_rates=(3.0, 0.6),  # A step sees a sample of the amounts, with few of any one item.
         running_mean=True,
         min_gain=0.0,
-        min_share=2e-3,
-        fewest_steps=120,  # The links take about this long to form.
+        min_share=1.2e-2,
+        fewest_steps=90,  # The links take about this long to form.
         extra_halvings=0,
     )
     prior: Callers

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
 from operator import attrgetter
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.batching.tally import Tally
 from csefe_pyro.distributions.present import Present
 from csefe_pyro.model import sites
 from csefe_pyro.model.base import Model
@@ -88,7 +89,7 @@ class OpenRows(nn.Module):
 
     def forward(self, batch: Contexts) -> Tensor:
         """(targets,): what the number of items shown adds to each log rate."""
-        log_size = self._shown(batch).log() - 1
+        log_size = self._shown(batch.pool_size).log() - 1
         level = self.by_size[0] + self.by_size[1] * log_size + self.curvature * self.by_size[2] * log_size.square()
         if self.of_nothing is None or self.level_of_nothing is None:
             return batch.spread(level)
@@ -104,30 +105,30 @@ class OpenRows(nn.Module):
         How much more the row will hold is unknown, and scales every rate. Averaging over a gamma distribution of that
         scale keeps a strong call from being a certainty. ``calibration`` then bends the result to held-out rows.
         """
-        shown = self._shown(batch)
-        shape = batch.spread(self.shape * shown.sqrt())
-        hazard = shape * (rate / shape).log1p()
-        if not (self.calibration.requires_grad or self.calibration.any()):
-            return hazard
-        by_size = [torch.ones_like(shown), shown.log() - 1, 1 / shown, self._closed_share(batch)]
-        level, slope, bend = (torch.stack(by_size, -1) @ self.calibration).T
-        # Within these bounds a higher rate still gives a higher probability.
-        level, slope, bend = map(batch.spread, (level, slope.tanh(), 0.8 * bend.tanh()))
-        chance = -(-hazard).expm1()
-        return hazard * level.addcmul(slope.addcmul(bend, chance), chance).exp()
+        return self._saturated(rate, batch.pool_size, batch.spread)
 
-    def program(self, closed: Any, batch: Batch, rate: Tensor | None = None) -> None:
-        """The Pyro program of parts of rows, in which those parameters of this that have gradients learn. The sum of
-        the ``rate`` may be known already."""
+    def program(self, closed: Any, batch: Batch) -> None:
+        """The Pyro program of parts of rows, in which the changes learn."""
         opening = sites.register("csefe_open_rows", self)
         pyro.factor("parameter_prior", torch.stack(list(opening._log_priors())).sum())
-        rate = opening.around(closed).rate(batch.contexts) if rate is None else rate
+        rate = opening.around(closed).rate(batch.contexts)
         with sites.plate("targets", batch):
             pyro.sample("present", Present(opening.saturated(rate, batch.contexts)), obs=batch.present)
 
-    def parts(self, closed: Any, data: Dataset, steps: int, max_zeros: int | None, seed: int) -> Iterator[Batch]:
-        """Batches of random parts of rows, whose zeros count in full."""
-        return closed.batcher(data, min_batches=1, max_zeros=max_zeros).parts(steps, int(self.most_shown), seed)
+    def calibrating(self, tally: Tally) -> None:
+        """The Pyro program of what comes after the sum of the rates."""
+        opening = sites.register("csefe_open_rows", self)
+        pyro.factor("parameter_prior", (opening.calibration.square().sum() + opening.of_long.square().sum()) * -0.5)
+        hazard = opening._saturated(tally.rate, tally.shown, lambda of_sizes: of_sizes.index_select(0, tally.which))
+        with pyro.plate("targets", len(hazard), dim=-1), pyro.poutine.scale(scale=tally.weight):
+            pyro.sample("present", Present(hazard), obs=tally.present)
+
+    def parts(
+        self, closed: Any, data: Dataset, steps: int, max_zeros: int | None, seed: int, short: bool = False
+    ) -> Iterator[Batch]:
+        """Batches of random parts of rows, whose zeros count in full. ``short`` ones need no closed rates."""
+        most = int(self.long if short else self.most_shown)
+        return closed.batcher(data, min_batches=1, max_zeros=max_zeros).parts(steps, most, seed)
 
     @torch.no_grad()
     def restart(self, data: Dataset) -> None:
@@ -153,24 +154,36 @@ class OpenRows(nn.Module):
         """(targets,): the sum of the open rates, or in a long context its weighted geometric mean with the closed."""
         if batch.width <= self.long:
             return opened.rate(batch)
-        share, log_size = self._closed_share(batch), self._shown(batch).log()
-        level = share * (log_size + self.of_long[0] + self.of_long[1] * (log_size - 3))
+        share, log_size = self._closed_share(batch.pool_size), self._shown(batch.pool_size).log()
         short, long = (model.rate(batch).clamp(min=1e-30).log() for model in (opened, closed))
-        return (short.lerp(long, batch.spread(share)) + batch.spread(level)).exp()
+        return (short.lerp(long, batch.spread(share)) + batch.spread(share * log_size)).exp()
+
+    def _saturated(self, rate: Tensor, size: Tensor, spread: Callable[[Tensor], Tensor]) -> Tensor:
+        """``spread`` takes a figure for each ``size`` of context to one for each rate."""
+        shown, share = self._shown(size), self._closed_share(size)
+        shape, level = self.shape * shown.sqrt(), share * (self.of_long[0] + self.of_long[1] * (shown.log() - 3))
+        hazard = spread(shape) * (rate * spread(level.exp() / shape)).log1p()
+        if not (self.calibration.requires_grad or self.calibration.any()):
+            return hazard
+        by_size = [torch.ones_like(shown), shown.log() - 1, 1 / shown, share]
+        level, slope, bend = (torch.stack(by_size, -1) @ self.calibration).T
+        # Within these bounds a higher rate still gives a higher probability.
+        level, slope, bend = map(spread, (level, slope.tanh(), 0.8 * bend.tanh()))
+        chance = -(-hazard).expm1()
+        return hazard * level.addcmul(slope.addcmul(bend, chance), chance).exp()
 
     def _log_priors(self) -> Iterator[Tensor]:
-        yield self.calibration.square().sum() * -0.5
         if self.of_nothing is not None:
             yield self.of_nothing.square().sum() * -0.5 * self._openings["intercept"].precision
         for name, how in self._openings.items():
             if (change := self.changes[_key(name)]).dim() and change.requires_grad:
                 yield change.reshape(-1).dot(change.reshape(-1)) * (-0.5 * how.precision)
 
-    def _closed_share(self, batch: Contexts) -> Tensor:
-        return (batch.pool_size / self.long).log2().clamp(0, 1)
+    def _closed_share(self, size: Tensor) -> Tensor:
+        return (size / self.long).log2().clamp(0, 1)
 
-    def _shown(self, batch: Contexts) -> Tensor:
-        return batch.pool_size.clamp(min=1).minimum(self.most_shown)
+    def _shown(self, size: Tensor) -> Tensor:
+        return size.clamp(min=1).minimum(self.most_shown)
 
 
 def _openings(closed: Model) -> dict[str, Opening]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,15 +67,7 @@ class RowFeatures(Term):
                 self.shares[span] = torch.from_numpy(counts / max(1, counts.sum()))
 
     def forward(self, batch: Contexts) -> Tensor:
-        summed = self.vectors.new_zeros(len(batch.pool_size), self.vectors.shape[1])
-        if self.surface is not None and batch.facts is not None:
-            summed = self.surface(batch.facts, batch.row)
-        for scale, span in self._spans():
-            if batch.facts is not None and (found := batch.facts.levels(scale)) is not None:
-                vectors = self.vectors[span].cumsum(0) if scale.is_ordered else self.vectors[span]
-                levels, weights = (table[batch.row] for table in found)
-                centred = vectors - self.shares[span] @ vectors
-                summed = summed + embedding_bag(levels, centred, mode="sum", per_sample_weights=weights)
+        summed = batch.of_rows(partial(self._summed, batch.facts))
         return batch.inner(self.response.table, summed[:, :-1], summed[:, -1])
 
     def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
@@ -84,6 +77,18 @@ class RowFeatures(Term):
     def shares_by_scale(self) -> dict[Scale, np.ndarray]:
         """The share of the training rows at each level of each feature."""
         return {scale: self.shares[span].cpu().numpy() for scale, span in self._spans()}
+
+    def _summed(self, facts: RowFacts | None, rows: Tensor) -> Tensor:
+        summed = self.vectors.new_zeros(len(rows), self.vectors.shape[1])
+        if self.surface is not None and facts is not None:
+            summed = self.surface(facts, rows)
+        for scale, span in self._spans():
+            if facts is not None and (found := facts.levels(scale)) is not None:
+                vectors = self.vectors[span].cumsum(0) if scale.is_ordered else self.vectors[span]
+                levels, weights = (table[rows] for table in found)
+                centred = vectors - self.shares[span] @ vectors
+                summed = summed + embedding_bag(levels, centred, mode="sum", per_sample_weights=weights)
+        return summed
 
     def _spans(self) -> Iterator[tuple[Scale, slice]]:
         return zip(self.scales, map(slice, self._starts, self._starts[1:]), strict=False)

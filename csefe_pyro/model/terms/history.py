@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag, softplus
+from torch.nn.functional import softplus
 
+from csefe_pyro.batching.bag_sums import bag_sums
 from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
@@ -94,7 +95,7 @@ class History(Term, Caller):
         def summed(squares: Tensor) -> Tensor:
             norms = squares.new_ones(len(recalled.totals)).index_add(0, recalled.owner, squares)
             weights = (squares / norms[recalled.owner]).sqrt()
-            return embedding_bag(place, shown, recalled.starts, mode="sum", per_sample_weights=weights)
+            return bag_sums(shown, place, recalled.starts, weights)
 
         sums = summed(recalled.counts[:, 1]).addcmul(self.lately, summed(recalled.counts[:, 0].square()))
         return sums.index_select(0, recalled.history)
