@@ -15,5 +15,5 @@ def rough_posterior():
 @contextmanager
 def brief_open_rows():
     """Two steps for the last stage of a causes fit, which only answers with ``open=True`` depend on."""
-    with patch.multiple("csefe_pyro.inference.fine_tuning", _OPEN_STEPS=(2, 2, 1), _CALIBRATION_STEPS=2):
+    with patch.multiple("csefe_pyro.inference.fine_tuning", _OPEN_STEPS=(2, 2), _CALIBRATION_STEPS=2):
         yield

@@ -29,9 +29,10 @@ from csefe_pyro.model.substitution import Module, replaced
 _BETAS = 0.7, 0.85
 _CALIBRATION_STEPS, _CALIBRATION_BATCHES, _CALIBRATION_RATE, _FEWEST_TO_CALIBRATE = 80, 8, 0.08, 50
 _LAST = "of_long", "calibration"
-# For parts of rows, and for rows that show nothing: the learning rate, and the arguments of ``_steps``.
-_OPEN_RATE, _OPEN_STEPS = 0.03, (40, 120, 350)
-_NEXT_RATE, _NEXT_STEPS = 0.04, (60, 600, 170)
+# For parts of rows, and for rows that show nothing: the learning rate, and bounds on the steps. Within those, the
+# first take a step for so many non-zeros, and the second for so many rows.
+_OPEN_RATE, _OPEN_STEPS, _NONZEROS_A_STEP = 0.03, (40, 120), 6000
+_NEXT_RATE, _NEXT_STEPS, _ROWS_A_STEP = 0.04, (60, 600), 170
 _CHEAP_ITEMS = 1000
 # A batch of the latter has so many rows and sampled zeros, and the shared parameters get so many more steps.
 _NEXT_ROWS, _NEXT_ZEROS, _SHARED_STEPS = 256, 1000, 20
@@ -42,7 +43,7 @@ def train_open_rows(model: Model, train: Dataset, valid: Dataset | None, setting
     opening, closed, seed = model.open_rows, _held_fixed(model), derive_seed(settings.seed, len(train))
     opening.restart(train)
     learner = _learning(opening, lambda name, _: name not in _LAST)
-    steps = min(most_steps, _steps(train, *_OPEN_STEPS))
+    steps = min(most_steps, _steps(model, train.matrix.nnz / _NONZEROS_A_STEP, *_OPEN_STEPS))
     parts = opening.parts(model, train, steps, settings.max_zeros, seed, short=True)
     _train(learner, partial(learner.program, closed), parts, steps, _OPEN_RATE)
     held_out = valid is not None and (valid.lengths > 1).sum() >= _FEWEST_TO_CALIBRATE
@@ -60,7 +61,7 @@ def train_next_rows(model: Model, train: Dataset, valid: Dataset | None, seed: i
     items' own parameters are fitted with long rows drawn less often, and the shared ones then to all rows alike.
     """
     wrapper, opened, seed = model.next_rows, model.open_rows.around(_held_fixed(model)), derive_seed(seed, len(train))
-    steps = min(most_steps, _steps(train, *_NEXT_STEPS))
+    steps = min(most_steps, _steps(model, len(train) / _ROWS_A_STEP, *_NEXT_STEPS))
     weights = None if train.facts.owner is None else 1 / (1 + train.lengths)
     wrapper.restart(opened, next(_unshown(model, train, 1, seed, weights)))
     learner = _learning(wrapper, lambda *_: True)
@@ -70,13 +71,15 @@ def train_next_rows(model: Model, train: Dataset, valid: Dataset | None, seed: i
         steps = min(steps, _SHARED_STEPS)
         _train(learner, learner.program(opened), _unshown(model, train, steps, seed), steps, _NEXT_RATE)
     if valid is not None and len(valid) >= _FEWEST_TO_CALIBRATE:
-        _calibrate(wrapper.around(opened), _unshown(model, valid, _CALIBRATION_BATCHES, seed), ("calibration",), most_steps)
+        _calibrate(
+            wrapper.around(opened), _unshown(model, valid, _CALIBRATION_BATCHES, seed), ("calibration",), most_steps
+        )
     wrapper.trained.fill_(True)
 
 
-def _steps(data: Dataset, fewest: int, most: int, rows_a_step: int) -> int:
+def _steps(model: Model, wanted: float, fewest: int, most: int) -> int:
     """A small catalogue makes a step cheap, and so takes up to three times the fewest."""
-    return int(np.clip(len(data) / rows_a_step, fewest * np.clip(_CHEAP_ITEMS / len(data.items), 1, 3), most))
+    return int(np.clip(wanted, fewest * np.clip(_CHEAP_ITEMS / len(model.items), 1, 3), most))
 
 
 def _held_fixed(model: Model) -> Model:

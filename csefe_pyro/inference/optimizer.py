@@ -82,7 +82,9 @@ def _fused_step(*columns: list[Tensor], rate: float, betas: tuple[float, float])
     )
 
 
-def _sparse_step(parameter: Tensor, gradient: Tensor, state: dict[str, Tensor], rate: float, betas: tuple[float, float]) -> None:
+def _sparse_step(
+    parameter: Tensor, gradient: Tensor, state: dict[str, Tensor], rate: float, betas: tuple[float, float]
+) -> None:
     # Autograd forgets that a gradient was coalesced, and to check is far quicker than to sort.
     gradient = gradient if (gradient._indices()[0].diff() > 0).all() else gradient.coalesce()
     rows, values = gradient._indices()[0], gradient._values().contiguous()

@@ -185,7 +185,9 @@ class Trainer:
         validation, first = self._validate(epoch), self._first_score
         improved = self.history and all(validation > earlier["validation"] for earlier in self.history)
         if not improved and (score := self._fixed_score()) < first - abs(first):
-            raise _DivergedError(f"The log-likelihood of a batch fell from {first:.3g} to {score:.3g} in epoch {epoch}.")
+            raise _DivergedError(
+                f"The log-likelihood of a batch fell from {first:.3g} to {score:.3g} in epoch {epoch}."
+            )
         return {
             "epoch": epoch,
             "objective": -loss / len(self.batcher) / self.batcher.total_weight,
@@ -248,7 +250,8 @@ class Trainer:
         best = np.maximum.accumulate(scores)[:-1]
         recipe, steps = self.record.model.recipe, np.arange(2, len(scores) + 1) * self.steps
         wanted = recipe.min_gain + recipe.min_share * min(1, self.steps / _FULL_EPOCH) ** 2 * abs(best)
-        return [False, *((scores[1:] < best + wanted) & (steps > recipe.fewest_steps))]
+        fewest = recipe.fewest_steps * max(1, len(self.record.model.items) / 1000) ** 0.5
+        return [False, *((scores[1:] < best + wanted) & (steps > fewest))]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
         weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]

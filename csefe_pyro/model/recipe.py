@@ -31,7 +31,7 @@ class Recipe:
     min_share: float = 0.0
     """Nor is less than this share of it, for an epoch of 30 steps or more. A shorter epoch needs less."""
     fewest_steps: int = 0
-    """No epoch that ends within this many steps counts as a stall."""
+    """No epoch that ends within this many steps counts as a stall. Past 1,000 items it grows with their root."""
     extra_halvings: int = 2
     """A lucky epoch at a high learning rate can stand for a while. The rate gets so many more halvings to pass it."""
 

@@ -53,7 +53,9 @@ def test_answers_have_intervals_that_survive_saving(fit, tmp_path, monkeypatch):
     for answer, again in zip(before, answers(cs.load(tmp_path)), strict=True):
         assert answer.equals(again)
         estimate = answer[next(name for name in ("probability", "similarity", "score") if name in answer)]
-        assert ((answer.low <= estimate) & (estimate <= answer.high) & (answer.low < answer.high)).all()
+        assert ((answer.low <= estimate) & (estimate <= answer.high)).all()
+        # With no selection, every item of a context is certain to count.
+        assert ((answer.low < answer.high) | (estimate == 1)).all()
     assert ((before[0].low < before[0].probability) & (before[0].probability < before[0].high)).all()
     assert before[0].low.is_monotonic_decreasing
 
