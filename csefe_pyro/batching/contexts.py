@@ -16,7 +16,7 @@ from torch.nn.functional import embedding
 from csefe_pyro.batching.active_set import ActiveSet
 from csefe_pyro.batching.bag_sums import FEWEST_TO_COMPILE, bag_sums
 from csefe_pyro.batching.cell_sums import OfCells, Partners, cell_sums
-from csefe_pyro.batching.layout import Layout
+from csefe_pyro.batching.layout import Layout, distinct
 from csefe_pyro.batching.link_sums import link_sums
 from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.batching.recalled import Recalled
@@ -202,7 +202,7 @@ class Contexts:
         if not (large and runs_compiled(vectors, table) and not share.requires_grad):
             return self.inner(vectors, activated(self.context_sum(table, weight), share))
         (sums, weights), (of_lines, of_listed) = self._line_sums(table, weight), self._lines_and_listed(share)
-        items, place = np.unique(np.concatenate([layout.item, layout.items[layout.own]]), return_inverse=True)
+        items, place = distinct(np.concatenate([layout.item, layout.items[layout.own]]))
         targets = layout.line, *place.reshape(2, -1), self._own_weights(weights).numpy(), of_listed.numpy()
         tables = sums, self._lines_of(table, items), self._lines_of(vectors, items)
         on_grid = activated(sums, of_lines) @ self._lines_of(vectors, layout.grid).T

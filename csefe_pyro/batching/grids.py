@@ -17,7 +17,8 @@ from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.batching.rows import Rows
 
 _POPULARITY = 0.75
-_FEW_BATCHES = 3
+# An epoch of more batches than each of these has its amounts in every second, third and fourth.
+_MORE_SELDOM = 3, 45, 70
 
 
 class GridBatcher(Batcher):
@@ -28,8 +29,9 @@ class GridBatcher(Batcher):
 
     :param pairs: for a model that works pair by pair, the most target-context pairs in a batch. Rows of like length
         then go together, and the grid is ``max_zeros`` items at random.
-    :param amount_pairs: samples the non-zeros whose amounts count, to about that many pairs, in one batch of every
-        ``amounts_every``, unless batches are few. Without it all count, and rows of like length go together.
+    :param amount_pairs: samples the non-zeros whose amounts count, to about that many pairs. Without it all count,
+        and rows of like length go together.
+    :param thin_amounts: then only some batches have such a sample, and a smaller share of them in a longer epoch.
     :param counts: those that the model holds. The grid is then ``max_zeros`` items, of which common ones are likelier.
         A non-zero of a row that they counted is marked, so that they can leave its row out.
     """
@@ -42,7 +44,7 @@ class GridBatcher(Batcher):
         min_batches: int = 1,
         pairs: int | None = None,
         amount_pairs: int | None = None,
-        amounts_every: int = 1,
+        thin_amounts: bool = False,
         counts: PairCounts | None = None,
         **options: Any,
     ) -> None:
@@ -63,7 +65,7 @@ class GridBatcher(Batcher):
             spent = (lengths * (lengths + others)).cumsum() // pairs
             ends = np.union1d(ends, np.flatnonzero(np.diff(spent)) + 1)
         self._size, self._spans = size, list(pairwise(ends.tolist()))
-        self._amounts_every = amounts_every if len(self) > _FEW_BATCHES else 1
+        self._amounts_every = 1 + int(np.searchsorted(_MORE_SELDOM, len(self))) * thin_amounts
         # A few rows together are about twice as wide as the row of a typical non-zero.
         self._usual_width = 2 * max(1.0, float(lengths @ lengths) / count / mean)
 

@@ -18,6 +18,12 @@ def ranks(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return group, np.arange(len(group)) - (counts.cumsum() - counts)[group]
 
 
+def distinct(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct ones among some (n,) positions, rising, and the (n,) place of each among those. It sorts none."""
+    occurs = np.bincount(items) > 0
+    return np.flatnonzero(occurs), (occurs.cumsum() - 1)[items]
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Some lines, each the whole or a part of a row, and the targets that take their contexts from them.
@@ -116,7 +122,7 @@ class Layout:
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct items of the entries, and the (entries,) place of each among those."""
-        return np.unique(self.items, return_inverse=True)
+        return distinct(self.items)
 
     @cached_property
     def leaves_out_itself(self) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from csefe_pyro.batching.histories import Histories
-from csefe_pyro.batching.layout import Layout, ranks
+from csefe_pyro.batching.layout import Layout, distinct, ranks
 
 
 class Recalled:
@@ -68,8 +68,8 @@ class Recalled:
         of_entries = np.log(np.column_stack([counts + 0.01, latest + 0.1, between + 0.1]), dtype=np.float32)
         figures = counts, 1.0 * totals, np.log(size), np.hstack([of_entries, of_owners[owner]])
         self.counts, self.totals, self.log_size, self.pattern = map(layout.tensor, figures)
-        distinct = np.flatnonzero(np.bincount(item))
-        self.distinct = layout.tensor(distinct), layout.tensor(_places(distinct, histories.items)[item])
+        items, place = distinct(item)
+        self.distinct = layout.tensor(items), layout.tensor(place)
 
     def at_targets(self, of_entries: Tensor, of_pools: Tensor, of_targets: Tensor | float = 1.0) -> Tensor:
         """(targets,): the product of a figure of the target's entry, one of its pool, and one for each of ``targets``.

@@ -33,7 +33,7 @@ _LAST = "of_long", "calibration"
 # first take a step for so many non-zeros, and the second for so many rows.
 _OPEN_RATE, _OPEN_STEPS, _NONZEROS_A_STEP = 0.03, (40, 120), 6000
 _NEXT_RATE, _NEXT_STEPS, _ROWS_A_STEP = 0.04, (60, 600), 170
-_CHEAP_ITEMS = 1000
+_CHEAP_ITEMS = 800
 # A batch of the latter has so many rows and sampled zeros, and the shared parameters get so many more steps.
 _NEXT_ROWS, _NEXT_ZEROS, _SHARED_STEPS = 256, 1000, 20
 
@@ -78,8 +78,8 @@ def train_next_rows(model: Model, train: Dataset, valid: Dataset | None, seed: i
 
 
 def _steps(model: Model, wanted: float, fewest: int, most: int) -> int:
-    """A small catalogue makes a step cheap, and so takes up to three times the fewest."""
-    return int(np.clip(wanted, fewest * np.clip(_CHEAP_ITEMS / len(model.items), 1, 3), most))
+    """A small catalogue makes a step cheap, and so takes up to twice the fewest."""
+    return int(np.clip(wanted, fewest * np.clip(_CHEAP_ITEMS / len(model.items), 1, 2), most))
 
 
 def _held_fixed(model: Model) -> Model:

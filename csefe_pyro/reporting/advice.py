@@ -93,8 +93,14 @@ def on_pi(record: Record, targets: Targets, seed: int) -> dict[str, str]:
     return {"pi_at_boundary": sentence}
 
 
-def on_training(history: pd.DataFrame, finished: bool) -> dict[str, str]:
+def on_training(record: Record) -> dict[str, str]:
     """Whether training stopped too soon, or went on too long. It needs no data."""
+    no_progress = record.model.recipe.min_share if record.settings.epochs is None else 0.0
+    return on_history(record.history, record.finished, max(_STILL_RISING, no_progress))
+
+
+def on_history(history: pd.DataFrame, finished: bool, rising: float = _STILL_RISING) -> dict[str, str]:
+    """The same from a history, in which a gain of more than the share ``rising`` is worth more epochs."""
     validated = history["validation"].notna().any()
     curve = history["validation" if validated else "objective"]
     what = "validation log-likelihood" if validated else "training objective"
@@ -107,7 +113,7 @@ def on_training(history: pd.DataFrame, finished: bool) -> dict[str, str]:
     if len(curve) == 1:
         return {"not_converged": f"One epoch cannot show that the fit has converged. {way_out}"}
     gains, size = curve.diff().iloc[1:].tail(3), max(abs(curve.max()), 0.1)
-    if (gains > 0).all() and gains.tail(2).mean() > _STILL_RISING * size:
+    if (gains > 0).all() and gains.tail(2).mean() > rising * size:
         return {
             "not_converged": f"The fit has not converged: the {what} still rose by {gains.iloc[-1]:.4f} in the "
             f"last of {len(curve)} epochs. {way_out}"

@@ -90,7 +90,7 @@ def diagnose(record: Record, data: Dataset, count: int | None, draws: int, seed:
     warnings = (
         advice.on_guide(record, summary)
         | advice.on_pi(record, targets, seed)
-        | advice.on_training(record.history, record.finished)
+        | advice.on_training(record)
         | advice.on_held_out(record.history, *predictive.log_likelihood(ensemble, data, seed))
         | advice.on_calibration(calibration)
         | advice.on_dispersion(model, *dispersion)

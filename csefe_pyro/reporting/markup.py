@@ -30,7 +30,7 @@ def render(template: str, **values: Any) -> str:
 
 def of_record(record: Record) -> str:
     """A fit's settings and notes, and what its training history shows to be wrong."""
-    return render("fit_cell.html", record=record, warnings=on_training(record.history, record.finished))
+    return render("fit_cell.html", record=record, warnings=on_training(record))
 
 
 @cache

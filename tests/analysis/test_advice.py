@@ -1,6 +1,7 @@
 """Each warning of ``diagnose``, provoked, beside a near case that must not provoke it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import torch
 from pyro.optim import Adam
 
 import csefe_pyro as cs
-from csefe_pyro.reporting.advice import on_training
+from csefe_pyro.reporting.advice import on_history, on_training
 from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled, themed_baskets
 
@@ -117,7 +118,16 @@ def test_a_fit_to_too_few_rows_has_overfitted():
 )
 def test_what_a_history_shows(validation, finished, expected):
     history = pd.DataFrame({"objective": np.linspace(-1.3, -0.9, len(validation)), "validation": validation})
-    assert list(on_training(history, finished)) == expected
+    assert list(on_history(history, finished)) == expected
+
+
+@pytest.mark.parametrize(("epochs", "expected"), [(None, []), (4, ["not_converged"])])
+def test_a_fit_that_stopped_by_its_own_rule_is_not_told_to_go_on(epochs, expected):
+    record = cs.Fit(cs.Causes(["a", "b"], 2)).record
+    record.settings = replace(record.settings, epochs=epochs)
+    scores = enumerate([-1.08, -1.011, -1.004, -1.0], 1)
+    record.epochs, record.finished = [{"epoch": n, "objective": each, "validation": each} for n, each in scores], True
+    assert list(on_training(record)) == expected
 
 
 def test_negative_binomial_counts_are_too_dispersed_for_poisson_alone():

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.batching.lists import ListBatcher
 from csefe_pyro.batching.rows import Rows
+from csefe_pyro.batching.tally import Tally
+from csefe_pyro.distributions.present import Present
 from tests.simulate import random_rows
 
 
@@ -81,7 +83,14 @@ def test_sparse_batches_count_each_items_prior_once_an_epoch():
 @pytest.mark.parametrize("pairs", [None, 60])
 def test_sampled_grids_and_amounts_stand_for_all(pairs):
     data = random_rows([2, 3, 4, 6] * 3, items=40)
-    options = {"cells": 15, "zero_weight": 0.5, "max_zeros": 5, "amount_pairs": 20, "amounts_every": 2, "pairs": pairs}
+    options = {
+        "cells": 15,
+        "zero_weight": 0.5,
+        "max_zeros": 5,
+        "amount_pairs": 20,
+        "thin_amounts": True,
+        "pairs": pairs,
+    }
     batcher, absent, amounts = GridBatcher(Rows(data.matrix), **options), np.zeros(data.matrix.shape), 0.0
     for batch in (batch for seed in range(300) for batch in batcher.epoch(seed)):
         layout, (chosen, stands_for) = batch.layout, batch.sampled_targets
@@ -119,3 +128,17 @@ def test_each_context_that_a_shortest_row_leaves_has_its_zeros(kind, options):
     assert sorted(map(len, zeros)) == [2, 2, 2, 3, 5]
     assert list(zeros.values()) == pytest.approx([4 if len(context) == 5 else 6 for context in zeros], rel=0.25)
     assert sum(zeros.values()) + 8 == pytest.approx(batcher.total_weight)
+
+
+@pytest.mark.parametrize("pairs", [None, 10_000])
+def test_a_tally_has_the_log_likelihood_of_its_batches(pairs):
+    data = random_rows([2, 3, 5, 9] * 10, items=30)
+    batches = list(GridBatcher(Rows(data.matrix), cells=300, max_zeros=8, pairs=pairs).parts(6, 8, seed=0))
+    rates = [(batch.item / 10 - 3).exp() * batch.context_size for batch in batches]
+    each = [
+        b.scale * b.weight @ (Present(r).log_prob(b.present) / b.context_size)
+        for b, r in zip(batches, rates, strict=True)
+    ]
+    tally = Tally(zip(batches, rates, strict=True), 8)
+    found = tally.weight @ (Present(tally.rate).log_prob(tally.present) / tally.shown[tally.which])
+    assert float(found) == pytest.approx(float(np.mean(each)), rel=0.01)

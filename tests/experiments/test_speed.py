@@ -1,3 +1,4 @@
+import gzip
 import sys
 from dataclasses import replace
 
@@ -52,6 +53,20 @@ def test_the_studies_measure_the_real_library(tmp_path, monkeypatch):
     assert all(float(line[1].replace(",", "")) > 0 for line in cells("paper", real.paper()))
     sizes = [line[:3] for line in cells("scale", real.scale())]
     assert sizes == [["20", "30", "3"], ["200", "30", "3"], ["20", "300", "3"], ["20", "30", "30"]]
+
+
+def test_the_study_of_histories_fits_rows_with_their_owners_and_times(tmp_path, monkeypatch):
+    for part, rows in [("train", range(12)), ("valid", range(12, 16))]:
+        lines = [f"{row},{(row + n) % 5},1,c{row % 3},2020-01-{row + 1:02}" for row in rows for n in range(3)]
+        with gzip.open(tmp_path / f"seasons-{part}.csv.gz", "wt") as file:
+            file.write("\n".join(["row,item,value,customer,time", *lines]))
+    fits, fit = [], cs.fit
+    monkeypatch.setattr(measures, "_warm_up", lambda _: None)
+    monkeypatch.setattr(cs, "fit", lambda *args, **options: fits.append(fit(*args, **options)) or fits[-1])
+    ours, theirs = (lambda name, *args: getattr(measures, name)(*args) | {"seconds": 3}), lambda *_: {"seconds": 12}
+    (line,) = cells("histories", replace(studies(tmp_path, ours, theirs), seasons=tmp_path).histories(), "old")
+    assert line[:2] + line[3:] == ["seasons", "1", "3", "12", "0.25"]
+    assert "history" in [term.name for term in fits[0].model.terms]
 
 
 def test_the_large_study_scores_both_sides_by_the_published_protocol(tmp_path):

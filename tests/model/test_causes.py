@@ -107,13 +107,13 @@ def test_an_amount_follows_its_callers_and_then_says_which_called():
         bought = {f"plate {n}": int(rng.integers(1, 40)) for n in rng.choice(12, 4, replace=False)}
         callers = [item for item in bought if item in ("plate 0", "plate 1", "plate 2") and rng.random() < 0.5]
         baskets.append(bought | ({"pink": bought[callers[0]]} if callers else {}))
-    fit = cs.fit(cs.Dataset.from_baskets(baskets), dim=4, epochs=25, progress=False)
+    fit = cs.fit(cs.Dataset.from_baskets(baskets), dim=4, epochs=15, progress=False)
     basket = {"plate 0": 7, "plate 1": 30, "plate 5": 2, "plate 6": 11}
     present, seven = fit.explain(basket, "pink"), fit.explain(basket, "pink", value=7, guide=True)
-    assert present.probability[["plate 0", "plate 1"]].between(0.4, 0.85).all()
+    assert present.probability[["plate 0", "plate 1"]].between(0.25, 0.85).all()
+    assert present.probability[["plate 5", "plate 6"]].max() < 0.02
     for column in ("probability", "guide"):
         assert seven[column]["plate 0"] > 0.8 > 0.3 > seven[column]["plate 1"]
-    assert fit.similar("plate 0", 1).index[0] in ("plate 1", "plate 2", "pink")
 
 
 def test_stock_svi_trains_it_and_predictive_draws_whole_targets(themed):

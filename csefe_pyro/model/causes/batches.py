@@ -39,7 +39,7 @@ def for_training(
         cells=cells or rows * columns,
         pairs=pairs if model.pairwise else None,
         amount_pairs=amount_pairs * model.likelihood.varies,
-        amounts_every=2,
+        thin_amounts=True,
         max_zeros=columns,
         min_row_items=model.min_row_items,
         **options,

@@ -37,7 +37,7 @@ class OpenRows(nn.Module):
     A long context says most of what its row is like, and what it lacks says much too. So past ``long`` items the
     rates move toward the closed model's, at a learned level, and from twice as many they are in proportion.
 
-    :param most_shown: training shows up to this many items of a row. The effects of size stay level beyond it.
+    :param most_shown: calibration shows up to this many items of a row. The effects of size stay level beyond it.
     :param pooling: the power that takes the closed model's place.
     :param curvature: multiplies the weight of the squared log size.
     :param shape: of the gamma distribution of a row's scale, with one item shown, unless rows are alike in length.
