@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ _TITLES = {"query": "query_name", "target": "target_name", "item": "name", "othe
 _POSITIONS = ("row", *_TITLES)
 # Seconds before progress is first shown, and between two showings: on a screen, and in a log.
 _WATCHED, _LOGGED = (1, 0.1), (10, 10)
+# Each part's few lines are left lying in its freed tables, which the next cannot then use. A trim gives those back.
+_PARTS_BETWEEN_TRIMS = 16
 
 
 @dataclass
@@ -68,8 +71,10 @@ class Answer:
             return
         delay, between = _WATCHED if sys.stderr.isatty() or "ipykernel" in sys.modules else _LOGGED
         parts = tqdm(self.parts, "Answering", leave=False, delay=delay, mininterval=between, unit="part")
-        with freed_memory_kept():
-            yield from map(self.work, parts)
+        pieces = map(self.work, parts)
+        for _ in range(0, len(self.parts) + 1, _PARTS_BETWEEN_TRIMS):
+            with freed_memory_kept():
+                yield from islice(pieces, _PARTS_BETWEEN_TRIMS)
 
     def _labels(self, level: str) -> pd.Index:
         if level == "row" and self.rows is not None:

@@ -104,7 +104,7 @@ class Batch(Contexts):
         """Some of the lines, with no targets."""
         return self._laid_out(self._layout.of_lines(lines))
 
-    def take(self, targets: np.ndarray, stands_for: np.ndarray | float = 1.0) -> Batch:
+    def take(self, targets: np.ndarray, stands_for: float = 1.0) -> Batch:
         """A list of some targets, given by their (n,) places in rising order: all on the grid, or all listed."""
         layout, (line, item, left_out) = self._layout, self._layout.targets(targets)
         used, line = np.unique(line, return_inverse=True)

@@ -87,7 +87,7 @@ def _scatter(items: np.ndarray, starts: np.ndarray, weights: np.ndarray, grad: n
 
 
 class BagSums(torch.autograd.Function):
-    """``embedding_bag``, whose own gradient sorts the items first and takes ten times as long."""
+    """``embedding_bag``, whose own gradient sorts the items first and takes several times as long."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, items: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
