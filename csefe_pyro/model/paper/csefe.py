@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
 # For each kind of device: the fewest steps wanted in an epoch, and the most pairs in a batch.
-_BUDGETS = {"cpu": (64, 500_000), "cuda": (32, 8_000_000)}
-# Few rows take fewer steps, so that a step has about so many rows to pay for Pyro's own work, but no fewer than this.
-_ROWS_A_STEP, _FEWEST_STEPS = 32, 24
+_BUDGETS = {"cpu": (64, 150_000), "cuda": (32, 8_000_000)}
+# Where that would leave a step fewer rows than this, Pyro's own work would be most of it, so batches grow.
+_FEWEST_ROWS, _OF_FEW_ROWS = 16, (24, 500_000)
 
 
 class CSEFE(Model):
@@ -117,8 +117,11 @@ class CSEFE(Model):
     def batcher(
         self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any
     ) -> Batcher:
-        min_batches, pairs = (1, batch_pairs) if batch_pairs else _BUDGETS.get(self.rho.device.type, _BUDGETS["cpu"])
-        min_batches = min(min_batches, max(_FEWEST_STEPS, len(data) // _ROWS_A_STEP))
+        min_batches, pairs = _BUDGETS.get(self.rho.device.type, _BUDGETS["cpu"])
+        if batch_pairs:
+            min_batches, pairs = 1, batch_pairs
+        elif len(data) < _FEWEST_ROWS * min_batches:
+            min_batches, pairs = _OF_FEW_ROWS[0], max(pairs, _OF_FEW_ROWS[1])
         options = {"min_batches": min_batches, "min_row_items": self.min_row_items} | options
         return ListBatcher(self.rows(data), pairs=pairs, max_width=SHARED_WIDTH if linear else None, **options)
 
