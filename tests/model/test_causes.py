@@ -7,6 +7,7 @@ import pytest
 import torch
 from pyro.infer import SVI, Predictive, TraceGraph_ELBO
 from pyro.optim import Adam
+from scipy import sparse
 
 import csefe_pyro as cs
 from csefe_pyro.api.presets import build_model
@@ -181,3 +182,13 @@ def test_a_term_of_the_wrong_shape_is_named():
 def test_the_default_model_of_presence_passes_its_own_check():
     with brief_open_rows():
         cs.testing.check_model(cs.Causes(DATA.items, 8, cs.Presence()))
+
+
+@pytest.mark.parametrize(("rows", "length", "sampled"), [(31_000, 2, True), (31_000, 4, False), (9_000, 2, False)])
+def test_many_short_rows_go_in_larger_batches_whose_zeros_stand_for_all(rows, length, sampled):
+    items = (np.random.default_rng(0).zipf(1.5, (rows, 1)) + np.arange(length)).ravel() % 1500
+    matrix = sparse.csr_array((np.ones(len(items)), (np.arange(rows).repeat(length), items)), (rows, 1500))
+    data = cs.Dataset.from_sparse(matrix)
+    batch = next(cs.Causes(data.items, 2).batcher(data, max_zeros=2000).epoch(0))
+    assert (len(batch.layout.row) > 512, len(batch.layout.grid) < 1000) == (sampled, sampled)
+    assert float(batch.weight.sum()) == pytest.approx(len(batch.layout.row) * 1500, rel=1e-3)

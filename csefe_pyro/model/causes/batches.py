@@ -17,6 +17,9 @@ _PAIRWISE_ZEROS = 256
 # With counted links a grid has about so many cells, and is wide enough for an item to be on so many in an epoch.
 # An item that is seldom a zero overfits the rows that hold it.
 _SAMPLED_CELLS, _VISITS = 400_000, 6
+# Where many rows are so short that a batch would have fewer non-zeros than there are items, it is mostly zeros and
+# noise. It then takes three times the rows, and beside its own items a sixth of the catalogue.
+_MANY_ROWS, _FEWEST_OTHERS = 30_000, 256
 # On a CPU and on a GPU: the pairs of the non-zeros whose amounts count, and those of a step that works pair by pair.
 _CPU_PAIRS, _GPU_PAIRS = (30_000, 500_000), (1_000_000, 8_000_000)
 
@@ -33,6 +36,8 @@ def for_training(
     if options.get("counts") and max_zeros:
         columns = min(columns, math.isqrt(_SAMPLED_CELLS * _VISITS * len(model.items) // max(1, len(data))))
         rows = min(2 * _MOST_ROWS, _SAMPLED_CELLS // columns + 1)
+    elif not options.get("counts") and len(data) > _MANY_ROWS and rows * data.lengths.mean() < len(model.items):
+        columns, rows = min(columns, max(_FEWEST_OTHERS, len(model.items) // 6)), 3 * rows
     options.setdefault("min_batches", 1 if cells else _FEWEST_STEPS)
     return GridBatcher(
         model.rows(data),
