@@ -81,9 +81,9 @@ def questions(run):
         facts["history"], earlier["earlier"] = [["a2", "b1"], ["b1", "c0"]], [rows("train", run), rows("valid", run)]
     basket = {"a1": 2, "a2": 1, "c0": 3}
     asked = {
-        "complete": lambda fit: fit.complete(basket, None, **facts),
-        "complete one": lambda fit: fit.complete(["b2"], None, order="lift"),
-        "complete rows": lambda fit: fit.complete(test.take(range(4)), None, **earlier),
+        "complete": lambda fit: fit.complete(basket, None, open=False, **facts),
+        "complete one": lambda fit: fit.complete(["b2"], None, open=False, order="lift"),
+        "complete rows": lambda fit: fit.complete(test.take(range(4)), None, open=False, **earlier),
         "complete open": lambda fit: fit.complete(basket, None, open=True, **facts),
         "complete open one": lambda fit: fit.complete(["b2"], None, open=True),
         "explain": lambda fit: fit.explain(basket, "b2", **facts),
@@ -98,10 +98,10 @@ def questions(run):
         "evaluate": lambda fit: fit.evaluate(test, zero_weight=1, **earlier)[["log_likelihood", "standard_error"]],
     }
     if facts:
-        asked["complete nothing"] = lambda fit: fit.complete([], None, **facts)
+        asked["complete nothing"] = lambda fit: fit.complete([], None, open=False, **facts)
         asked["explain nothing"] = lambda fit: fit.explain([], "b1", **facts)
     if "item_table" in columns:
-        asked["complete from an unseen item"] = lambda fit: fit.complete(["a4"], None)
+        asked["complete from an unseen item"] = lambda fit: fit.complete(["a4"], None, open=False)
         asked["explain an unseen item"] = lambda fit: fit.explain(basket, "a4")
     return asked
 

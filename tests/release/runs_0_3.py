@@ -27,6 +27,12 @@ RUNS = {
     "prices": ("plain", {}, {}),
     "refreshed": ("plain", {}, {}),
     "pooled": ("pooled", {}, {"preset": "pooled"}),
+    # Commit 0668f2e wrote these, and 40ac6cf those above.
+    **{run: (run, *runs_0_2.RUNS[run][1:]) for run in ("own-term", "own-links", "own-scorer-and-pooling")},
+    **{run: (run, *runs_0_2.RUNS[run][1:]) for run in ("global-latent", "vectors-guide", "latent-vectors")},
+    "history": ("history", {}, {}),
+    "own-term-history": ("history", {"terms": [runs_0_2.part("predictor.py:Crowding")]}, {}),
+    "long-rows": ("plain", {}, {}),
 }
 UNFINISHED = {
     "causes-unfinished": ("history", {}, {"epochs": 6, "dim": 4}),
@@ -36,6 +42,8 @@ UNFINISHED = {
 
 @cache
 def rows(name, run):
+    if run == "long-rows":
+        return cs.read(FROZEN / f"long-{name}.csv")
     if run != "prices":
         return runs_0_2.rows(name, (RUNS | UNFINISHED)[run][0])
     columns = {"row": "row", "item": "item", "value": "value", "cell_table": pd.read_csv(FROZEN / "shelf.csv")}
@@ -51,7 +59,12 @@ def questions(run):
         asked["predict"] = lambda fit: fit.predict(rows("test", run).take(range(4)), **earlier)
     if run == "prices":
         asked["effects"] = lambda fit: fit.effects("price")
-        asked["complete at a price"] = lambda fit: fit.complete(["a1"], None, cells={"a0": {"price": 3}})
+        asked["complete at a price"] = lambda fit: fit.complete(["a1"], None, open=False, cells={"a0": {"price": 3}})
+    if run == "long-rows":
+        for size in (8, 16, 28):
+            cart = [f"{theme}{at}" for at in range(12) for theme in "abc"][:size]
+            asked[f"complete {size}"] = lambda fit, cart=cart: fit.complete(cart, None, open=True)
+        asked["complete without"] = lambda fit: fit.complete(["a1"], None, absent=["b1"])
     return asked
 
 
@@ -60,7 +73,12 @@ def trained(run):
     train, valid, options = rows("train", run), rows("valid", run), {"epochs": 30, "learning_rate": 0.05}
     if run == "counted-links":
         return cs.fit(train, cs.Causes(train.items, dim=4, learned_callers=6), valid=valid, **options)
-    links = {} if "preset" in arguments else {"prior": cs.Callers(rank=2)}
+    if run == "long-rows":
+        model = cs.Causes(train.items, 4, prior=cs.Callers(rank=2), themes=4, learned_callers=12)
+        return cs.fit(train, model, valid=valid, uncertainty=True, **options)
+    if run == "latent-vectors":
+        return cs.fit(train, cs.Causes(train.items, 4, latent_vectors=True, themes=4), valid=valid, **options)
+    links = {} if "preset" in arguments or "prior" in parts else {"prior": cs.Callers(rank=2)}
     fit = cs.fit(train, valid=valid, dim=4, **links, **options, **parts, **arguments)
     return cs.fit(valid, warm_start=fit) if run == "refreshed" else fit
 
