@@ -10,10 +10,3 @@ def rough_posterior():
     sizes = {"_FEWEST_DRAWS": 8, "_MOST_DRAWS": 8, "_FOR_AXES": 4, "_FOR_CURVATURE": 12, "_FOR_ROWS": 6}
     with patch.multiple("csefe_pyro.inference.posterior.laplace", **sizes):
         yield
-
-
-@contextmanager
-def brief_open_rows():
-    """Two steps for the last stage of a causes fit, which only answers with ``open=True`` depend on."""
-    with patch.multiple("csefe_pyro.inference.fine_tuning", _OPEN_STEPS=(2, 2), _CALIBRATION_STEPS=2):
-        yield

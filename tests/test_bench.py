@@ -25,7 +25,6 @@ from models.popularity import PopularityPrior
 from models.saturating import SaturatingModel
 from models.stocking_up import StockingUp
 from models.theme_caller import ThemeCaller
-from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled
 
 ROOT = Path(__file__).parents[1]
@@ -57,8 +56,6 @@ QUICK = {"epochs": 1, "batch_pairs": 800, "device": "cpu", "progress": False}
 def _in_the_checkout(monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr("csefe_pyro.inference.ensemble._MOST_DRAWS", 2)
-    with brief_open_rows():
-        yield
 
 
 def reloaded(fit, folder, **parts):

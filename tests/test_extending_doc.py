@@ -12,7 +12,6 @@ from click.testing import CliRunner
 import csefe_pyro as cs
 from csefe_pyro.cli import main
 from experiments.compare_guides import table
-from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, short_trips
 
 ROOT = Path(__file__).parents[1]
@@ -36,7 +35,6 @@ def scripts(tmp_path, monkeypatch):
     return others
 
 
-@brief_open_rows()
 def test_the_python_runs_in_order(scripts, monkeypatch):
     trips = short_trips()
     monkeypatch.setattr(cs, "trips", lambda: trips)
@@ -57,7 +55,6 @@ def test_the_python_runs_in_order(scripts, monkeypatch):
         assert np.isfinite(names[fit].history["objective"]).all()
 
 
-@brief_open_rows()
 def test_the_commands_run(scripts):
     random_rows([2, 3, 5] * 5, items=10).to_frame().to_csv("baskets.csv", index=False)
     lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("csefe ")]

@@ -15,7 +15,6 @@ from tqdm import tqdm
 
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.data.catalogue import texts
-from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.record import Record
 from csefe_pyro.notes import warn
 from csefe_pyro.storage.files import as_path
@@ -26,8 +25,8 @@ _TITLES = {"query": "query_name", "target": "target_name", "item": "name", "othe
 _POSITIONS = ("row", *_TITLES)
 # Seconds before progress is first shown, and between two showings: on a screen, and in a log.
 _WATCHED, _LOGGED = (1, 0.1), (10, 10)
-# Each part's few lines are left lying in its freed tables, which the next cannot then use. A trim gives those back.
-_PARTS_BETWEEN_TRIMS = 16
+# Each part's few lines are left lying in its freed tables, which the next cannot then use. Joining them frees those.
+_PARTS_JOINED = 16
 
 
 @dataclass
@@ -72,9 +71,8 @@ class Answer:
         delay, between = _WATCHED if sys.stderr.isatty() or "ipykernel" in sys.modules else _LOGGED
         parts = tqdm(self.parts, "Answering", leave=False, delay=delay, mininterval=between, unit="part")
         pieces = map(self.work, parts)
-        for _ in range(0, len(self.parts) + 1, _PARTS_BETWEEN_TRIMS):
-            with freed_memory_kept():
-                yield from islice(pieces, _PARTS_BETWEEN_TRIMS)
+        while some := list(islice(pieces, _PARTS_JOINED)):
+            yield {name: np.concatenate([piece[name] for piece in some]) for name in some[0]}
 
     def _labels(self, level: str) -> pd.Index:
         if level == "row" and self.rows is not None:

@@ -18,7 +18,7 @@ from csefe_pyro.api import inputs
 from csefe_pyro.api.fitted import Fit, load
 from csefe_pyro.api.guides import attach_guides
 from csefe_pyro.api.presets import MODEL_OPTIONS, build_model, choose_preset, training_settings
-from csefe_pyro.api.warm_start import carry_over, widened
+from csefe_pyro.api.warm_start import carry_over, keep_open_rows, widened
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.overlap import without_rows_of
 from csefe_pyro.errors import InputError, TrainingError
@@ -27,6 +27,7 @@ from csefe_pyro.guide.latents import Latents
 from csefe_pyro.inference import closing, refresh
 from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.distributed import Team
+from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import repeatable
 from csefe_pyro.inference.objectives import MarginalLoss
 from csefe_pyro.inference.record import Record
@@ -64,6 +65,7 @@ def fit(
     progress: bool = True,
     latents: Latents | None = None,
     uncertainty: bool = False,
+    capture: bool | None = None,
     **options: Any,
 ) -> Fit:
     """Trains a model with Pyro's ``SVI``, and returns it at its best epoch.
@@ -88,6 +90,7 @@ def fit(
         latents: an autoguide, or its class, for the model's global latents. ``AutoNormal`` by default.
         uncertainty: adds a posterior over the parameters after training. Answers then average over it, and give
             intervals.
+        capture: records a step once for each shape of batch, and replays it. By default that is done on CUDA.
 
     Options that override the preset: ``dim``, ``likelihood``, ``trials``, ``prior``, ``beta``, ``penalty``,
     ``pooling``, ``size_effect``, ``context_values``, ``terms``, ``callers`` and ``scorer``. See ``Causes`` and
@@ -150,8 +153,12 @@ def fit(
     with repeatable(settings.seed):
         if not model.started:
             model.initialize(train, settings.zero_weight)
+        elif model.questions and model.intercept.requires_grad and not (model.answers_open_rows and model.questions.learned):
+            model.renew_questions(train)
         model.zero_weight = settings.zero_weight if model.intercept.requires_grad else model.zero_weight
         if old is not None:
+            if remembered:
+                keep_open_rows(old, model)
             carry_over(old.point_model(), model)
             model.recount(train, add=remembered > 0.5)
         attach_guides(record, guide, latents, train, old)
@@ -164,9 +171,7 @@ def fit(
     result.names = titles
     if old is not None and remembered:
         model.earlier_rows = refresh.EarlierRows(record, train, old, remembered)
-    else:
-        closing.forget_open_rows(model)
-    trainer = Trainer(record, train, valid, team, loss, optim)
+    trainer = Trainer(record, train, valid, team, loss, optim, capture)
     checkpoints, resumed = None, None
     if folder is not None:
         extras = {
@@ -181,7 +186,8 @@ def fit(
     if progress and team.leads:
         for note in filter(None, [*notes, resumed]):
             tell(note)
-    _train(result, trainer, parts, checkpoints, list(callbacks), progress and team.leads, uncertainty)
+    with freed_memory_kept():
+        _train(result, trainer, parts, checkpoints, list(callbacks), progress and team.leads, uncertainty)
     return result
 
 

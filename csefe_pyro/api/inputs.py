@@ -14,7 +14,7 @@ from csefe_pyro.api.cells import with_cells
 from csefe_pyro.data.catalogue import is_collection
 from csefe_pyro.data.dataset import Dataset, with_facts
 from csefe_pyro.data.facts import Past
-from csefe_pyro.data.splitting import split_by_time
+from csefe_pyro.data.splitting import first_copies
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.closing import Parts
 from csefe_pyro.inference.record import Record
@@ -190,15 +190,11 @@ def warn_of_unknown(unknown: pd.Series, what: str) -> None:
 
 
 def _hold_out(data: Dataset, settings: Settings, notes: list[str]) -> tuple[Dataset, Dataset | None, Settings]:
-    order, time = np.random.default_rng(settings.seed % 2**64).permutation(len(data)), data.facts.time
-    held, which = np.sort(order[: len(data) // 10]), "a tenth"
-    if time is not None and len(np.unique(time)) > 1:
-        latest = split_by_time(time, 0.1, 0)[1]
-        # With a few distinct times, such as three years, the last of them would take too many rows from training.
-        held, which = (latest, "the latest tenth") if len(data) / 20 <= len(latest) <= len(data) / 5 else (held, which)
+    drawn = np.random.default_rng(settings.seed % 2**64).permutation(len(data)) < len(data) // 10
+    held = np.flatnonzero(drawn[first_copies(data.matrix)])
     valid, train = data.take(held), data.take(np.delete(np.arange(len(data)), held))
     if min(part.lengths.max(initial=0) for part in (train, valid)) < 2:
         notes.append(f"There are too few rows to hold some out, so all train, for {EPOCHS_WITHOUT_VALIDATION} epochs.")
         return data, None, replace(settings, epochs=EPOCHS_WITHOUT_VALIDATION)
-    notes.append(f"Held out {which} of the rows ({len(valid):,}) to decide when to stop, and to learn from last.")
+    notes.append(f"Held out a tenth of the rows ({len(valid):,}) to decide when to stop. All rows then train on together.")
     return train, valid, settings

@@ -16,6 +16,7 @@ from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.base import Model
+from csefe_pyro.storage.migrations.open_rows import OpenRows
 from csefe_pyro.storage.registry import find
 
 
@@ -41,7 +42,7 @@ def widened(old: Record, data: Dataset, chosen: dict[str, Any], preset: str | No
         held = tokens_of(table, settings["items"], described.tokens)[1]
         more = described.with_items(held, len(old.model.items))
         settings["terms"] = [more if term.name == more.name else term for term in settings["terms"]]
-    model = type(old.model)(**copy.deepcopy(settings)).to(old.model.rho.dtype)
+    model = type(old.model)(**copy.deepcopy(settings)).to(old.model.rho.device, old.model.rho.dtype)
     model.latent_vectors = old.model.latent_vectors
     return model
 
@@ -51,4 +52,12 @@ def carry_over(old: nn.Module, new: nn.Module) -> None:
     """Copies every weight. A table with a line for each item keeps the starting values of the new items."""
     weights = new.state_dict()
     for name, tensor in old.state_dict().items():
-        (weights[name][: len(tensor)] if tensor.dim() else weights[name]).copy_(tensor)
+        if not (name.startswith("questions.") and type(old.questions) is not type(new.questions)):
+            (weights[name][: len(tensor)] if tensor.dim() else weights[name]).copy_(tensor)
+
+
+def keep_open_rows(old: Record, model: Model) -> None:
+    """For a refresh of a run whose open rows cannot train. A few new rows could not teach what they know."""
+    if isinstance(old.model.questions, OpenRows) and old.model.answers_open_rows:
+        model.questions = old.model.questions.widened(model.questions.part["intercept"][len(old.model.items) :].detach())
+        model.to(model.rho.device)

@@ -2,41 +2,51 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from csefe_pyro.batching.contexts import Contexts
-from csefe_pyro.batching.layout import NOTHING, Layout
+from csefe_pyro.batching.layout import Layout, Places
+
+PADDING = 1e-12
+"""The weight of a target that only fills a list up. ``poutine.scale`` would refuse a zero."""
+
+
+class GridWeights(NamedTuple):
+    """A cell of the grid stands for its line's weight times its column's. One that its row holds does not count."""
+
+    lines: Tensor
+    columns: Tensor
+    hidden: Tensor | None = None
+    """For each of the layout's ``held``: 1 if it does count, as a target that is present, and otherwise 0."""
 
 
 @dataclass(frozen=True, eq=False)
 class Batch(Contexts):
     """What a model and its guide are called with. The model hands its parts the ``contexts`` alone.
 
-    Targets on a grid are absent, or else do not count, but for its ``ones``. Listed ones have any value.
+    Absent items may be scored as a dense grid of lines by items. Other targets are listed, and have any value.
     """
 
-    values: np.ndarray | None = None
+    values: Tensor | None = None
     """(listed,). By default all are absent."""
-    weights: np.ndarray | None = None
+    weights: Tensor | None = None
     """(listed,): how many targets each stands for. By default one."""
-    grid_weights: np.ndarray | None = None
-    """The same for the grid, as (lines, columns), with zero at a cell that does not count."""
+    grid_weights: GridWeights | None = None
+    """The same for the grid."""
     zero_weight: float = 1.0
     """What multiplies the weight of each zero in the objective."""
     scale: float = 1.0
     """The number of batches in the epoch, which makes this one stand for the whole data set."""
-    subsample: tuple[np.ndarray, float] | None = None
-    """The listed non-zeros (n,) whose amounts count, and how many each stands for. By default, all of them."""
-    prior_shares: tuple[Tensor, Tensor] | None = None
-    """For sparse updates: items (n,), and how much of each one's prior this batch counts (n,)."""
-    ones: np.ndarray = field(default_factory=lambda: NOTHING)
-    """(n,), rising: the cells of the grid that are present. In a part of a row they share the zeros' context."""
+    share: float = 1.0
+    """The share of those batches that ask the same question."""
+    amounts: tuple[Batch, ...] | None = None
+    """A sample of non-zeros whose amounts count in place of the batch's own, or no such sample if none count."""
 
     @property
     def layout(self) -> Layout:
@@ -46,77 +56,82 @@ class Batch(Contexts):
     @cached_property
     def contexts(self) -> Contexts:
         """The batch without its answers."""
-        return Contexts(self._layout, self.labels, self.facts, self.open, self.sparse, self.active)
+        return Contexts(self._layout, self.labels, self.facts, self.question)
 
     @cached_property
     def value(self) -> Tensor:
         """(targets,): the observed value, which is zero where the item is absent."""
-        return self._after_grid(self._values)
+        if self._hidden is not None:
+            return self._values.new_zeros(len(self) + 1).index_copy_(0, self._held_cells, self._hidden)[:-1]
+        return pad(self._values, (self._layout.cells, 0))
 
     @cached_property
     def present(self) -> Tensor:
-        """(targets,): 1 or 0. It carries the places of its ones, as ``nonzeros``."""
-        present: Any = self._after_grid((self._values > 0).astype(float))
-        present.nonzeros = self._layout.tensor(self.nonzero_targets)
+        """(targets,): 1 or 0. As ``nonzeros`` it carries some (n,) places, and which of those are its ones."""
+        present: Any = self.value.sign()
+        if self._hidden is not None:
+            present.nonzeros = self._held_cells.clamp(max=len(self) - 1), self._hidden
+        else:
+            present.nonzeros = torch.arange(self._layout.cells, len(self), device=present.device), self._values.sign()
         return present
 
     @cached_property
     def weight(self) -> Tensor:
         """(targets,): the target's weight in the objective."""
-        layout = self._layout
-        listed = layout.tensor(self._weights * np.where(self._values > 0, 1.0, self.zero_weight))
-        on_grid = listed.new_ones(()) if self.grid_weights is None else layout.tensor(self.grid_weights)
-        return layout.joined(on_grid if self.zero_weight == 1 else on_grid * self.zero_weight, listed)
+        layout, listed = self._layout, torch.ones_like(self._values) if self.weights is None else self.weights
+        if self.zero_weight != 1:
+            listed = torch.where(self._values > 0, listed, self.zero_weight * listed)
+        if self.grid_weights is None:
+            return layout.joined(listed.new_full((), self.zero_weight), listed)
+        lines, columns, hidden = self.grid_weights
+        weight = listed.new_empty(len(self) + 1)
+        on_grid, weight[layout.cells : -1] = weight[: layout.cells].view(len(lines), -1), listed
+        torch.outer(self.zero_weight * lines, columns, out=on_grid)
+        if self.facts is not None and self.facts.looked is not None:
+            on_grid *= self.facts.looked(layout.row[:, None], layout.grid)
+        assert layout.held is not None
+        if hidden is None:
+            return weight.index_fill_(0, self._held_cells, 0)[:-1]
+        return weight.index_copy_(0, self._held_cells, hidden * lines.index_select(0, layout.held.line))[:-1]
 
     @property
-    def all_count(self) -> bool:
-        """Whether every listed target's weight is above zero."""
-        return bool(self._weights.all())
-
-    @property
-    def nonzero_targets(self) -> np.ndarray:
-        """(n,): the places of the targets that are present."""
-        return np.append(self.ones, self._layout.cells + np.flatnonzero(self._values))
-
-    @property
-    def sampled_targets(self) -> tuple[np.ndarray, float]:
-        """The places of those whose amounts count, and how many each stands for."""
-        if self.subsample is None:
-            return self.nonzero_targets, 1.0
-        return self._layout.cells + self.subsample[0], self.subsample[1]
+    def nonzero_targets(self) -> Tensor:
+        """(n,): the places of the targets that are present, and count."""
+        return ((self.value > 0) & (self.weight > PADDING)).nonzero()[:, 0]
 
     @cached_property
     def nonzeros(self) -> Batch:
-        """The list of those, weighted to stand for all the non-zeros."""
-        return self.take(*self.sampled_targets)
+        """The list of the non-zeros whose amounts count."""
+        return replace(self.amounts[0], scale=self.scale) if self.amounts else self.take(self.nonzero_targets)
+
+    def unpadded(self) -> Batch:
+        """The list of the targets that count."""
+        return self.take((self.weight > PADDING * max(1, self.zero_weight)).nonzero()[:, 0])
 
     def with_targets(
-        self, line: np.ndarray, item: np.ndarray, value: np.ndarray | None = None, *, left_out: np.ndarray | None = None
+        self, line: Places, item: Places, value: Places | None = None, *, left_out: Places | None = None
     ) -> Batch:
         """These lines with other listed targets. By default they are absent, and leave nothing out."""
-        return self._laid_out(self._layout.with_targets(line, item, left_out), value)
+        values = None if value is None else self._layout.tensor(value).to(self._layout.values)
+        return self._laid_out(self._layout.with_targets(line, item, left_out), values)
 
-    def crossed(self, items: np.ndarray) -> Batch:
+    def crossed(self, items: Places) -> Batch:
         """The grid of these lines by rising (n,) items, each absent."""
         return self._laid_out(self._layout.with_targets(grid=items))
 
-    def of_lines(self, lines: np.ndarray) -> Batch:
+    def of_lines(self, lines: Places) -> Batch:
         """Some of the lines, with no targets."""
         return self._laid_out(self._layout.of_lines(lines))
 
-    def take(self, targets: np.ndarray, stands_for: float = 1.0) -> Batch:
+    def take(self, targets: Places) -> Batch:
         """A list of some targets, given by their (n,) places in rising order: all on the grid, or all listed."""
-        layout, (line, item, left_out) = self._layout, self._layout.targets(targets)
-        used, line = np.unique(line, return_inverse=True)
+        layout, targets = self._layout, self._layout.tensor(targets)
+        line, item, left_out = (each[targets] for each in self._targets)
+        used, line = line.unique(return_inverse=True)
         taken = layout.of_lines(used).with_targets(line, item, left_out)
-        if len(targets) and targets[0] < layout.cells:
-            values = 1.0 * np.isin(targets, self.ones)
-            weights = np.ones(len(targets)) if self.grid_weights is None else self.grid_weights.ravel()[targets]
-        else:
-            values, weights = self._values[targets - layout.cells], self._weights[targets - layout.cells]
-            if layout.counted_in is not None:
-                taken = replace(taken, counted_in=layout.counted_in[targets - layout.cells])
-        return self._laid_out(taken, values, weights * stands_for)
+        taken = taken if layout.counted is None else replace(taken, counted=layout.counted[used])
+        values, weights = self.value[targets], self.weight[targets]
+        return self._laid_out(taken, values, torch.where(values > 0, weights, weights / self.zero_weight))
 
     @cached_property
     def with_first_slot(self) -> Batch:
@@ -132,24 +147,25 @@ class Batch(Contexts):
 
     def line_sums(self, of_targets: Tensor) -> Tensor:
         """(lines,): the sums of (targets,) figures, in double precision."""
-        layout = self._layout
-        on_grid, listed = of_targets.split([layout.cells, len(layout.line)])
-        sums = on_grid.view(len(layout.row), len(layout.grid)).sum(1).double()
-        return sums.index_add(0, layout.tensor(layout.line), listed.double())
+        on_grid, listed = self._layout.apart(of_targets)
+        return on_grid.sum(1).double().index_add(0, self._layout.line, listed.double())
+
+    @cached_property
+    def _values(self) -> Tensor:
+        return self._layout.values.new_zeros(len(self._layout.line)) if self.values is None else self.values
 
     @property
-    def _values(self) -> np.ndarray:
-        return np.zeros(len(self._layout.line)) if self.values is None else self.values
+    def _hidden(self) -> Tensor | None:
+        return None if self.grid_weights is None else self.grid_weights.hidden
 
-    @property
-    def _weights(self) -> np.ndarray:
-        return np.ones(len(self._layout.line)) if self.weights is None else self.weights
+    @cached_property
+    def _held_cells(self) -> Tensor:
+        assert self._layout.held is not None
+        return self._layout.cell(*self._layout.held)
 
-    def _after_grid(self, listed: np.ndarray) -> Tensor:
-        figures = torch.nn.functional.pad(self._layout.tensor(listed), (self._layout.cells, 0))
-        return figures.index_fill_(0, self._layout.tensor(self.ones), 1) if len(self.ones) else figures
+    @cached_property
+    def _targets(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self._layout.targets()
 
-    def _laid_out(self, layout: Layout, values: np.ndarray | None = None, weights: np.ndarray | None = None) -> Batch:
-        return replace(
-            self, _layout=layout, values=values, weights=weights, grid_weights=None, subsample=None, ones=NOTHING
-        )
+    def _laid_out(self, layout: Layout, values: Tensor | None = None, weights: Tensor | None = None) -> Batch:
+        return replace(self, _layout=layout, values=values, weights=weights, grid_weights=None, amounts=None)

@@ -2,179 +2,245 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from csefe_pyro.batching.batch import Batch
-from csefe_pyro.batching.batcher import Batcher
-from csefe_pyro.batching.layout import NOTHING, ranks
-from csefe_pyro.batching.link_sums import MOST_LINKS
+from csefe_pyro.batching.batch import Batch, GridWeights
+from csefe_pyro.batching.batcher import Batcher, Deal, Lines, Stream, by_width, dealt, sampled
+from csefe_pyro.batching.contexts import Question
+from csefe_pyro.batching.layout import Bounds, Held, Layout, spans
 from csefe_pyro.batching.pair_counts import PairCounts
+from csefe_pyro.knobs import K
 from csefe_pyro.batching.rows import Rows
 
+MOST_SHOWN = 256
+"""No part of a row shows more items."""
+# An item's chance to be a sampled column follows this power of its count.
 _POPULARITY = 0.75
-# An epoch of more batches than each of these has its amounts in every second, third and fourth.
-_MORE_SELDOM = 3, 45, 70
+# A sample of amounts takes so many of each of its rows. Rows go apart if the longest are this many times as long as
+# those that hold most of the non-zeros.
+_AMOUNTS_A_ROW, _FAR_LONGER, _MOST = 4, 3, 0.9
 
 
 class GridBatcher(Batcher):
-    """A batch holds about ``cells`` targets, or fewer for the sake of ``min_batches``.
+    """A batch crosses about so many ``lines`` with every item, or past ``max_zeros`` with a sample of so many.
 
-    Its grid has all items, or past ``max_zeros``, the batch's own items and so many others at random. Where one row is
-    so long that even its own items would make too many links, they are sampled too.
-
-    :param pairs: for a model that works pair by pair, the most target-context pairs in a batch. Rows of like length
-        then go together, and the grid is ``max_zeros`` items at random.
-    :param amount_pairs: samples the non-zeros whose amounts count, to about that many pairs. Without it all count,
-        and rows of like length go together.
-    :param thin_amounts: then only some batches have such a sample, and a smaller share of them in a longer epoch.
-    :param counts: those that the model holds. The grid is then ``max_zeros`` items, of which common ones are likelier.
-        A non-zero of a row that they counted is marked, so that they can leave its row out.
+    :param pairs: for work that goes pair by pair, the most target-context pairs in a batch. Rows of like length then
+        go together.
+    :param questions: how many batches ask each of some questions, for each that a pass over the finished rows takes.
+    :param amounts: the pairs in a sample of the non-zeros, whose amounts count in place of a batch's own, and the share
+        of the finished rows' batches that have one. By default every amount counts.
+    :param counts: those that the model holds. A row that they counted is marked, so that they can leave it out.
     """
 
     def __init__(
         self,
         rows: Rows,
         *,
-        cells: int,
-        min_batches: int = 1,
+        lines: int,
         pairs: int | None = None,
-        amount_pairs: int | None = None,
-        thin_amounts: bool = False,
+        questions: Mapping[Question, float] | None = None,
+        amounts: tuple[int, float] | None = None,
         counts: PairCounts | None = None,
         **options: Any,
     ) -> None:
         super().__init__(rows, **options)
-        self._pairs, self._amount_pairs = pairs, amount_pairs
-        self._like_lengths = pairs is not None or amount_pairs is None
-        self._counted = None if counts is None else counts.were_counted(rows.matrix)
-        self._chances = None if counts is None else _chances(counts.counts.numpy(), self._max_zeros)
-        lengths, others = np.sort(rows.lengths[self._used]), self._max_zeros
-        count = max(1, len(lengths))
-        size, mean = max(1, min(cells // others, -(-count // min_batches))), max(1.0, float(lengths.sum()) / count)
-        self._lists_all = pairs is not None or counts is not None
-        if others < rows.items and not self._lists_all:
-            while size > 1 and (own := min(rows.items, size * mean)) * min(rows.items, own + others) > MOST_LINKS:
-                size = size * 9 // 10
-        ends = np.linspace(0, len(lengths), -(-len(lengths) // size) + 1).astype(int)
-        if pairs is not None:
-            spent = (lengths * (lengths + others)).cumsum() // pairs
-            ends = np.union1d(ends, np.flatnonzero(np.diff(spent)) + 1)
-        self._size, self._spans = size, list(pairwise(ends.tolist()))
-        self._amounts_every = 1 + int(np.searchsorted(_MORE_SELDOM, len(self))) * thin_amounts
-        # A few rows together are about twice as wide as the row of a typical non-zero.
-        self._usual_width = 2 * max(1.0, float(lengths @ lengths) / count / mean)
+        self._lines, self._pairs, self._longest = lines, pairs, int(rows.lengths.max(initial=0))
+        self._counted = None if counts is None else rows.tensor(rows.lengths * counts.were_counted(rows.matrix))
+        self._chances = None if self._max_zeros == rows.items else rows.tensor(_chances(rows, self._max_zeros))
+        self._every_item = torch.arange(rows.items, device=rows.device)
+        self._ones = torch.ones(rows.items, dtype=rows.dtype, device=rows.device)
+        self.streams = finished = self._of_finished_rows()
+        steps, asks = len(self), {Question.PART: self._of_parts, Question.NOTHING: self._of_nothing}
+        streams = [
+            asks[question](max(1, round(ratio * steps))) if question else finished
+            for question, ratio in (questions or {Question.FINISHED: 1}).items()
+        ]
+        self.streams = [stream for some in streams for stream in some]
+        sampled = 0 if amounts is None else math.ceil(amounts[1] * self.steps[Question.FINISHED])
+        self._amounts = None if amounts is None else self._of_amounts(amounts[0], sampled)
 
-    def parts(self, steps: int, most_shown: int, seed: int) -> Iterator[Batch]:
-        """Batches whose contexts are random parts of rows, and whose targets are all the items that are not shown.
-
-        How many items to show is drawn first, in inverse proportion, and then a row that has more. Otherwise the
-        number shown would give away the number hidden. Rows that have facts may show nothing.
-        """
-        rng, rows = np.random.default_rng(seed), self._rows
-        by_length = self._used[np.argsort(rows.lengths[self._used], kind="stable")]
-        fewest = 0 if rows.facts is not None and rows.facts.facts.of_rows else 1
-        sizes = np.arange(fewest, min(most_shown + 1, rows.lengths.max()))
-        too_short = np.searchsorted(rows.lengths[by_length], sizes, side="right")
-        chances = (len(by_length) - too_short) / sizes.clip(1)
-        size = min(self._size, max(1, self._pairs // (self._max_zeros * most_shown))) if self._pairs else self._size
-        for _ in range(steps):
-            drawn = rng.choice(len(sizes), size, p=chances / chances.sum())
-            group = by_length[rng.integers(too_short[drawn], len(by_length))]
-            line, slot = ranks(rows.lengths[group])
-            shown = slot[np.argsort(line + rng.random(len(line)))] < sizes[drawn][line]
-            batch = self._filled(rows.lines(group, shown, open=True), ~shown, np.full(len(line), -1), rng)
-            yield replace(batch, scale=len(by_length) / size, subsample=(NOTHING, 0.0))
-
-    def unshown(self, steps: int, size: int, seed: int, weights: np.ndarray | None = None) -> Iterator[Batch]:
-        """Batches of ``size`` rows that show nothing, and whose targets are all the items. Empty rows take part.
-
-        Each row comes as often as another, or in proportion to its (rows,) ``weights``.
-        """
-        rng, rows = np.random.default_rng(seed), self._rows
-        size, weights = min(size, len(rows)), np.ones(len(rows)) if weights is None else weights
-        order = rng.permutation(len(rows))
-        drawn = np.searchsorted(weights[order].cumsum(), np.linspace(0, weights.sum(), steps * size + 2)[1:-1])
-        for group in order[drawn].reshape(size, steps).T[rng.permutation(steps)]:
-            hidden = np.ones(rows.lengths[group].sum(), bool)
-            batch = self._filled(rows.lines(group, ~hidden, open=True), hidden, np.full(len(hidden), -1), rng)
-            yield replace(batch, scale=len(rows) / size, subsample=(NOTHING, 0.0))
-
-    def _build(self, rows: np.ndarray, rng: np.random.Generator, step: int, *more: int) -> Batch:
+    def _of_finished_rows(self) -> list[Stream]:
         # Each of the shortest rows comes once more, without one of its items, for the zeros of all such contexts.
-        count, again = len(rows), rows[self._shortest[rows] > 0]
-        rows, lacks = np.append(rows, again), np.append(np.full(count, -1), rng.integers(self._shortest[again]))
-        line, slot = ranks(self._rows.lengths[rows])
-        listed = (line < count) & (self._rows.lengths[rows] > 1)[line]
-        batch = self._filled(self._rows.lines_without(rows, lacks), listed, slot, rng)
-        assert batch.grid_weights is not None
-        batch.grid_weights[count:] *= self._shortest[again, None]
-        if self._amount_pairs is None:
-            return batch
-        widths = batch.layout.lengths[batch.layout.line]
-        wanted = self._amount_pairs and len(widths) and step % self._amounts_every == 0
-        return replace(batch, subsample=self._subsample(widths, self._amount_pairs, rng) if wanted else (NOTHING, 0.0))
+        again = np.flatnonzero(self._shortest)
+        rows, weights = np.append(self._used, again), np.append(np.ones(len(self._used)), self._shortest[again])
+        shown = self._rows.lengths[rows] - (np.arange(len(rows)) >= len(self._used))
 
-    def _filled(self, batch: Batch, listed: np.ndarray, left_out: np.ndarray, rng: np.random.Generator) -> Batch:
-        """Gives lines their targets: a grid of zeros, and those of their whole rows' non-zeros that are ``listed``.
-        In parts of rows those stay on the grid, unless the list has to hold them all."""
-        rows = batch.layout.row
-        whole = self._rows.lines(rows).layout
-        grid, stands_for = self._grid(whole.items, rng)
-        column = np.searchsorted(grid, whole.items).clip(max=len(grid) - 1)
-        on_grid = grid[column] == whole.items
-        grid_weights = np.tile(stands_for.astype(np.float32), (len(rows), 1))
-        grid_weights[whole.entry_line[on_grid], column[on_grid]] = 0
-        if (unobserved := self._rows.unobserved(rows[:, None], grid)) is not None:
-            grid_weights[unobserved] = 0
-        listed, weights = (listed, np.ones(len(listed))) if self._lists_all else (listed & on_grid, stands_for[column])
-        if batch.open and not self._lists_all:
-            ones = (whole.entry_line * len(grid) + column)[listed]
-            grid_weights.ravel()[ones] = weights[listed]
-            return replace(batch.crossed(grid), grid_weights=grid_weights, ones=np.sort(ones))
-        layout = batch.layout.with_targets(whole.entry_line[listed], whole.items[listed], left_out[listed], grid)
-        if self._counted is not None:
-            layout = replace(layout, counted_in=(whole.lengths * self._counted[rows])[layout.line])
-        return replace(
-            batch, _layout=layout, values=whole.values[listed], weights=weights[listed], grid_weights=grid_weights
+        def deal(some: np.ndarray, steps: int, rng: np.random.Generator) -> Deal:
+            places = dealt(shown[some], steps, -(-len(some) // steps), rng)
+            return Deal(rows[some][places], shown[some][places], weights[some][places] * (places >= 0))
+
+        streams = []
+        for some in self._by_width(self._rows.lengths[rows]):
+            width = int(self._rows.lengths[rows[some]].max())
+            steps = -(-len(some) // self._fitting(width))
+            streams.append(Stream(steps, width, partial(deal, some, steps)))
+        return streams
+
+    def _of_parts(self, steps: int) -> list[Stream]:
+        """How many items to show is drawn first, in inverse proportion, and then a row that has more. Otherwise the
+        number shown would give away the number hidden. In all they weigh as much as the rows that have parts."""
+        lengths, most = self._rows.lengths, min(MOST_SHOWN, self._longest - 1)
+        below = np.append(0, (1 / np.arange(1, most + 1)).cumsum())
+        total = below[(lengths - 1).clip(0, most)].sum()
+
+        def deal(fewest: int, reach: np.ndarray, shape: tuple[int, int], rng: np.random.Generator) -> Deal:
+            rows = sampled(reach, shape[0] * shape[1], rng)
+            rows = rows[dealt(lengths[rows], *shape, rng)]
+            shown = np.searchsorted(below, below[fewest] + (1 - 1e-9) * rng.random(shape) * reach[rows], side="right")
+            return Deal(rows, shown, np.full(shape, (lengths > 1).sum() * reach.sum() / total / rows.size))
+
+        streams, width = [], most
+        lines = max(K['plines'], min(self._lines, -(-len(self._used) // max(1, len(self)))))
+        while width > 0:
+            fewest = width // 4 if self._pairs else 0
+            reach = below[(lengths - 1).clip(fewest, width)] - below[fewest]
+            shape = max(1, round(steps * reach.sum() / total)), min(lines, self._fitting(width) if self._pairs else lines)
+            streams.append(Stream(shape[0], width, partial(deal, fewest, reach, shape), Question.PART))
+            width = fewest
+        return streams
+
+    def _of_nothing(self, steps: int) -> list[Stream]:
+        """Every row takes part, the empty ones too."""
+        lengths = self._rows.lengths
+        shape = steps, min(self._fitting(1) if self._pairs else max(self._lines, K['nlines']), len(lengths))
+
+        def deal(rng: np.random.Generator) -> Deal:
+            rows = sampled(np.ones(len(lengths)), shape[0] * shape[1], rng)
+            rows = rows[dealt(lengths[rows], *shape, rng)]
+            return Deal(rows, 0 * rows, np.full(shape, len(lengths) / rows.size))
+
+        return [Stream(steps, 1, deal, Question.NOTHING)]
+
+    def _of_amounts(self, pairs: int, steps: int) -> list[Stream]:
+        """Rows are drawn in proportion to their lengths."""
+        lengths = self._rows.lengths * (self._rows.lengths > 1)
+        if not (steps and lengths.any()):
+            return []
+        usual = int(np.searchsorted(np.bincount(lengths, lengths).cumsum(), _MOST * lengths.sum()))
+        classes = [(lengths, steps)]
+        if steps > 1 and self._longest > _FAR_LONGER * usual:
+            classes = [(lengths * (lengths <= usual), steps - steps // 2), (lengths * (lengths > usual), steps // 2)]
+
+        def deal(weights: np.ndarray, shape: tuple[int, int], rng: np.random.Generator) -> Deal:
+            rows = sampled(weights, shape[0] * shape[1], rng)
+            rows = rows[dealt(lengths[rows], *shape, rng)]
+            return Deal(rows, lengths[rows], np.full(shape, weights.sum() / rows.size / _AMOUNTS_A_ROW))
+
+        streams = []
+        for weights, count in classes:
+            width = int(weights.max())
+            lines = max(2, min(pairs // width, int(weights.sum()) // count) // _AMOUNTS_A_ROW)
+            streams.append(Stream(count, width, partial(deal, weights, (count, lines)), depth=_AMOUNTS_A_ROW))
+        return streams
+
+    def _by_width(self, lengths: np.ndarray) -> list[np.ndarray]:
+        if self._pairs is None:
+            return [np.arange(len(lengths))] * bool(len(lengths))
+        return by_width(lengths, 1.6, lambda width: 1 / self._fitting(width), 1)
+
+    def _fitting(self, width: int) -> int:
+        """How many lines of a width a batch has room for."""
+        pairs = width * (width + self._max_zeros)
+        return self._lines if self._pairs is None else min(self._lines, max(1, self._pairs // pairs))
+
+    def _builder(self, rng: np.random.Generator) -> Callable[[Stream, int, torch.Generator], Batch]:
+        lines = {stream: self._dealt(stream, rng) for stream in self.streams + (self._amounts or [])}
+        # The samples of amounts are spread evenly over the batches of finished rows, from the first.
+        finished, samples = (
+            sorted(((each, step) for each in some for step in range(each.steps)), key=lambda at: at[1] / at[0].steps)
+            for some in ([each for each in self.streams if not each.question], self._amounts or [])
         )
+        sample_of = {finished[at * len(finished) // len(samples)]: sample for at, sample in enumerate(samples)}
 
-    def _grid(self, own: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """The grid's (n,) items in rising order, and how many items each stands for."""
-        catalogue = self._rows.items
-        if self._max_zeros == catalogue:
-            return np.arange(catalogue), np.ones(catalogue)
-        if self._chances is not None:
-            # A systematic sample has each item at its chance, and is always of one size.
-            order = rng.permutation(catalogue)
-            items = np.sort(order[np.diff((self._chances[order].cumsum() + rng.random()) // 1, prepend=0) > 0])
-            return items, 1 / self._chances[items]
-        own = NOTHING if self._pairs else np.unique(own)
-        rest, budget = catalogue - len(own), max(64, MOST_LINKS // max(1, len(own)))
-        kept = own if len(own) <= budget else rng.choice(own, budget, replace=False)
-        nth = rng.choice(rest, min(rest, self._max_zeros, budget), replace=False)
-        others = nth + np.searchsorted(own - np.arange(len(own)), nth, side="right")
-        items = np.concatenate([kept, others])
-        stands_for = np.repeat([len(own) / max(1, len(kept)), rest / max(1, len(others))], [len(kept), len(others)])
-        order = items.argsort()
-        return items[order], stands_for[order]
+        def build(stream: Stream, step: int, generator: torch.Generator) -> Batch:
+            amounts = None if self._amounts is None else ()
+            if sample := sample_of.get((stream, step)):
+                amounts = (self._sample(sample[0], lines[sample[0]](sample[1]), generator),)
+            layout, answers = self._filled(stream, lines[stream](step), generator)
+            zero_weight = 1.0 if stream.question else self._zero_weight
+            counts = {"zero_weight": zero_weight, "scale": len(self), "share": self.steps[stream.question] / len(self)}
+            return self._rows.batch(layout, stream.question, amounts=amounts, **answers, **counts)
 
-    def _subsample(self, widths: np.ndarray, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-        """A run of neighbouring targets, which share few rows, from (listed,) whose rows have these lengths."""
-        count = min(len(widths), max(8, int(pairs / self._usual_width)))
-        run = (rng.integers(len(widths)) + np.arange(count)) % len(widths)
-        # A run that meets a far longer row is thinned.
-        chosen = np.sort(rng.choice(run, min(count, max(8, 2 * pairs // widths[run].max())), replace=False))
-        return chosen, len(self) / -(-len(self) // self._amounts_every) * len(widths) / len(chosen)
+        return build
+
+    def _filled(self, stream: Stream, lines: Lines, generator: torch.Generator) -> tuple[Layout, dict[str, Any]]:
+        """The lines, a grid of zeros, and their rows' non-zeros. Those are listed, unless they share the zeros' context
+        and have a column."""
+        layout, slot = self._whole_rows(lines, stream.width)
+        line, item, value, real = layout.line, layout.items, layout.values, slot >= 0
+        shown = lines.shown.take(line)
+        if stream.question == Question.PART or (self._min_row_items > 1 and not stream.question):
+            keys = torch.randint(2**31, line.shape, generator=generator, device=layout.device)
+            order = (keys + ((line + ~real) << 31)).argsort()
+            item, value = item.take(order), value.take(order)
+        if stream.question or self._min_row_items > 1:
+            of, place, kept = spans(lines.shown, lines.room[1])
+            entry = (layout.starts.take(of) + place) * kept
+            shows = {"lengths": lines.shown, "items": item.take(entry), "values": value.take(entry) * kept}
+            counts = slot >= shown if stream.question else real & (shown == layout.lengths.take(line))
+            layout = replace(layout, **shows)
+        else:
+            counts = real
+
+        grid, columns = self._columns(generator)
+        depth = self._longest if stream.question else stream.width
+        layout = replace(
+            layout,
+            grid=grid,
+            bounds=Bounds(depth, 0 if stream.question else depth, (lines.room[2], lines.room[3])),
+            held=Held(line, torch.where(real, item, self._rows.items)),
+            counted=None if self._counted is None else self._counted.take(lines.row),
+        )
+        if stream.question and self._chances is None:
+            layout = replace(layout, line=line[:0], bounds=Bounds(0, 0, (lines.room[2], lines.room[3])))
+            return layout, {"grid_weights": GridWeights(lines.weight, columns, counts.to(value))}
+        counts = counts if stream.question else counts & (shown > 1)
+        left_out = torch.full_like(slot, -1) if stream.question else torch.where(slot < shown, slot, -1)
+        answers = {"values": value, "weights": lines.weight.take(line) * counts}
+        return replace(layout, item=item, left_out=left_out), answers | {"grid_weights": GridWeights(lines.weight, columns)}
+
+    def _columns(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """The grid's (n,) items in rising order, and how many items each stands for.
+
+        A systematic sample has each item at its chance, and is always of one size.
+        """
+        if self._chances is None:
+            return self._every_item, self._ones
+        order = torch.randperm(self._rows.items, generator=generator, device=self._rows.device)
+        start = torch.rand(1, generator=generator, dtype=torch.float64, device=order.device)
+        places = torch.searchsorted(self._chances.take(order).cumsum(0), start + self._every_item[: self._max_zeros])
+        items = order.take(places.clamp(max=len(order) - 1)).sort().values
+        return items, (1 / self._chances.take(items)).to(self._ones)
+
+    def _sample(self, stream: Stream, lines: Lines, generator: torch.Generator) -> Batch:
+        """A list of some evenly spaced non-zeros of each line."""
+        layout, depth = self._whole_rows(lines, stream.width)[0], stream.depth
+        start = torch.rand(len(lines.row), 1, generator=generator, device=layout.device)
+        nth = (start + torch.arange(depth, device=layout.device)) / depth
+        slot = (nth * lines.shown[:, None]).long().minimum(lines.shown[:, None] - 1)
+        entry = (layout.starts[:, None] + slot).flatten()
+        layout = replace(
+            layout,
+            line=layout.line.take(entry),
+            item=layout.items.take(entry),
+            left_out=slot.flatten(),
+            bounds=Bounds(depth, depth, (lines.room[2], lines.room[3])),
+            counted=None if self._counted is None else self._counted.take(lines.row),
+        )
+        return self._rows.batch(layout, values=layout.values.take(entry), weights=lines.weight.take(layout.line))
 
 
-def _chances(counts: np.ndarray, size: int) -> np.ndarray:
+def _chances(rows: Rows, size: int) -> np.ndarray:
     """(items,): each one's chance to be among so many. It follows a power of its count, up to certainty."""
-    weights = (counts + 1.0).astype(float) ** _POPULARITY
+    weights = (np.bincount(rows.matrix.indices, minlength=rows.items) + 1.0) ** _POPULARITY
     falling = np.sort(weights)[::-1]
     # If the first n items are certain, the others share the rest.
     factors = (size - np.arange(size)) / falling[::-1].cumsum()[::-1][:size]

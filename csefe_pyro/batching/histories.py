@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import sparse
+from torch import Tensor
 
-from csefe_pyro.batching.layout import ranks
+from csefe_pyro.batching.layout import find, ranks, spans
 from csefe_pyro.data.facts import Facts, Past
 
 MOST_EARLIER = 100
@@ -17,26 +19,38 @@ MOST_EARLIER = 100
 
 
 class Summary(NamedTuple):
-    """Some rows' histories. An entry is an item that a row's owner has had."""
+    """Some rows' histories. An entry is an item that a row's owner has had, or padding."""
 
-    cells: np.ndarray
-    """(entries,), rising: their places in a table of rows by items."""
-    counts: np.ndarray
+    line: Tensor
+    """(entries,), rising: which of the rows each belongs to."""
+    item: Tensor
+    """(entries,)."""
+    had: Tensor
+    """(entries,): false for padding, and for an item that only rows too early to count held."""
+    counts: Tensor
     """(entries, half-lives): the earlier rows that held the item."""
-    ages: np.ndarray
+    ages: Tensor
     """(entries, 2): the days since the latest of those, and since the first."""
-    totals: np.ndarray
+    starts: Tensor
+    """(rows,): each one's first entry."""
+    totals: Tensor
     """(rows, half-lives): all the earlier rows."""
-    held: np.ndarray
+    held: Tensor
     """(rows,): their non-zeros."""
-    pause: np.ndarray
+    pause: Tensor
     """(rows,): the days since the latest of them."""
 
 
 class Histories:
-    """Finds the earlier rows, among some ``past``, of rows that have these (rows,) owners and times."""
+    """Finds the earlier rows, among some ``past``, of rows that have these (rows,) owners and times.
 
-    def __init__(self, owner: np.ndarray, time: np.ndarray, past: Sequence[Past], items: pd.Index) -> None:
+    The past is sorted by owner and time, and each owner's items are listed as they first came. So a row's earlier
+    non-zeros are one run of the first list, and their distinct items are one run of the second.
+    """
+
+    def __init__(
+        self, owner: np.ndarray, time: np.ndarray, past: Sequence[Past], items: pd.Index, device: Any = "cpu"
+    ) -> None:
         of_past, owners = pd.factorize(np.concatenate([part.owner for part in past]))
         owners = pd.Index(owners, dtype=object)
         known = pd.DataFrame({"owner": of_past, "time": np.concatenate([part.time for part in past])})
@@ -48,32 +62,61 @@ class Histories:
         moments, rank = np.unique(known["time"], return_inverse=True)
         keys = known["owner"].to_numpy() * (len(moments) + 1) + rank
         order = np.argsort(keys, kind="stable")
-        self._held = sparse.vstack([part.cells.on(items) for part in past], format="csr")[known.index[order]]
-        self.items = len(items)
-        self._then, self._now = known["time"].to_numpy()[order], time
-        start = np.where(np.isnan(time), -1, owners.get_indexer(owner)) * (len(moments) + 1)
-        self._end = np.searchsorted(keys[order], start + np.searchsorted(moments, time, side="left"))
-        self.counts = np.minimum(self._end - np.searchsorted(keys[order], start), MOST_EARLIER)
+        held = sparse.vstack([part.cells.on(items) for part in past], format="csr")[known.index[order]]
+        who = np.where(np.isnan(time), -1, owners.get_indexer(owner))
+        begin = np.searchsorted(keys[order], who * (len(moments) + 1))
+        end = np.searchsorted(keys[order], who * (len(moments) + 1) + np.searchsorted(moments, time, side="left"))
+        self.items, self.counts = len(items), np.minimum(end - begin, MOST_EARLIER)
         """(rows,): how many earlier rows each has."""
+        self._most = max(1, int(self.counts.max(initial=0)))
 
-    def of(self, rows: np.ndarray, half_lives: Sequence[float]) -> Summary:
-        """The histories of some rows, with counts in which an earlier row's weight halves in so many days."""
-        line, nth = ranks(self.counts[rows])
-        earlier = self._end[rows][line] - 1 - nth
-        ages = self._now[rows][line] - self._then[earlier]
-        weights = np.exp2(-np.minimum(ages[:, None] / np.array(half_lives), 40))
-        sizes = self._held.indptr[earlier + 1] - self._held.indptr[earlier]
-        totals = np.stack([np.bincount(line, each, len(rows)) for each in (*weights.T, sizes, ages * (nth == 0))], 1)
+        source, bounds = ranks(np.diff(held.indptr))[0], held.indptr.astype(np.int64)
+        place, pairs = pd.factorize(known["owner"].to_numpy()[order][source] * self.items + held.indices)
+        listed = np.maximum.accumulate(np.append(0, place + 1))[bounds]
+        self.sizes = np.stack([bounds[end] - bounds[end - self.counts], listed[end] - listed[begin]], 1)
+        """(rows, 2): the non-zeros of those earlier rows, and the distinct items that the owner has had."""
 
-        source, slot = ranks(sizes)
-        cells = line[source] * self.items + self._held.indices[self._held.indptr[earlier][source] + slot]
-        # This leaves each cell's earlier rows with the latest first, and is many times faster than a stable argsort.
-        cells, back = np.divmod(np.sort(cells.astype(np.int64) * MOST_EARLIER + nth[source]), MOST_EARLIER)
-        source = (self.counts[rows].cumsum() - self.counts[rows])[cells // self.items] + back
-        bounds = np.append(np.flatnonzero(np.diff(cells, prepend=-1)), len(cells))
-        counts = sparse.csr_array((np.ones(len(source)), source, bounds), (len(bounds) - 1, len(line))) @ weights
-        spans = ages[source[np.stack([bounds[:-1], bounds[1:] - 1], 1)]]
-        return Summary(cells[bounds[:-1]], counts, spans, totals[:, :-2], totals[:, -2], totals[:, -1])
+        def placed(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(np.array(array)).to(device)
+
+        # Each list of the past ends with a zero, for padding to read.
+        self._rows = placed(np.column_stack([who, end, self.counts, bounds[end], listed[begin], self.sizes]))
+        self._now, self._then = placed(np.nan_to_num(time)), placed(np.append(known["time"].to_numpy()[order], 0))
+        self._source, self._place, self._item = (placed(np.append(each, 0)) for each in (source, place, pairs % self.items))
+        self._pairs, self._listed_at = placed(np.append(-1, pairs)).sort()
+
+    def of(self, rows: Tensor, half_lives: Sequence[float], room: Sequence[int | None] = (None, None)) -> Summary:
+        """The histories of some rows, with counts in which an earlier row's weight halves in so many days.
+
+        ``room`` is for each of the ``sizes``.
+        """
+        _, end, count, last, first, held, distinct = self._rows.index_select(0, rows).T
+        nth = torch.arange(self._most, device=rows.device)
+        ages = (self._now.take(rows)[:, None] - self._then.take((end[:, None] - 1 - nth).clamp(min=0))).float()
+        weights = torch.stack([(-(ages / each).clamp(0, 40)).exp2() for each in half_lives], -1)
+        weights = weights * (nth < count[:, None])[..., None]
+
+        line, listed, _ = spans(distinct, room[1])
+        starts, entries = distinct.cumsum(0) - distinct, len(line)
+        of, slot, real = spans(held, room[0])
+        at = (last - held).take(of) + slot
+        back = of * self._most + (end.take(of) - 1 - self._source.take(at)) * real
+        entry = torch.where(real, (starts - first).take(of) + self._place.take(at), entries)
+        counts = weights.new_zeros(entries + 1, len(half_lives))
+        counts = counts.index_add_(0, entry, weights.flatten(0, 1).index_select(0, back))[:-1]
+        ends = [
+            ages.new_zeros(entries + 1).scatter_reduce_(0, entry, ages.take(back), how, include_self=False)[:-1]
+            for how in ("amin", "amax")
+        ]
+        item, had, pause = self._item.take(first.take(line) + listed), counts[:, -1] > 0, ages[:, 0] * (count > 0)
+        return Summary(line, item, had, counts, torch.stack(ends, 1), starts, weights.sum(1), held, pause)
+
+    def entries(self, summary: Summary, rows: Tensor, line: Tensor, item: Tensor) -> Tensor:
+        """(n,): the entry of each of n items in one of the ``rows`` of a summary, or else the place past the last."""
+        who, _, _, _, first, _, distinct = self._rows.index_select(0, rows.take(line)).T
+        place, found = find(self._pairs, who.clamp(min=0) * self.items + item)
+        nth = self._listed_at.take(place) - 1 - first
+        return torch.where(found & (who >= 0) & (nth < distinct), summary.starts.take(line) + nth, len(summary.line))
 
 
 def usual_gap(facts: Facts) -> float:

@@ -1,15 +1,18 @@
-"""Where a batch's contexts and targets lie. All the work on indices is done here, on the host."""
+"""Where a batch's contexts and targets lie, as tensors on the device."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 NOTHING = np.empty(0, np.int64)
+Places = np.ndarray | Tensor
 
 
 def ranks(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -18,10 +21,35 @@ def ranks(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return group, np.arange(len(group)) - (counts.cumsum() - counts)[group]
 
 
-def distinct(items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct ones among some (n,) positions, rising, and the (n,) place of each among those. It sorts none."""
-    occurs = np.bincount(items) > 0
-    return np.flatnonzero(occurs), (occurs.cumsum() - 1)[items]
+def spans(counts: Tensor, room: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """``ranks`` on the device, padded to ``room`` members, and which of those are real.
+
+    Padding is at the first place of the last group. With no ``room`` there is none, which takes a read from the device.
+    """
+    ends = counts.cumsum(0)
+    member = torch.arange(int(counts.sum()) if room is None else room, device=counts.device)
+    group, real = torch.searchsorted(ends, member, right=True).clamp_(max=len(counts) - 1), member < ends[-1:]
+    return group, (member - (ends - counts).index_select(0, group)) * real, real
+
+
+class Bounds(NamedTuple):
+    """What a batcher knows of all its batches of one shape, so that no step need read it from the device."""
+
+    depth: int
+    """The most listed targets of a line."""
+    leaving_out: int
+    """Only the first so many of those leave a slot out."""
+    history: tuple[int, int] = 0, 0
+    """Room for the non-zeros of the lines' earlier rows, and for their distinct items."""
+
+
+class Held(NamedTuple):
+    """The non-zeros of the lines' whole rows, whether or not the lines show them. Any listed targets are these."""
+
+    line: Tensor
+    """(n,)."""
+    item: Tensor
+    """(n,). Padding has the position past the last item."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,34 +61,49 @@ class Layout:
     model is shown a layout.
     """
 
-    row: np.ndarray
+    row: Tensor
     """(lines,): where each came from in its data set."""
-    lengths: np.ndarray
+    lengths: Tensor
     """(lines,)."""
-    items: np.ndarray
-    """(entries,): the lines' items, end to end."""
-    values: np.ndarray
-    """(entries,)."""
-    device: torch.device
-    dtype: torch.dtype
-    grid: np.ndarray = field(default_factory=lambda: NOTHING)
+    items: Tensor
+    """(entries,): the lines' items, end to end, and then any padding."""
+    values: Tensor
+    """(entries,), and zero on the padding."""
+    width: int
+    """No line is longer, and it is at least 1."""
+    catalogue: int
+    """The number of items that there are."""
+    grid: Tensor
     """(columns,): the grid's items, which rise."""
-    line: np.ndarray = field(default_factory=lambda: NOTHING)
+    line: Tensor
     """(listed,): each listed target's line, in rising order."""
-    item: np.ndarray = field(default_factory=lambda: NOTHING)
+    item: Tensor
     """(listed,)."""
-    left_out: np.ndarray = field(default_factory=lambda: NOTHING)
+    left_out: Tensor
     """(listed,): the slot of its line that is not in the target's context, or -1."""
-    counted_in: np.ndarray | None = None
-    """(listed,): the length of the target's whole row, if the model has counted the target in that row, or else 0."""
+    bounds: Bounds | None = None
+    held: Held | None = None
+    counted: Tensor | None = None
+    """(lines,): the length of each whole row that the model has counted, or else 0."""
+
+    @classmethod
+    def of(cls, row: Tensor, lengths: Tensor, items: Tensor, values: Tensor, width: int, catalogue: int) -> Layout:
+        """Lines with no targets."""
+        return cls(row, lengths, items, values, max(1, width), catalogue, *[row[:0]] * 4)
 
     def __len__(self) -> int:
         return self.cells + len(self.line)
 
-    def tensor(self, array: np.ndarray) -> Tensor:
+    @property
+    def device(self) -> torch.device:
+        """Where its tensors are."""
+        return self.values.device
+
+    def tensor(self, array: Places) -> Tensor:
         """An array on the device, with any fractions at the model's precision."""
-        dtype = self.dtype if array.dtype.kind == "f" else None
-        return torch.from_numpy(array).to(self.device, dtype, non_blocking=True)
+        found = array if isinstance(array, Tensor) else torch.from_numpy(np.array(array))
+        dtype = self.values.dtype if found.is_floating_point() else found.dtype
+        return found.to(self.device, torch.int64 if dtype == torch.int32 else dtype)
 
     def joined(self, on_grid: Tensor, listed: Tensor) -> Tensor:
         """(targets, ...), from figures that broadcast to (lines, columns, ...), and (listed, ...) ones."""
@@ -69,137 +112,163 @@ class Layout:
         flat = on_grid.expand(len(self.row), len(self.grid), *listed.shape[1:]).flatten(0, 1)
         return torch.cat([flat, listed]) if len(listed) else flat
 
+    def apart(self, of_targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The inverse of ``joined``."""
+        on_grid, listed = of_targets.split([self.cells, len(self.line)]) if len(self.line) else (of_targets, None)
+        shaped = on_grid.view(len(self.row), len(self.grid), *of_targets.shape[1:])
+        return shaped, of_targets.detach()[:0] if listed is None else listed
+
     @property
     def cells(self) -> int:
         """The number of targets on the grid."""
         return len(self.row) * len(self.grid)
 
-    @cached_property
-    def width(self) -> int:
-        """The slots of the longest line."""
-        return max(1, int(self.lengths.max(initial=0)))
+    @property
+    def grid_is_whole(self) -> bool:
+        """Whether every item has a column."""
+        return len(self.grid) == self.catalogue
 
     @cached_property
-    def starts(self) -> np.ndarray:
+    def starts(self) -> Tensor:
         """(lines,): each one's first entry."""
-        return self.lengths.cumsum() - self.lengths
+        return self.lengths.cumsum(0) - self.lengths
 
     @cached_property
-    def entry_line(self) -> np.ndarray:
+    def entry_line(self) -> Tensor:
         """(entries,)."""
-        return np.repeat(np.arange(len(self.row)), self.lengths)
+        return torch.searchsorted(self.starts, torch.arange(len(self.items), device=self.device), right=True) - 1
+
+    @cached_property
+    def real(self) -> Tensor:
+        """(entries,): 1, or 0 on the padding."""
+        return self.values.sign()
 
     @cached_property
     def padded(self) -> tuple[Tensor, Tensor]:
         """(lines, width): the items and the values. Both are zero on the padding."""
-        real = np.arange(self.width) < self.lengths[:, None]
-        items, values = np.zeros(real.shape, np.int64), np.zeros(real.shape)
-        items[real], values[real] = self.items, self.values
-        return self.tensor(items), self.tensor(values)
+        slot = torch.arange(self.width, device=self.device)
+        entry = torch.where(slot < self.lengths[:, None], self.starts[:, None] + slot, len(self.items))
+        return pad(self.items, (0, 1)).take(entry), pad(self.values, (0, 1)).take(entry)
 
     @cached_property
-    def own(self) -> np.ndarray:
-        """(listed,): the entry that each leaves out, or else the first, which then counts for nothing."""
-        return (self.starts[self.line] + self.left_out) * (self.left_out >= 0)
+    def own(self) -> Tensor:
+        """(listed,): the entry that each leaves out, or else the place past the last."""
+        return torch.where(self.left_out < 0, len(self.items), self.starts.index_select(0, self.line) + self.left_out)
+
+    def of_own(self, of_entries: Tensor) -> Tensor:
+        """(listed,): the figure of the entry that each leaves out, or zero."""
+        return pad(of_entries, (0, 1)).index_select(0, self.own)
 
     @cached_property
-    def pool_line(self) -> np.ndarray:
+    def pool_line(self) -> Tensor:
         """(pools,): the line of each distinct context. Each line is one, and then each listed target has its own."""
-        return np.concatenate([np.arange(len(self.row)), self.line])
+        return torch.cat([torch.arange(len(self.row), device=self.device), self.line])
 
     @cached_property
-    def pool_size(self) -> np.ndarray:
+    def pool_size(self) -> Tensor:
         """(pools,)."""
-        return np.concatenate([self.lengths, self.lengths[self.line] - (self.left_out >= 0)])
+        return torch.cat([self.lengths, self.lengths.index_select(0, self.line) - (self.left_out >= 0).long()])
 
     @cached_property
     def slots(self) -> Tensor:
         """(listed, width): the slot of the line that each slot of a context shows. The context closes up."""
         slot = torch.arange(self.width, device=self.device)
-        first_moved = self.tensor(np.where(self.left_out < 0, self.width, self.left_out))
+        first_moved = torch.where(self.left_out < 0, self.width, self.left_out)
         return (slot + (slot >= first_moved[:, None])).clamp_(max=self.width - 1)
 
     @cached_property
-    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct items of the entries, and the (entries,) place of each among those."""
-        return distinct(self.items)
+    def column_of(self) -> Tensor:
+        """(items + 1,): each one's column of the grid, or -1."""
+        columns = torch.arange(len(self.grid), device=self.device)
+        return columns.new_full((self.catalogue + 1,), -1).index_copy_(0, self.grid, columns)
+
+    def cell(self, line: Tensor, item: Tensor) -> Tensor:
+        """The place of some lines' items on the grid. Those that it lacks get the place past the last target."""
+        column = self.column_of.take(item)
+        return torch.where(column < 0, len(self), line * len(self.grid) + column)
+
+    def shows(self, line: Tensor, item: Tensor) -> Tensor:
+        """Whether some lines hold some items, which broadcast."""
+        cells = torch.where(self.real > 0, self.entry_line * self.catalogue + self.items, -1)
+        return find(cells.sort().values, line * self.catalogue + item)[1]
 
     @cached_property
     def leaves_out_itself(self) -> bool:
         """Whether no listed target leaves out any item but its own."""
-        leaves = self.left_out >= 0
-        return bool((self.items[self.own[leaves]] == self.item[leaves]).all())
+        return self.held is not None or bool(((self.left_out < 0) | (self.of_own(self.items) == self.item)).all())
 
     @cached_property
     def by_line(self) -> ByLine:
         """The targets as a table with one line for each of these."""
         return ByLine(self)
 
-    def targets(self, chosen: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The line, the item and the slot left out of all the targets, or of those that are ``chosen`` in order."""
-        chosen = np.arange(len(self)) if chosen is None else chosen
-        split = np.searchsorted(chosen, self.cells)
-        (line, column), listed = np.divmod(chosen[:split], max(1, len(self.grid))), chosen[split:] - self.cells
-        return (
-            np.concatenate([line, self.line[listed]]),
-            np.concatenate([self.grid[column], self.item[listed]]),
-            np.concatenate([np.full(split, -1), self.left_out[listed]]),
-        )
+    def targets(self) -> tuple[Tensor, Tensor, Tensor]:
+        """(targets,) each: the line, the item and the slot left out."""
+        lines = torch.arange(len(self.row), device=self.device)[:, None]
+        on_grid = lines, self.grid, lines.new_full((), -1)
+        line, item, left_out = map(self.joined, on_grid, (self.line, self.item, self.left_out))
+        return line, item, left_out
 
     def with_targets(
-        self,
-        line: np.ndarray = NOTHING,
-        item: np.ndarray = NOTHING,
-        left_out: np.ndarray | None = None,
-        grid: np.ndarray = NOTHING,
+        self, line: Places = NOTHING, item: Places = NOTHING, left_out: Places | None = None, grid: Places = NOTHING
     ) -> Layout:
         """These lines with other targets. By default none leaves a slot out."""
-        left_out = np.full(len(line), -1) if left_out is None else left_out
-        arrays = (np.ascontiguousarray(each, np.int64) for each in (grid, line, item, left_out))
-        return Layout(self.row, self.lengths, self.items, self.values, self.device, self.dtype, *arrays)
+        line = self.tensor(line)
+        left_out = torch.full_like(line, -1) if left_out is None else self.tensor(left_out)
+        lines = self.row, self.lengths, self.items, self.values, self.width, self.catalogue
+        return Layout(*lines, self.tensor(grid), line, self.tensor(item), left_out)
 
-    def of_lines(self, lines: np.ndarray) -> Layout:
+    def without_grid(self) -> Layout:
+        """The listed targets alone."""
+        return replace(self, grid=self.grid[:0])
+
+    def of_lines(self, lines: Places) -> Layout:
         """Some of the lines, with no targets."""
-        line, slot = ranks(self.lengths[lines])
-        entry = self.starts[lines][line] + slot
-        return Layout(
-            self.row[lines], self.lengths[lines], self.items[entry], self.values[entry], self.device, self.dtype
-        )
-
-    def among(self, kept: np.ndarray) -> Layout:
-        """The same targets, which leave nothing out, and lines with only the items of an (items,) mask."""
-        entries = kept[self.items]
-        lengths = np.bincount(self.entry_line[entries], minlength=len(self.row))
-        lines = Layout(self.row, lengths, self.items[entries], self.values[entries], self.device, self.dtype)
-        return lines.with_targets(self.line, self.item, grid=self.grid)
+        lengths = self.lengths[lines := self.tensor(lines)]
+        line, slot, _ = spans(lengths)
+        entry, width = self.starts[lines][line] + slot, int(lengths.max()) if len(lines) else 0
+        return Layout.of(self.row[lines], lengths, self.items[entry], self.values[entry], width, self.catalogue)
 
     def with_first_slot(self) -> Layout:
         """Each line with one more entry at its start, of value 1, which stands for no item."""
-        widened = replace(
+        moved, room = torch.arange(len(self.items), device=self.device) + self.entry_line + 1, len(self.row)
+        return replace(
             self,
             lengths=self.lengths + 1,
-            items=np.insert(self.items, self.starts, 0),
-            values=np.insert(self.values, self.starts, 1.0),
+            items=self.items.new_zeros(len(moved) + room).index_copy_(0, moved, self.items),
+            values=self.values.new_ones(len(moved) + room).index_copy_(0, moved, self.values),
+            width=self.width + bool(len(moved)),
             left_out=self.left_out + (self.left_out >= 0),
         )
-        vars(widened)["width"] = self.width + bool(len(self.items))
-        return widened
+
+
+def find(rising: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each wanted number, from 0 up, belongs among (n,) rising ones, and whether it is there."""
+    place = torch.searchsorted(rising, wanted.contiguous())
+    if not len(rising):
+        return place, place > 0
+    return place.clamp_(max=len(rising) - 1), rising.take(place) == wanted
 
 
 class ByLine:
     """Lays the targets out as (lines, depth), so that a product with their lines' entries is one batched product."""
 
     def __init__(self, layout: Layout) -> None:
-        lines, columns = len(layout.row), len(layout.grid)
-        counts = np.bincount(layout.line, minlength=lines)
-        place = columns + ranks(counts)[1]
-        self.lines, self.depth = lines, columns + int(counts.max(initial=0))
-        self.leaving_out = int(place[layout.left_out >= 0].max(initial=-1)) + 1
+        lines, columns, listed = len(layout.row), len(layout.grid), len(layout.line)
+        place = torch.arange(listed, device=layout.device) - torch.searchsorted(layout.line, layout.line)
+        bounds = layout.bounds
+        if bounds is None:
+            ends = torch.stack([place + 1, (place + 1) * (layout.left_out >= 0)])
+            bounds = Bounds(*pad(ends, (0, 1)).amax(1).tolist())
+        # Padding that runs past its line shares one more place.
+        self.lines, self.depth = lines, columns + bounds.depth + bool(listed and layout.held)
+        self.leaving_out = bounds.leaving_out and columns + bounds.leaving_out
         """Only the first this many targets of a line may leave a slot out."""
         self._cell = None
-        if len(layout.line) and (columns or len(layout) < lines * self.depth):
-            on_grid = np.arange(lines)[:, None] * self.depth + np.arange(columns)
-            self._cell = layout.tensor(np.concatenate([on_grid.ravel(), layout.line * self.depth + place]))
+        if listed and (columns or layout.held or listed < lines * self.depth):
+            first = torch.arange(lines, device=layout.device)[:, None] * self.depth
+            of_listed = layout.line * self.depth + (columns + place).clamp(max=self.depth - 1)
+            self._cell = layout.joined(first + torch.arange(columns, device=layout.device), of_listed)
 
     def table(self, of_targets: Tensor) -> Tensor:
         """(lines, depth, ...), from (targets, ...), with zeros where a line has fewer targets."""

@@ -3,76 +3,104 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from csefe_pyro.batching.layout import Layout, ranks
+from csefe_pyro.batching.layout import Layout
 
-MOST_LINKS = 8_000_000
-"""A training batch has about this many links at most, between its context items and its grid's items."""
+# A dense product beats a sparse sum that has this many times fewer terms: on a CPU, and on a GPU.
+_DENSE_GAIN = 8, 500
+
+
+class Among(NamedTuple):
+    """Some of the items."""
+
+    mask: Tensor
+    """(items,)."""
+    most: int
+    """There are no more than this."""
 
 
 def link_sums(
-    layout: Layout, of_targets: Callable[[Tensor], Tensor], of_contexts: Callable[[Tensor], Tensor], largest: float
+    layout: Layout,
+    of_targets: Callable[[Tensor], Tensor],
+    of_contexts: Callable[[Tensor], Tensor],
+    largest: float,
+    among: Among | None,
 ) -> Tensor:
     """(targets,): the sum of ``exp(<target's vector, item's vector>)`` over each one's line, but for its own item."""
-    callers = layout.distinct[0]
-    if not len(callers):
-        return layout.tensor(np.zeros(len(layout)))
-    offered, pieces = of_contexts(layout.tensor(callers)), -(-len(callers) * len(layout.grid) // (2 * MOST_LINKS))
-    sums = [
-        _LinkSums.apply(offered, of_targets(layout.tensor(columns)), layout, columns, largest)
-        for columns in np.array_split(layout.grid, pieces)
-    ]
-    on_grid = (sums[0] if len(sums) == 1 else torch.cat(sums, 1)).view(-1)
+    callers, which, weights = _callers(layout, among)
+    offered, lines = of_contexts(callers), len(layout.row)
+
+    def links(items: Tensor, column: Tensor | None = None) -> Tensor:
+        return _Links.apply(offered, of_targets(items), callers[:, None] == items if column is None else column, largest)
+
+    def holds() -> Tensor:
+        cells = layout.entry_line * len(callers) + which
+        return weights.new_zeros(lines * len(callers)).index_add_(0, cells, weights).view(lines, -1)
+
+    table = links(layout.grid, layout.column_of.take(callers))
+    if lines * len(callers) <= _DENSE_GAIN[not table.is_cpu] * len(which):
+        on_grid = (holds() @ table).view(-1)
+    else:
+        on_grid = embedding_bag(which, table, layout.starts, mode="sum", per_sample_weights=weights).view(-1)
     if not len(layout.line):
         return on_grid
-    column = np.searchsorted(layout.grid, layout.item).clip(max=len(layout.grid) - 1)
-    listed = on_grid.index_select(0, layout.tensor(layout.line * len(layout.grid) + column))
-    if len(off := np.flatnonzero(layout.grid[column] != layout.item)):
-        listed = listed.index_copy(0, layout.tensor(off), _off_grid(layout, off, of_targets, offered, largest))
+    if layout.grid_is_whole:
+        listed = on_grid.index_select(0, layout.line * layout.catalogue + layout.item)
+    elif len(layout.line) * len(callers) <= lines * layout.width * (layout.by_line.depth - len(layout.grid)):
+        listed = (links(layout.item) * holds().T.index_select(1, layout.line)).sum(0)
+    else:
+        listed = _pair_by_pair(layout, of_targets, of_contexts, largest, among)
     return torch.cat([on_grid, listed])
 
 
-def _off_grid(
-    layout: Layout, targets: np.ndarray, of_targets: Callable[[Tensor], Tensor], offered: Tensor, largest: float
-) -> Tensor:
-    """(n,): the sums for some listed targets, which have no cell of the grid to read them from."""
-    (items, column), line = np.unique(layout.item[targets], return_inverse=True), layout.line[targets]
-    target, slot = ranks(layout.lengths[line])
-    entry = layout.starts[line][target] + slot
-    others = layout.items[entry] != items[column[target]]
-    pairs = (layout.distinct[1][entry] * len(items) + column[target])[others]
-    products = (offered @ of_targets(layout.tensor(items)).T).view(-1).index_select(0, layout.tensor(pairs))
-    return products.new_zeros(len(targets)).index_add(
-        0, layout.tensor(target[others]), products.clamp(max=largest).exp()
-    )
+def _callers(layout: Layout, among: Among | None) -> tuple[Tensor, Tensor, Tensor]:
+    """The fewest (n,) items that are sure to hold the entries' callers, each entry's place there, and its weight."""
+    weights = layout.real if among is None else layout.real * among.mask.take(layout.items)
+    count = layout.catalogue if among is None else min(among.most, layout.catalogue)
+    if len(layout.items) < count:
+        return layout.items, torch.arange(len(layout.items), device=layout.device), weights
+    if among is None:
+        return torch.arange(count, device=layout.device), layout.items, weights
+    callers = among.mask.byte().sort(descending=True, stable=True).indices[:count]
+    return callers, (among.mask.cumsum(0) - 1).clamp(min=0).take(layout.items), weights
 
 
-class _LinkSums(torch.autograd.Function):
-    """Sparse sums both ways. Autograd would keep three tables of links."""
+def _pair_by_pair(layout: Layout, of_targets: Any, of_contexts: Any, largest: float, among: Among | None) -> Tensor:
+    """(listed,): from a table for each line, of its listed targets by its slots."""
+    lists = layout.without_grid()
+    (items, values), by_line = lists.padded, lists.by_line
+    products = by_line.flat(by_line.table(of_targets(lists.item)).bmm(of_contexts(items).mT))
+    calls = (values > 0) if among is None else (values > 0) & among.mask.take(items)
+    others = calls.index_select(0, lists.line) & (items.index_select(0, lists.line) != lists.item[:, None])
+    return (products.clamp(max=largest).exp() * others).sum(-1)
+
+
+class _Links(torch.autograd.Function):
+    """(callers, targets) links, in one table where autograd would keep three.
+
+    An item's link to itself is left out, by a mask or by each caller's column. Subtracted from a sum afterwards, it
+    could swamp the rest.
+    """
 
     @staticmethod
-    def forward(ctx: Any, offered: Tensor, sought: Tensor, layout: Layout, items: np.ndarray, largest: float) -> Tensor:
-        callers, which = layout.distinct
+    def forward(ctx: Any, offered: Tensor, sought: Tensor, itself: Tensor, largest: float) -> Tensor:
         links = (offered @ sought.T).clamp_(max=largest).exp_()
-        # An item's link to itself is taken out before the sum. Subtracted afterwards, it could swamp the rest.
-        _, caller, column = np.intersect1d(callers, items, assume_unique=True, return_indices=True)
-        links.view(-1).index_fill_(0, layout.tensor(caller * len(items) + column), 0)
+        if itself.dim() > 1:
+            links.masked_fill_(itself, 0)
+        else:
+            column = itself.clamp(min=0)[:, None]
+            links.scatter_(1, column, links.gather(1, column) * (itself < 0)[:, None])
         ctx.save_for_backward(offered, sought, links)
-        ctx.layout = layout
-        return embedding_bag(layout.tensor(which), links, layout.tensor(layout.starts), mode="sum")
+        return links
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (offered, sought, links), layout = ctx.saved_tensors, ctx.layout
-        which = layout.distinct[1]
-        counts, lines = np.bincount(which), layout.entry_line[which.argsort(kind="stable")]
-        starts = layout.tensor(counts.cumsum() - counts)
-        of_links = embedding_bag(layout.tensor(lines), grad.contiguous(), starts, mode="sum").mul_(links)
-        return of_links @ sought, (offered.T @ of_links).T, None, None, None
+        offered, sought, links = ctx.saved_tensors
+        of_products = grad * links
+        return of_products @ sought, (offered.T @ of_products).T, None, None

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Self
-
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from csefe_pyro.batching.layout import NOTHING, Layout, ranks
+from csefe_pyro.batching.layout import Layout, spans
+from csefe_pyro.batching.link_sums import Among
 
 # A longer row says next to nothing of any pair, and would cost the square of its length.
 _LONGEST_ROW = 2000
-_PRODUCTS_AT_ONCE = 10_000_000
-# A table of the last bits of the listed cells rules out most links before they are searched for.
-_SIEVE = 2**19 - 1
+# On a CPU, and on a GPU.
+_PAIRS_AT_ONCE = 2_000_000, 50_000_000
 
 
 class PairCounts(nn.Module):
@@ -24,7 +21,6 @@ class PairCounts(nn.Module):
 
     A pair's weight is the sum of ``1 / sqrt(length)`` over the rows that hold both. A pair that one row alone holds is
     not kept. The link from an item to a partner is ``weight ** power / count ** damping``, with the item's own count.
-    The tables stay on the host, where a batch's work on indices is done.
     """
 
     def __init__(self, items: int, common: int, partners: int, power: float, damping: float) -> None:
@@ -43,8 +39,9 @@ class PairCounts(nn.Module):
         self.known = nn.Buffer(torch.tensor(0))
         """How many items there were when it last counted. A warm start may have added more."""
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        return self
+    def common(self) -> Among:
+        """The items whose links are not counted."""
+        return Among(self.is_common, self._common)
 
     def count(self, matrix: sparse.csr_array, add: bool = False) -> None:
         """Counts a rows-by-items matrix in bounded memory: afresh, or to ``add`` to the pairs that were kept.
@@ -52,28 +49,31 @@ class PairCounts(nn.Module):
         The first count decides which items are common.
         """
         items, partners = self.partner.shape
-        lengths, counts = np.diff(matrix.indptr), self.counts.numpy()
         for table in (self.is_common, self.counts, self.rows):
             table[int(self.known) :] = 0
         self.known.fill_(items)
-        counts[:] = np.bincount(matrix.indices, minlength=items) + add * counts
+        bounds, item = (torch.from_numpy(each).to(self.known) for each in (matrix.indptr, matrix.indices))
+        self.counts.mul_(add).add_(item.bincount(minlength=items))
         if not self.is_common.any():
-            self.is_common.numpy()[np.argsort(-counts, kind="stable")[: self._common]] = True
+            self.is_common[self.counts.argsort(descending=True, stable=True)[: self._common]] = True
         self._row_codes = self._row_codes if add else self._row_codes[:0]
         self.recognise(matrix)
 
-        def with_cells(cells: np.ndarray) -> sparse.csr_array:
-            return sparse.csr_array((np.repeat(cells, lengths), matrix.indices, matrix.indptr), matrix.shape)
-
-        # One product gives both sums: the rows are its real part, and the weights its imaginary one.
-        weighted = with_cells((1 + 1j * lengths.clip(1) ** -0.5).astype(np.complex64))
-        by_item = with_cells((lengths <= _LONGEST_ROW).astype(np.float32)).T.tocsr()
-        by_item.eliminate_zeros()
-        rare = np.flatnonzero(~self.is_common.numpy())
-        cost = (np.minimum(by_item @ lengths, items) + partners)[rare].cumsum(dtype=np.int64)
-        for block in np.split(rare, np.flatnonzero(np.diff(cost // _PRODUCTS_AT_ONCE)) + 1):
-            pairs = by_item[block] @ weighted
-            self._keep_best(block, (pairs + self._kept(block) if add else pairs).tocoo())
+        lengths = bounds.diff()
+        row = spans(lengths)[0]
+        calls = ((lengths <= _LONGEST_ROW)[row] & ~self.is_common[item]).nonzero()[:, 0]
+        caller, order = item[calls].sort()
+        row = row[calls[order]]
+        cost = torch.full_like(self.counts, partners, dtype=torch.int64).index_add_(0, caller, lengths[row])
+        ends = (cost.cumsum(0) // _PAIRS_AT_ONCE[not item.is_cpu]).unique_consecutive(return_counts=True)[1].cumsum(0)
+        first, start = 0, 0
+        for last, end in zip(ends.tolist(), torch.searchsorted(caller, ends).tolist(), strict=True):
+            some = row[start:end]
+            call, slot, _ = spans(lengths[some])
+            pairs = caller[start:end][call] * items + item[bounds[some][call] + slot]
+            weights = lengths[some].to(self.weight).rsqrt()[call]
+            self._keep_best(slice(first, last), pairs, torch.stack([torch.ones_like(weights), weights]), add)
+            first, start = last, end
 
     def recognise(self, matrix: sparse.csr_array) -> None:
         """Notes that some rows are among those counted. No saved run holds that."""
@@ -83,78 +83,84 @@ class PairCounts(nn.Module):
         """(rows,): whether each is known to be among the rows that were counted."""
         return np.isin(_row_codes(matrix), self._row_codes) & (np.diff(matrix.indptr) <= _LONGEST_ROW)
 
-    def sums(self, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-        """The rising (n,) targets that their contexts have links to, and the (n,) sums of those links."""
-        columns = np.full(len(self.counts), -1, np.int32)
-        columns[layout.grid] = np.arange(len(layout.grid))
-        entry, place, partner = self._calls(layout, layout.cells, lambda _, partners: columns.take(partners) >= 0)
-        cell = layout.entry_line[entry] * len(layout.grid) + columns[partner]
-        on_grid = self._links(layout.items[entry], self.weight.numpy().take(place))
-        target, _, listed = self.by_slot(layout)
-        sums = np.bincount(np.append(cell, layout.cells + target), np.append(on_grid, listed))
-        linked = np.flatnonzero(sums > 0)
-        return linked, sums[linked].astype(float, copy=False)
+    def sums(self, layout: Layout) -> Tensor:
+        """(targets,): the sums of the links from their contexts."""
+        line, partner = layout.entry_line[:, None], self.partner.index_select(0, layout.items).long()
+        weight, rows = (table.index_select(0, layout.items) for table in (self.weight, self.rows))
+        target, own_row = layout.cell(line, partner), None
+        if (held := layout.held) is not None:
+            places = torch.zeros(len(layout.row) * (layout.catalogue + 1), dtype=torch.int32, device=layout.device)
+            numbers = torch.arange(1, len(held.line) + 1, dtype=torch.int32, device=layout.device)
+            places.index_copy_(0, held.line * (layout.catalogue + 1) + held.item, numbers)
+            place = places.take(line * (layout.catalogue + 1) + partner)
+            target = torch.where(place > 0, place + (layout.cells - 1), target) if len(layout.line) else target
+            own_row = None if layout.counted is None else (place > 0, layout.counted.take(line))
+        links = self._links(layout.items[:, None], partner, weight, rows, own_row, layout.real[:, None])
+        sums = links.new_zeros(len(layout) + 1).index_add_(0, target.view(-1), links.view(-1))[:-1]
+        if held is None and len(layout.line):
+            sums[layout.cells :] = self.by_slot(layout.without_grid()).sum(-1)
+        return sums
 
-    def by_slot(self, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each link to a listed target: its (n,) place in the list, the (n,) slot that calls, and the (n,) link.
+    def by_slot(self, layout: Layout) -> Tensor:
+        """(targets, width): the link from each slot of their contexts."""
+        (line, item, _), (items, values) = layout.targets(), layout.padded
+        callers, by_line = items[..., None], layout.by_line
+        # Each caller's partners are sorted, and its line's targets are looked up among them.
+        partner = torch.where(self.rows[items] > 0, self.partner[items], -1)
+        partner, order = partner.sort()
+        wanted = by_line.table(item.int())[:, None].expand(-1, layout.width, -1).contiguous()
+        nth = torch.searchsorted(partner, wanted).clamp_(max=partner.shape[-1] - 1)
+        place, found = callers * partner.shape[-1] + order.gather(-1, nth), partner.gather(-1, nth) == wanted
+        own_row = None if layout.counted is None else (found, layout.counted[:, None, None])
+        tables = self.weight.take(place), self.rows.take(place) * found
+        links = by_line.flat(self._links(callers, wanted.long(), *tables, own_row, values.sign()[..., None]).mT)
+        inside = torch.arange(layout.width, device=line.device) < layout.pool_size[len(layout.row) :, None]
+        return torch.cat([links[: layout.cells], links[layout.cells :].gather(1, layout.slots) * inside])
 
-        A target's own row is taken out of the counts, which would otherwise give its presence away.
-        """
-        items = len(self.counts)
-        cells, sieve = layout.line * items + layout.item, np.zeros(_SIEVE + 1, bool)
-        sieve[cells & _SIEVE] = True
-        entry, place, partner = self._calls(layout, len(cells), lambda line, to: sieve[line * items + to & _SIEVE])
-        wanted, order = layout.entry_line[entry] * items + partner, cells.argsort(kind="stable")
-        cells, first, repeats = np.unique(cells[order], return_index=True, return_counts=True)
-        found = np.searchsorted(cells, wanted).clip(max=len(cells) - 1)
-        hits = np.flatnonzero(cells[found] == wanted)
-        link, nth = ranks(repeats[found[hits]])
-        link = hits[link]
-        target, entry, place = order[first[found[link]] + nth], entry[link], place[link]
+    def _links(
+        self,
+        caller: Tensor,
+        partner: Tensor,
+        weight: Tensor,
+        rows: Tensor,
+        own_row: tuple[Tensor, Tensor] | None,
+        real: Tensor,
+    ) -> Tensor:
+        """Of pairs that broadcast. ``own_row`` says which of them the line's row holds, and its length if it was
+        counted. It is then taken out of the counts, which would otherwise give the target's presence away."""
+        kept = rows > 0
+        if own_row is not None:
+            own = own_row[0] & (own_row[1] > 0)
+            weight = weight - own * own_row[1].clamp(min=1).to(weight).rsqrt()
+            enough = weight * self.counts.rsqrt().take(partner) >= self.cutoff.take(caller)
+            kept = kept & (~own | (enough & (rows > 2)))
+        damped = self.counts.take(caller).clamp(min=1) ** -self._damping * real
+        return weight.clamp(min=1e-6).log_().mul_(self._power).exp_().mul_(kept) * damped
 
-        item, slot, left_out = layout.items[entry], entry - layout.starts[layout.line[target]], layout.left_out[target]
-        weight, kept = self.weight.numpy().take(place), slot != left_out
-        if layout.counted_in is not None:
-            length = layout.counted_in[target]
-            weight = weight - (length > 0) * length.clip(1) ** -0.5
-            enough = self._merit(weight, layout.item[target]) >= self.cutoff.numpy()[item]
-            kept &= (length == 0) | (enough & (self.rows.numpy().take(place) > 2))
-        slot -= (left_out >= 0) & (slot > left_out)
-        return target[kept], slot[kept], self._links(item[kept], weight[kept])
-
-    def _calls(self, layout: Layout, targets: int, wanted: Callable[..., Any]) -> tuple[np.ndarray, ...]:
-        """The entry, the flat place in the tables and the partner of each link that is ``wanted``, given its line and
-        its partner. With no ``targets`` there are none."""
-        entries = np.flatnonzero(~self.is_common.numpy()[layout.items]) if targets else NOTHING
-        items, width = layout.items[entries], self.partner.shape[1]
-        partners = self.partner.numpy()[items]
-        hits = np.flatnonzero(wanted(layout.entry_line[entries, None], partners) & (self.rows.numpy()[items] > 0))
-        which = hits // width
-        return entries[which], hits + (items[which] - which) * width, partners.take(hits)
-
-    def _links(self, items: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.exp(self._power * np.log(weights) - self._damping * np.log(self.counts.numpy()[items]))
-
-    def _merit(self, weights: np.ndarray, partners: np.ndarray) -> np.ndarray:
-        return weights / np.sqrt(self.counts.numpy()[partners])
-
-    def _kept(self, items: np.ndarray) -> sparse.csr_array:
-        rows = self.rows.numpy()[items]
-        line, nth = rows.nonzero()
-        cells = rows[line, nth] + 1j * self.weight.numpy()[items[line], nth]
-        return sparse.csr_array((cells, (line, self.partner.numpy()[items[line], nth])), (len(items), len(self.counts)))
-
-    def _keep_best(self, items: np.ndarray, pairs: sparse.coo_array) -> None:
-        usable = (pairs.data.real >= 2) & (items[pairs.row] != pairs.col)
-        line, partner, sums = pairs.row[usable], pairs.col[usable], pairs.data[usable]
-        merit = self._merit(sums.imag, partner)
-        order = np.argsort(line + 1 / (2 + merit.astype(float)), kind="stable")
-        line, rank = ranks(np.bincount(line, minlength=len(items)))
-        kept, runner_up = rank < self.partner.shape[1], rank == self.partner.shape[1]
-        for table, figures in (self.partner, partner), (self.weight, sums.imag), (self.rows, sums.real.clip(max=255)):
-            table.numpy()[items] = 0
-            table.numpy()[items[line[kept]], rank[kept]] = figures[order[kept]]
-        self.cutoff.numpy()[items] = np.bincount(line[runner_up], merit[order[runner_up]], len(items))
+    def _keep_best(self, callers: slice, pairs: Tensor, figures: Tensor, add: bool) -> None:
+        """From the (n,) codes of some callers' pairs, which repeat, and the (2, n) rows and weight of each."""
+        items, partners = self.partner.shape
+        if add:
+            caller, nth = self.rows[callers].nonzero().T
+            place = (caller + callers.start) * partners + nth
+            pairs = torch.cat([pairs, (caller + callers.start) * items + self.partner.take(place)])
+            figures = torch.cat([figures, torch.stack([self.rows.take(place), self.weight.take(place)])], 1)
+        pairs, order = pairs.sort()
+        pairs, which = pairs.unique_consecutive(return_inverse=True)
+        rows, weight = (each.new_zeros(len(pairs)).index_add_(0, which, each[order]) for each in figures)
+        usable = ((rows >= 2) & (pairs // items != pairs % items)).nonzero()[:, 0]
+        caller, partner = pairs[usable] // items, pairs[usable] % items
+        merit = weight[usable] * self.counts[partner].rsqrt()
+        # The bits of a positive float are in the order of the floats.
+        order = ((caller << 32) - merit.float().view(torch.int32)).argsort(stable=True)
+        rank = torch.arange(len(order), device=order.device) - torch.searchsorted(caller, caller)
+        kept, next_best = order[rank < partners], order[rank == partners]
+        place = (caller * partners + rank)[rank < partners]
+        for table, found in (self.partner, partner), (self.weight, weight[usable]), (self.rows, rows[usable].clamp(max=255)):
+            table[callers] = 0
+            table.view(-1)[place] = found[kept].to(table)
+        self.cutoff[callers] = 0
+        self.cutoff[caller[next_best]] = merit[next_best].to(self.cutoff)
 
 
 def _row_codes(matrix: sparse.csr_array) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from csefe_pyro.batching.histories import Histories
-from csefe_pyro.batching.layout import Layout, distinct, ranks
+from csefe_pyro.batching.layout import Layout, spans
 
 
 class Recalled:
@@ -25,8 +26,8 @@ class Recalled:
     pattern: Tensor
     """(entries, 2 * half-lives + 4): the logs of ``counts`` and ``totals``, of the usual row's length, and of three
     times in the shortest half-life: since the owner's last row, since the item's last, and between the item's rows."""
-    distinct: tuple[Tensor, Tensor]
-    """The distinct items of the entries, and the (entries,) place of each among those."""
+    had: Tensor
+    """(entries,): 1, or 0 for one that must not count."""
     totals: Tensor
     """(histories, half-lives): all the earlier rows."""
     log_size: Tensor
@@ -34,60 +35,44 @@ class Recalled:
     repeats: Tensor
     """(pools,): how many items of the context the owner has had before."""
     targets: Tensor
-    """(n,): the targets whose item is in their history."""
+    """(n,): some targets, among which are all whose item is in their history."""
 
     def __init__(self, layout: Layout, histories: Histories, half_lives: tuple[float, ...]) -> None:
-        rows, of_line = np.unique(layout.row, return_inverse=True)
-        cells, counts, ages, totals, held, pause = histories.of(rows, half_lives)
-        owner, item = np.divmod(cells, histories.items)
-        lengths = np.bincount(owner, minlength=len(rows))
-        starts = lengths.cumsum() - lengths
+        lines, like = torch.arange(len(layout.row), device=layout.device), layout.values
+        rows, of_line = layout.row.unique(return_inverse=True) if layout.bounds is None else (layout.row, lines)
+        summary = histories.of(rows, half_lives, (None, None) if layout.bounds is None else layout.bounds.history)
+        self.owner, self.item, self.starts = summary.line, summary.item, summary.starts
+        self.had, self.totals = summary.had.to(like), summary.totals.to(like)
+        self.counts, self.history = summary.counts.to(like) + (1 - self.had[:, None]), of_line.take(layout.pool_line)
+        had, entries = pad(self.had, (0, 1)), len(self.item)
 
-        had = _find(cells, of_line[layout.entry_line] * histories.items + layout.items)[1]
-        repeats = np.bincount(layout.entry_line, had, len(layout.row)).astype(float)[layout.pool_line]
-        repeats[len(layout.row) :] -= np.append(had, False)[layout.own] & (layout.left_out >= 0)
+        repeated = had.take(histories.entries(summary, rows, of_line.take(layout.entry_line), layout.items))
+        repeats = like.new_zeros(len(lines)).index_add_(0, layout.entry_line, repeated * layout.real)
+        self.repeats = torch.cat([repeats, repeats.take(layout.line) - layout.of_own(repeated)])
 
-        line, nth = ranks(lengths[of_line] * (layout.cells > 0))
-        entry = starts[of_line][line] + nth
-        column = _places(layout.grid, histories.items)[item[entry]]
-        on_grid = column >= 0
-        listed_entry, listed = _find(cells, of_line[layout.line] * histories.items + layout.item)
-        targets = np.concatenate([(line * len(layout.grid) + column)[on_grid], layout.cells + np.flatnonzero(listed)])
-        entries = np.concatenate([entry[on_grid], listed_entry[listed]])
-        pools = np.concatenate([line[on_grid], len(layout.row) + np.flatnonzero(listed)])
+        line, entry = self.owner, torch.arange(entries * (layout.cells > 0), device=layout.device)
+        if layout.bounds is None or not layout.cells:
+            sizes = self.starts.diff(append=self.starts.new_full((1,), entries)).take(of_line)
+            line, nth, _ = spans(sizes, None if layout.cells else 0)
+            entry = self.starts.take(of_line.take(line)) + nth
+        cell, listed = layout.cell(line, self.item.take(entry)), torch.arange(len(layout.line), device=layout.device)
+        of_listed = histories.entries(summary, rows, of_line.take(layout.line), layout.item)
+        self._entries = torch.cat([torch.where(cell < len(layout), entry, entries), of_listed])
+        self.targets = torch.cat([cell.clamp(max=len(layout) - 1), layout.cells + listed])
+        self._size, self._pools = len(layout), torch.cat([line, len(lines) + listed])
 
-        self._size, (self.targets, self._entries, self._pools) = (
-            len(layout),
-            map(layout.tensor, (targets, entries, pools)),
-        )
-        arrays = of_line[layout.pool_line], item, owner, starts, repeats
-        self.history, self.item, self.owner, self.starts, self.repeats = map(layout.tensor, arrays)
-        latest, first = ages.T / half_lives[0]
-        between, size = (first - latest) / (counts[:, -1] - 1).clip(1), (held + 1) / (totals[:, -1] + 1)
-        of_owners = np.log(np.column_stack([totals + 0.01, size, pause / half_lives[0] + 0.1]), dtype=np.float32)
-        of_entries = np.log(np.column_stack([counts + 0.01, latest + 0.1, between + 0.1]), dtype=np.float32)
-        figures = counts, 1.0 * totals, np.log(size), np.hstack([of_entries, of_owners[owner]])
-        self.counts, self.totals, self.log_size, self.pattern = map(layout.tensor, figures)
-        items, place = distinct(item)
-        self.distinct = layout.tensor(items), layout.tensor(place)
+        latest, first = summary.ages.to(like).T / half_lives[0]
+        between = (first - latest) / (self.counts[:, -1] - 1).clamp(min=1)
+        size, pause = (summary.held + 1) / (self.totals[:, -1] + 1), summary.pause.to(like) / half_lives[0]
+        of_owners = torch.column_stack([self.totals + 0.01, size, pause + 0.1]).log()
+        of_entries = torch.column_stack([self.counts + 0.01, latest + 0.1, between + 0.1]).log()
+        self.log_size, self.pattern = size.log(), torch.cat([of_entries, of_owners.index_select(0, self.owner)], 1)
 
     def at_targets(self, of_entries: Tensor, of_pools: Tensor, of_targets: Tensor | float = 1.0) -> Tensor:
         """(targets,): the product of a figure of the target's entry, one of its pool, and one for each of ``targets``.
 
         It is zero where the owner never had the item.
         """
-        found = of_entries.index_select(0, self._entries) * of_pools.index_select(0, self._pools) * of_targets
-        return found.new_zeros(self._size).index_copy_(0, self.targets, found)
-
-
-def _places(some: np.ndarray, items: int) -> np.ndarray:
-    """(items,): the place of each among some distinct ones, or -1."""
-    places = np.full(items, -1)
-    places[some] = np.arange(len(some))
-    return places
-
-
-def _find(rising: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each wanted number belongs among rising ones, and whether it is there."""
-    place = np.searchsorted(rising, wanted)
-    return place, np.append(rising, -1)[place] == wanted
+        own = pad(of_entries * self.had, (0, 1)).index_select(0, self._entries)
+        found = own * of_pools.index_select(0, self._pools) * of_targets
+        return found.new_zeros(self._size).index_add_(0, self.targets, found)

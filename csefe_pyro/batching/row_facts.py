@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from csefe_pyro.batching.cell_sums import OfCells
 from csefe_pyro.batching.histories import Histories
+from csefe_pyro.batching.layout import find
+from csefe_pyro.data.catalogue import moved, texts
 from csefe_pyro.data.cell_scales import CellScale
 from csefe_pyro.data.facts import Described, Past
 from csefe_pyro.data.scales import Scale
@@ -48,19 +51,47 @@ class RowFacts:
         return self._once(scale, lambda: self._cells(scale))
 
     def _cells(self, scale: CellScale) -> OfCells:
-        feature, everything = self.facts.cell_features[scale.column].on(self._data.items), len(self._data.items)
-        figures, (_, first, line) = scale.encode(feature.values), np.unique(feature.lines, True, True)
-        if len(first) * everything > _MOST_CELLS:
-            return lambda rows, items: self._tensor(figures[feature.codes(rows, items)])
-        table = self._tensor(figures[feature.codes(first[:, None], np.arange(everything))])
+        feature = self.facts.cell_features[scale.column]
+        used, line = np.unique(feature.lines, return_inverse=True)
+        codes = moved(feature.table[used], feature.items, self._data.items)
+        return self._table(codes, line, scale.encode(feature.values))
 
-        def of_cells(rows: np.ndarray, items: np.ndarray) -> Tensor:
-            if rows.ndim == 1:
-                return table.take(self._tensor(line[rows] * everything + items))
-            lines = table.index_select(0, self._tensor(line[rows[:, 0]]))
-            return lines if np.array_equal(items, np.arange(everything)) else lines[:, self._tensor(items)]
+    @property
+    def looked(self) -> OfCells | None:
+        """What gives 1 for the cells that were looked for, and 0 for the others."""
+        facts = self.facts
+        return self._once("looked", self._looked) if facts.unobserved or facts.unobserved_items else None
+
+    def _looked(self) -> OfCells:
+        facts, items = self.facts, self._data.items
+        ever = self._tensor(1.0 - texts(items).isin(facts.unobserved_items))
+        if facts.unobserved is None:
+            return lambda _, items: ever.take(items)
+        used, line = np.unique(facts.unobserved.lines, return_inverse=True)
+        missed = moved(facts.unobserved.table[used], facts.unobserved.items, items).astype(bool)
+        table = self._table(missed, line, np.array([1.0, 0.0]))
+        return lambda rows, items: table(rows, items) * ever.take(items)
+
+    def _table(self, codes: sparse.csr_array, line: np.ndarray, figures: np.ndarray) -> OfCells:
+        """From a (groups, items) table of positions in ``figures``, and the (rows,) line of it that each row has."""
+        lines, width = self._tensor(line), codes.shape[1]
+        if codes.shape[0] * width <= _MOST_CELLS:
+            whole = self._tensor(figures[codes.toarray().astype(np.int64)])
+            return lambda rows, items: whole.take(lines.take(rows) * width + items)
+        cells = codes.sorted_indices().tocoo()
+        keys = self._tensor(np.append(-1, cells.row.astype(np.int64) * width + cells.col))
+        known = self._tensor(figures[np.append(0, cells.data).astype(np.int64)])
+
+        def of_cells(rows: Tensor, items: Tensor) -> Tensor:
+            place, found = find(keys, lines.take(rows) * width + items)
+            return known.take(place * found)
 
         return of_cells
+
+    def days(self) -> Tensor | None:
+        """(rows,): the time in whole days since 1970, and NaN where it is missing."""
+        time = self.facts.time
+        return None if time is None else self._once("days", lambda: self._tensor(np.floor(time)))
 
     def log_exposure(self) -> Tensor | None:
         """(rows,), and NaN where it is missing."""
@@ -81,7 +112,7 @@ class RowFacts:
         made_up = "owner" not in facts.columns
         now = np.zeros(len(facts.owner)) if made_up else facts.time
         past = facts.past if made_up or own is None else (own, *facts.past)
-        return Histories(facts.owner, now, past, self._data.items) if past and now is not None else None
+        return Histories(facts.owner, now, past, self._data.items, self._device) if past and now is not None else None
 
     def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._tensors:

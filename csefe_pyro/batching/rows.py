@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.contexts import Question
 from csefe_pyro.batching.layout import Layout, ranks
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.data.catalogue import texts
@@ -71,7 +72,17 @@ class Rows:
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on the rows' device."""
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return torch.from_numpy(array).to(self.device)
+
+    @cached_property
+    def on_device(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The (rows,) lengths and first non-zeros, and the (non-zeros,) items and values."""
+        places = (self.tensor(each.astype(np.int64)) for each in (self.matrix.indptr[:-1], self.matrix.indices))
+        return self.tensor(self.lengths), next(places), next(places), self._values(self.matrix.data)
+
+    def batch(self, layout: Layout, question: Question = Question.FINISHED, **answers: Any) -> Batch:
+        """The batch of some lines of these rows."""
+        return Batch(layout, self._labels, self.facts, question, **answers)
 
     def lines(self, rows: np.ndarray, kept: np.ndarray | None = None, *, open: bool = False) -> Batch:
         """A batch with a line for each of the (lines,) ``rows``, and no targets yet.
@@ -84,8 +95,9 @@ class Rows:
         cells = self.matrix.indptr[rows][line] + slot
         if kept is not None:
             cells, lengths = cells[kept], np.bincount(line[kept], minlength=len(rows))
-        items, values = self.matrix.indices[cells].astype(np.int64), self.matrix.data[cells].astype(float, copy=False)
-        return Batch(Layout(rows, lengths, items, values, self.device, self.dtype), self._labels, self.facts, open)
+        row, sizes, items = (self.tensor(each.astype(np.int64)) for each in (rows, lengths, self.matrix.indices[cells]))
+        width, values = int(lengths.max(initial=0)), self._values(self.matrix.data[cells])
+        return self.batch(Layout.of(row, sizes, items, values, width, self.items), Question(open))
 
     def lines_without(self, rows: np.ndarray, slot: np.ndarray, *, open: bool = False) -> Batch:
         """``lines`` in which each row lacks its (lines,) ``slot``, or nothing where that is -1."""
@@ -97,6 +109,9 @@ class Rows:
         cells = self._cell_numbers[rows, items].astype(np.int64) - 1
         values = self.matrix.data[cells] if self.matrix.nnz else 0.0
         return np.where(cells >= 0, cells - self.matrix.indptr[rows], -1), values * (cells >= 0)
+
+    def _values(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=self.dtype, device=self.device)
 
     @cached_property
     def _cell_numbers(self) -> sparse.csr_array:

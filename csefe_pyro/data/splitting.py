@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from csefe_pyro.data.facts import Facts
 from csefe_pyro.errors import InputError
@@ -20,6 +21,22 @@ def split_rows(rows: pd.Index, valid: float, test: float, seed: int, by: Groups 
     group = np.arange(len(rows)) if by is None else _groups(rows, by)
     order = np.random.default_rng(seed).permutation(group.max(initial=-1) + 1)
     return _dealt(group, order, valid, test, "row" if by is None else "group")
+
+
+def first_copies(matrix: sparse.csr_array) -> np.ndarray:
+    """(rows,): the first row of which each is a copy, or else the row itself.
+
+    Rows with the same items are copies if chance would hardly give them twice, and if they are too few to be a habit.
+    """
+    rows, counts = matrix.shape[0], np.bincount(matrix.indices, minlength=matrix.shape[1])
+    codes = np.random.default_rng(0).integers(2**64, size=len(counts), dtype=np.uint64)
+
+    def summed(of_items: np.ndarray) -> np.ndarray:
+        return np.diff(np.append(of_items.dtype.type(0), of_items[matrix.indices].cumsum())[matrix.indptr])
+
+    _, first, group, size = np.unique(summed(codes), True, True, True)
+    by_chance = rows * np.exp(summed(np.log(counts.clip(1) / max(1, rows))))
+    return np.where((by_chance < 0.1) & (size[group] <= max(3, rows / 100)), first[group], np.arange(rows))
 
 
 def split_by_time(time: np.ndarray, valid: float, test: float) -> list[np.ndarray]:

@@ -24,8 +24,8 @@ class Present(BroadcastDistribution):
     Past a rate of 20 the exponent grows with the logarithm of the rate. No probability shows that, but it bounds how
     hard one absence can pull on a log rate, so that no step of training can throw the weights far.
 
-    A value that lists the places of its ones as ``nonzeros``, as ``Batch.present`` does, is scored several times
-    faster, since the logarithms of presence are then taken at those places alone.
+    A value may carry ``nonzeros``, as ``Batch.present`` does: some places that hold all its ones, and which of them
+    do. It is scored several times faster, since the logarithms of presence are then taken at those places alone.
     """
 
     support = constraints.boolean
@@ -50,7 +50,7 @@ class Present(BroadcastDistribution):
     def log_prob(self, value: Tensor) -> Tensor:
         if self._provenance or value.shape != self.rate.shape or not hasattr(value, "nonzeros"):
             return super().log_prob(value)
-        return _AtNonzeros.apply(self.rate, value.nonzeros).expand(self.batch_shape)
+        return _AtNonzeros.apply(self.rate, *value.nonzeros).expand(self.batch_shape)
 
     def log_mass(self, value: Tensor) -> Tensor:
         cost = self.rate.clamp(max=_LINEAR) + _LINEAR * (self.rate / _LINEAR).clamp(min=1).log()
@@ -59,14 +59,17 @@ class Present(BroadcastDistribution):
 
 class _AtNonzeros(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rate: Tensor, places: Tensor) -> Tensor:
+    def forward(ctx: Any, rate: Tensor, places: Tensor, ones: Tensor) -> Tensor:
         high, own = rate.clamp(min=_LINEAR), rate.index_select(0, places).clamp_(min=_LEAST)
-        ctx.save_for_backward(high, own, places)
+        ctx.save_for_backward(high, own, places, ones)
         log_prob = high.log().sub_(math.log(_LINEAR)).mul_(-_LINEAR).sub_(rate.clamp(max=_LINEAR))
-        return log_prob.index_copy_(0, places, own.neg().expm1_().neg_().log_())
+        change = own.neg().expm1_().neg_().log_() - log_prob.index_select(0, places)
+        return log_prob.index_add_(0, places, change * ones)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        high, own, places = ctx.saved_tensors
-        return (grad / high).mul_(-_LINEAR).index_copy_(0, places, grad.index_select(0, places) / own.expm1()), None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        high, own, places, ones = ctx.saved_tensors
+        slope = (grad / high).mul_(-_LINEAR)
+        change = grad.index_select(0, places) * ones / own.expm1() - slope.index_select(0, places) * ones
+        return slope.index_add_(0, places, change), None, None

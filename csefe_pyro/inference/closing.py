@@ -1,31 +1,26 @@
-"""What follows the last epoch: open rows, the held-out rows, rows that show nothing, and a posterior."""
+"""What follows the last epoch: the held-out rows, and a posterior."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import sketch
 from csefe_pyro.data.support import Support
-from csefe_pyro.inference import refresh
 from csefe_pyro.inference.distributed import Team
-from csefe_pyro.inference.fine_tuning import train_next_rows, train_open_rows
-from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import repeatable
 from csefe_pyro.inference.posterior.laplace import laplace
+from csefe_pyro.knobs import K
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.training import Trainer
-from csefe_pyro.model.base import Model
 
 # A pass over all rows takes this share of the learning rate. The held-out ones say little that the others did not.
-_LAST_SHARE = 0.08
+_OPEN_STEPS = 100
 
 
 class Parts(NamedTuple):
@@ -43,21 +38,19 @@ def finish(
     """Runs the stages that a record lacks. Each leaves its result there as it ends, so a failure costs that alone."""
     train, valid, whole = rows
     if record.support is None:
-        # It was trained elsewhere, perhaps further since its open rows were.
-        forget_open_rows(record.model)
         record.finished = False
         count(record, train)
     record.model.recognise(whole if record.rows >= _earlier_rows(record) + len(whole) else train)
     if not record.finished:
-        conclude(record, train)
-    steps = int(min(2**31, sum(epoch.get("steps", math.inf) for epoch in record.epochs) or math.inf))
-    with torch.enable_grad(), freed_memory_kept():
-        if _learns_open_rows(model := record.point_model()) and not model.answers_open_rows:
-            train_open_rows(model, train, valid, record.settings, steps)
-        if whole is not train and not record.finished and record.rows < _earlier_rows(record) + len(whole):
+        last = whole is not train and record.rows < _earlier_rows(record) + len(whole)
+        if last:
             _learn_from_held_out(record, rows)
-        if _learns_open_rows(model := record.point_model()) and model.next_rows and not model.next_rows.trained:
-            train_next_rows(model, whole, valid if whole is train else None, record.settings.seed, steps)
+        conclude(record, whole if last else train)
+    model = record.model
+    if model.questions and model.intercept.requires_grad and not model.answers_open_rows:
+        # Its own loop gave it finished rows alone. The other questions leave what it learned from those as it is.
+        model.renew_questions(train)
+        _train_on(record, train, _OPEN_STEPS, questions=model.questions.learned)
     if uncertainty and record.gaussian is None:
         before_posterior()
         record.gaussian = laplace(record.as_trained(), whole if record.rows >= len(whole) else train, record.settings)
@@ -65,30 +58,28 @@ def finish(
 
 
 def _learn_from_held_out(record: Record, rows: Parts) -> None:
-    """It follows the calibration of open rows, which needs them unseen. Where they are the newest rows, they say what
-    has changed, and add to the model as in a refresh. Otherwise all rows get one more gentle epoch."""
-    (train, valid, whole), model, settings = rows, record.model, record.settings
+    """Training goes on over all rows alike, for a share of the epochs that it took."""
+    (_, valid, whole), model = rows, record.model
     assert valid is not None
-    newest = train.facts.time is not None and np.all(valid.facts.time > np.nanmax(train.facts.time, initial=-np.inf))
-    settings = replace(settings, epochs=1, learning_rate=_LAST_SHARE * settings.learning_rate)
-    before, earlier_rows = deepcopy(model.state_dict()), model.earlier_rows
+    best = record.epochs[record.history["validation"].argmax()] if record.epochs else {}
+    before = deepcopy(model.state_dict())
     try:
         model.recount(whole if record.earlier is None else valid, add=record.earlier is not None)
-        if newest:
-            settings = replace(record.settings, epochs=refresh.epochs(record, valid))
-            model.earlier_rows = refresh.EarlierRows(record, valid, record, 1.0)
-        going_on = replace(record, settings=settings, epochs=[], notes=[], draws=None)
-        trainer = Trainer(going_on, valid if newest else whole, None, Team(model.rho.device))
-        while not trainer.finished:
-            trainer.run_epoch()
+        _train_on(record, whole, K["last"] * best.get("epoch", 1) * best.get("steps", 1), K["last_lr"])
     except BaseException:
         model.load_state_dict(before)
         raise
-    finally:
-        model.earlier_rows = earlier_rows
     record.draws = None
     count(record, whole)
-    conclude(record, whole)
+
+
+def _train_on(record: Record, data: Dataset, steps: float, rate: float = 1.0, **batching: Any) -> None:
+    """For about so many steps and at least an epoch, at this share of the learning rate, with no validation."""
+    settings = replace(record.settings, learning_rate=rate * record.settings.learning_rate)
+    going_on = replace(record, settings=settings, epochs=[], notes=[], draws=None)
+    trainer = Trainer(going_on, data, None, Team(record.model.rho.device), **batching)
+    for _ in range(max(1, round(steps / trainer.steps))):
+        trainer.run_epoch()
 
 
 def _earlier_rows(record: Record) -> int:
@@ -107,14 +98,3 @@ def conclude(record: Record, train: Dataset) -> None:
     with repeatable(0):
         record.settle()
         record.point_model().conclude(train, record.counted("Concluding"))
-
-
-def forget_open_rows(model: Model) -> None:
-    """For a model whose weights change, which its open rows would not follow."""
-    if _learns_open_rows(model):
-        for wrapper in filter(None, [model.open_rows, model.next_rows]):
-            wrapper.trained.fill_(False)
-
-
-def _learns_open_rows(model: Model) -> bool:
-    return model.open_rows is not None and model.intercept.requires_grad

@@ -17,8 +17,6 @@ from torch import Tensor, distributed
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted
 
-_SPARSE, _DENSE = 1, 2
-
 
 @dataclass(frozen=True)
 class Team:
@@ -122,40 +120,13 @@ class AveragedGradients(PyroOptim):
         ordered = sorted(params, key=lambda parameter: str(pyro.get_param_store().param_name(parameter)))
         share = 0.0 if self.idle else 1 / distributed.get_world_size()
         # A batch may teach a part nothing, as one with no value to explain does the guide. All must still send alike.
-        kinds = torch.tensor([0 if p.grad is None else _SPARSE if p.grad.is_sparse else _DENSE for p in ordered])
-        distributed.all_reduce(kinds := kinds.to(ordered[0].device), distributed.ReduceOp.MAX)
-        dense = []
-        for parameter, kind in zip(ordered, kinds.tolist(), strict=True):
-            gradient = torch.zeros_like(parameter) if kind and parameter.grad is None else parameter.grad
-            if gradient is not None and kind == _SPARSE:
-                parameter.grad = _sum_sparse(
-                    (gradient.coalesce() if gradient.is_sparse else gradient.to_sparse(1)) * share
-                )
-            elif gradient is not None:
-                parameter.grad = gradient.to_dense()
-                dense.append(parameter.grad)
-        if dense:
-            flat = torch.cat([gradient.reshape(-1) for gradient in dense]).mul_(share)
+        taught = torch.tensor([each.grad is not None for each in ordered], dtype=torch.int32, device=ordered[0].device)
+        distributed.all_reduce(taught)
+        sent = [parameter for parameter, count in zip(ordered, taught.tolist(), strict=True) if count]
+        if sent:
+            gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in sent]
+            flat = torch.cat([gradient.reshape(-1) for gradient in gradients]).mul_(share)
             distributed.all_reduce(flat)
-            for gradient, part in zip(dense, flat.split([g.numel() for g in dense]), strict=True):
-                gradient.copy_(part.view_as(gradient))
+            for parameter, part in zip(sent, flat.split([each.numel() for each in sent]), strict=True):
+                parameter.grad = part.view_as(parameter)
         self.inner(ordered, *args, **kwargs)
-
-
-def _sum_sparse(gradient: Tensor) -> Tensor:
-    """Sends the touched rows alone. NCCL has no sparse sum, so they are gathered, padded to one length."""
-    rows, values = gradient.indices()[0], gradient.values()
-    count = torch.tensor(len(rows), device=rows.device)
-    distributed.all_reduce(count, distributed.ReduceOp.MAX)
-    missing = int(count) - len(rows)
-    padded = [
-        torch.cat([rows, rows.new_full((missing,), -1)]),
-        torch.cat([values, values.new_zeros(missing, *values.shape[1:])]),
-    ]
-    gathered = []
-    for part in padded:
-        parts = [torch.empty_like(part) for _ in range(distributed.get_world_size())]
-        distributed.all_gather(parts, part)
-        gathered.append(torch.cat(parts))
-    rows, values = (part[gathered[0] >= 0] for part in gathered)
-    return torch.sparse_coo_tensor(rows[None], values, gradient.shape, check_invariants=False)

@@ -93,6 +93,11 @@ class Ensemble:
         """(targets,): log p(value | context), as the model was trained."""
         return self._log_mean(each.log_marginal(self._share(draws)) for each in self.conditionals(batch))
 
+    def log_amounts(self, batch: Batch, draws: int) -> Tensor:
+        """(n,): the same for a batch's sample of ``amounts``, given that they are present."""
+        samples: Any = (each.selecting for each in self.conditionals(batch))
+        return self._log_mean(each.log_marginal(self._share(draws)) for each in samples)
+
     def log_likelihoods(self, batch: Batch, draws: int, shift: float = 0.0) -> Tensor:
         """(2, lines), in double precision: each line's weighted sum of ``log_marginal``, and its sum of weights.
 

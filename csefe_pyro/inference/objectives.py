@@ -23,6 +23,7 @@ from csefe_pyro.distributions.subsets import WholeContext
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import network, squashed
 from csefe_pyro.guide.evidence import Evidence
+from csefe_pyro.inference.losses import Loss
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.latents import SharedGlobals
 from csefe_pyro.model.parts import Part
@@ -47,14 +48,16 @@ class _LearnedBaseline(Part):
         return typical + self.network(squashed(features))[:, 0]
 
 
-class ELBO(TraceGraph_ELBO):
+class ELBO(Loss, TraceGraph_ELBO):
     """Pyro's ``TraceGraph_ELBO`` with vectorized particles, and a baseline for the site ``selection``.
 
     :param baseline: ``leave-one-out`` compares each particle with the mean of the target's others;
         ``learned`` trains a small network to predict the cost; ``none`` uses the bare score function.
+    :param capture: records a step once for each shape of batch, and replays it. That changes the time and nothing
+        else. By default it is done on CUDA.
     """
 
-    def __init__(self, particles: int = 4, baseline: str = "leave-one-out") -> None:
+    def __init__(self, particles: int = 4, baseline: str = "leave-one-out", capture: bool | None = None) -> None:
         if baseline not in BASELINES:
             raise InputError(f"The baseline is one of {', '.join(BASELINES)}, not {baseline!r}.")
         if particles < (2 if baseline == "leave-one-out" else 1):
@@ -62,9 +65,16 @@ class ELBO(TraceGraph_ELBO):
                 f"{particles} particles are too few: the leave-one-out baseline needs 2, and the others 1. "
                 "Raise `particles=`, or use `baseline='learned'`."
             )
-        super().__init__(num_particles=particles, max_plate_nesting=1, vectorize_particles=True)
+        super().__init__(capture, num_particles=particles, max_plate_nesting=1, vectorize_particles=True)
         self.baseline = baseline
         self.network = _LearnedBaseline() if baseline == "learned" else None
+
+    def loss(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> float:
+        return TraceGraph_ELBO.loss(self, model, guide, *args, **kwargs)
+
+    def terms(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        elbo, surrogate = self._loss_and_surrogate_loss(model, guide, args, kwargs)
+        return -elbo, surrogate
 
     def _vectorized_num_particles(self, fn: Any) -> Any:
         return _PresenceOnce(self.num_particles)(super()._vectorized_num_particles(fn))
@@ -98,19 +108,20 @@ class ELBO(TraceGraph_ELBO):
         return model_trace, guide_trace
 
 
-class ImportanceLoss:
+class ImportanceLoss(Loss):
     """Weights the guide's draws for each target by ``p(selection, value) / q(selection)``.
 
     The model climbs the importance-weighted bound, and the guide is fitted to the weighted draws, as in
     the wake phase of reweighted wake-sleep.
     """
 
-    def __init__(self, particles: int = 8) -> None:
+    def __init__(self, particles: int = 8, capture: bool | None = None) -> None:
         if particles < 2:
             raise InputError(f"Importance weights need at least 2 particles, not {particles}.")
+        super().__init__(capture)
         self.particles = particles
 
-    def __call__(self, model: Model, guide: Callable[[Batch], Any], batch: Batch) -> Tensor:
+    def __call__(self, model: Model, guide: Callable[[Batch], Any], batch: Batch) -> Tensor:  # type: ignore[override]
         particles = pyro.plate("particles", self.particles, dim=-2)
         programs = _PresenceOnce(self.particles)(particles(model)), particles(SharedGlobals()(guide))
         model_trace, guide_trace = get_importance_trace("flat", 2, *programs, (batch,), {})
@@ -126,19 +137,20 @@ class ImportanceLoss:
         return -((model_trace.nodes["value"]["scale"] * (bound + wake)).sum() + shared)
 
 
-class MarginalLoss:
+class MarginalLoss(Loss):
     """Sums the selection out with draws from the prior, and so needs no guide, but for any global latents.
 
     The posterior is near enough to the prior to make it a good proposal. A row's targets share their
     draws if the prior is exchangeable, and the cost is then linear in the row's length.
     """
 
-    def __init__(self, particles: int = 32) -> None:
+    def __init__(self, particles: int = 32, capture: bool | None = None) -> None:
         if particles < 1:
             raise InputError(f"The marginal objective needs at least 1 particle, not {particles}.")
+        super().__init__(capture)
         self.particles = particles
 
-    def __call__(self, model: Model, guide: Callable[[Batch], Any] | None, batch: Batch) -> Tensor:
+    def __call__(self, model: Model, guide: Callable[[Batch], Any] | None, batch: Batch) -> Tensor:  # type: ignore[override]
         guide_trace = poutine.Trace() if guide is None else poutine.trace(guide).get_trace(batch)
         if "selection" in guide_trace.nodes:
             raise InputError("The marginal objective draws from the prior, and uses no guide. Pass None for it.")

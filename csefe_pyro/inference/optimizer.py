@@ -14,7 +14,7 @@ _EPSILON = 1e-8
 
 
 class Adam(PyroOptim):
-    """Adam in one fused call for all dense gradients, and on the active rows alone for sparse ones.
+    """Adam in one fused call for all parameters that have one rate.
 
     Pyro's own builds one torch optimiser for each parameter, which costs more than the update. The learning rate and
     the betas may be changed between steps. ``shares`` gives some parameters a multiple of the rate.
@@ -29,7 +29,7 @@ class Adam(PyroOptim):
 
     def __call__(self, params: Iterable[Tensor], *args: Any, **kwargs: Any) -> None:
         store = pyro.get_param_store()
-        dense: dict[float, list[tuple[Tensor, ...]]] = {}
+        by_rate: dict[float, list[tuple[Tensor, ...]]] = {}
         for parameter in params:
             gradient, name = parameter.grad, str(store.param_name(parameter))
             if gradient is None:
@@ -37,12 +37,9 @@ class Adam(PyroOptim):
             parameter.grad = None
             state = self._state_of(name, parameter)
             rate = self.learning_rate * self._shares.get(parameter, 1.0)
-            if gradient.is_sparse:
-                _sparse_step(parameter.data, gradient, state, rate, self.betas)
-            else:
-                entry = parameter.data, gradient.contiguous(), state["mean"], state["square"], state["step"]
-                dense.setdefault(rate, []).append(entry)
-        for rate, entries in dense.items():
+            entry = parameter.data, gradient.contiguous(), state["mean"], state["square"], state["step"]
+            by_rate.setdefault(rate, []).append(entry)
+        for rate, entries in by_rate.items():
             _fused_step(*map(list, zip(*entries, strict=True)), rate=rate, betas=self.betas)
 
     def get_state(self) -> dict[str, dict[str, Tensor]]:
@@ -80,19 +77,3 @@ def _fused_step(*columns: list[Tensor], rate: float, betas: tuple[float, float])
         eps=_EPSILON,
         maximize=False,
     )
-
-
-def _sparse_step(
-    parameter: Tensor, gradient: Tensor, state: dict[str, Tensor], rate: float, betas: tuple[float, float]
-) -> None:
-    # Autograd forgets that a gradient was coalesced, and to check is far quicker than to sort.
-    gradient = gradient if (gradient._indices()[0].diff() > 0).all() else gradient.coalesce()
-    rows, values = gradient._indices()[0], gradient._values().contiguous()
-    tables = parameter, state["mean"], state["square"]
-    active = [table.index_select(0, rows) for table in tables]
-    _fused_step([active[0]], [values], [active[1]], [active[2]], [state["step"]], rate=rate, betas=betas)
-    for table, part in zip(tables, active, strict=True):
-        if table.is_cpu:
-            table.numpy()[rows.numpy()] = part.numpy()  # NumPy copies whole lines, and torch one number at a time.
-        else:
-            table.index_copy_(0, rows, part)

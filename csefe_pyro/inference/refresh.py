@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import cycle, islice
+from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.batcher import Batcher
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import share_given
 from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
-from csefe_pyro.inference.batches import training_batcher
+from csefe_pyro.knobs import K
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.per_item import per_item_modules
 
 _STEPS, _FEWEST_EPOCHS = 60, 4
-_PROBES, _DRAWS = 4, 8
+_PROBES, _DRAWS = 12, 8
 # Many parameters move a rate together, which a curvature for each alone understates.
 _STIFFNESS = 10.0
 
@@ -35,8 +34,8 @@ def share_to_remember(old: Record, data: Dataset) -> float:
 
 def epochs(old: Record, data: Dataset) -> int:
     """For a refresh with no validation rows. Its prior keeps it from overfitting, so none need be held out."""
-    batcher = training_batcher(old.ensemble().centre, data.align(old.model.items)[0], old.settings, False)
-    return max(_FEWEST_EPOCHS, -(-_STEPS // max(1, len(batcher))))
+    batcher = old.settings.batcher(old.model, data.align(old.model.items)[0])
+    return max(_FEWEST_EPOCHS, -(-K['refresh'] // max(1, len(batcher))))
 
 
 class EarlierRows:
@@ -55,10 +54,10 @@ class EarlierRows:
         self._start = {name: each.detach().clone() for name, each in model.named_parameters() if each.requires_grad}
         leaves = {name: each.clone().requires_grad_() for name, each in self._start.items()}
         at = Ensemble(model, [{**next(iter(centre.draws), {}), **leaves}], centre.sites)
-        batcher = training_batcher(centre, train, record.settings, may_be_sparse=False)
+        batcher = record.settings.batcher(model, train)
         with torch.enable_grad(), plain_torch(), OwnRandomNumbers(0):
-            slopes = _gradient(-share * next(at.models()).log_prior(model.probe()), leaves)
-            squares = _squared_scores(at, leaves, islice(cycle(islice(batcher.epoch(0), _PROBES)), _PROBES))
+            slopes = _gradient(-share * next(at.models()).log_priors_of_all(), leaves)
+            squares = _squared_scores(at, leaves, batcher)
 
         # A run in the first format has no counts, so its rows are taken to be like the new ones.
         ratio, known = share * old.rows / len(train), len(old.model.items)
@@ -68,7 +67,7 @@ class EarlierRows:
         of_items = {"rho", "alpha", "intercept", *per_item_modules(model)}
         self._slopes, self._curvatures = {}, {}
         for name, start in self._start.items():
-            if name in of_items:
+            if name in of_items or name.rpartition('.')[2].replace('/', '.') in of_items:
                 lines = held.view(-1, *(1,) * (start.dim() - 1))
                 self._slopes[name] = slopes[name] * (lines > 0)
                 self._curvatures[name] = squares[name] * len(start) * lines / train.matrix.nnz
@@ -84,14 +83,16 @@ class EarlierRows:
         return torch.stack(terms).sum()
 
 
-def _squared_scores(at: Ensemble, leaves: dict[str, Tensor], batches: Iterable[Batch]) -> dict[str, Tensor]:
+def _squared_scores(at: Ensemble, leaves: dict[str, Tensor], batcher: Batcher) -> dict[str, Tensor]:
     """For each parameter, the mean over its entries of the sum of the targets' squared scores, in a whole epoch."""
-    squares = dict.fromkeys(leaves, torch.zeros(()))
+    squares, batches = dict.fromkeys(leaves, torch.zeros(())), list(islice(batcher.epoch(0), _PROBES))
     for batch in batches:
+        terms = [(batch, at.log_marginal(batch, _DRAWS))]
+        terms += [(batch.nonzeros, at.log_amounts(batch, _DRAWS))] if batch.amounts else []
         # With a random sign for each target, the square of the gradient is that sum on average.
-        signs = torch.randn_like(batch.weight).sign() * (batch.scale * batch.weight).sqrt()
-        scores = _gradient(signs @ at.log_marginal(batch, _DRAWS), leaves)
-        squares = {name: squares[name] + _STIFFNESS * score.square().mean() / _PROBES for name, score in scores.items()}
+        total = sum(torch.randn_like(each.weight).sign() * (each.scale * each.weight).sqrt() @ of for each, of in terms)
+        for name, score in _gradient(total, leaves).items():
+            squares[name] = squares[name] + K['stiff'] * score.square().mean() / len(batches)
     return squares
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from csefe_pyro.batching.batcher import Batcher
+from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.objectives import ELBO, ImportanceLoss, MarginalLoss
@@ -44,13 +46,18 @@ class Settings:
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"`{name}=` must be above 0, not {getattr(self, name)}.")
 
-    def loss(self, model: Model) -> Any:
+    def batcher(self, model: Model, data: Dataset, linear: bool = False, **options: Any) -> Batcher:
+        """What deals a model's batches. See ``Model.batcher``."""
+        own = {name: getattr(self, name) for name in ("zero_weight", "max_zeros", "batch_pairs")}
+        return model.batcher(data, linear=linear, **own | options)
+
+    def loss(self, model: Model, capture: bool | None = None) -> Any:
         """The objective, as a loss for ``SVI``."""
         particles = {} if self.particles is None else {"particles": self.particles}
         if self.objective == "marginal":
-            return MarginalLoss(**particles)
+            return MarginalLoss(**particles, capture=capture)
         if self.objective == "importance":
-            return ImportanceLoss(**particles)
+            return ImportanceLoss(**particles, capture=capture)
         if model.prior.support == WHOLE_CONTEXT:
-            return ELBO(particles=1, baseline="none")
-        return ELBO(**particles, baseline=self.baseline)
+            return ELBO(particles=1, baseline="none", capture=capture)
+        return ELBO(**particles, baseline=self.baseline, capture=capture)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,28 +21,27 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import TrainingError
 from csefe_pyro.guide.foreign import autoguides_of
 from csefe_pyro.inference.averaging import RunningMean, TailMean
-from csefe_pyro.inference.batches import training_batcher, validation_batcher
 from csefe_pyro.inference.costs import check_training, long_row_notes
 from csefe_pyro.inference.distributed import AveragedGradients, Team
 from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded
+from csefe_pyro.inference.losses import Loss, OwnLoss
+from csefe_pyro.knobs import K
+from csefe_pyro.inference.validation import Validation
 from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.record import Record
+from csefe_pyro.inference.scales import rescale
 from csefe_pyro.inference.stock_losses import check_loss
 from csefe_pyro.model.per_item import per_item_modules
 from csefe_pyro.model.sites import PYRO_LOCK
 
 MAX_EPOCHS = 300
 EPOCHS_WITHOUT_VALIDATION = 30
-_VALIDATION_DRAWS = 64
 _VALIDATION_ROWS = 10_000
-# A shorter epoch than this needs to gain less.
-_FULL_EPOCH = 30
 _MOST_HALVINGS = 6
 # An epoch that goes wrong is taken again from the best state, at this share of the rate, so many times in a run.
 _SETBACK_SHARE, _MOST_SETBACKS = 0.25, 4
@@ -69,11 +71,13 @@ class Trainer:
         team: Team,
         loss: Any = None,
         optim: PyroOptim | None = None,
+        capture: bool | None = None,
+        **batching: Any,
     ) -> None:
         model, settings, guide = record.model, record.settings, record.guide or record.latents
         self.record, self.settings, self.team = record, settings, team
         self.best: dict[str, Tensor] | None = None
-        loss = loss or settings.loss(model)
+        loss = loss or settings.loss(model, capture)
         networks = {"guide": record.part, "baseline": getattr(loss, "network", None)}
         trained = {"model": model, **networks, "latents": nn.ModuleList(autoguides_of(guide)) or None}
         self.modules = nn.ModuleDict({name: part for name, part in trained.items() if part is not None})
@@ -85,7 +89,9 @@ class Trainer:
             valid = None
         if valid is not None and len(valid) > _VALIDATION_ROWS:
             valid = valid.take(np.linspace(0, len(valid) - 1, _VALIDATION_ROWS).astype(int))
-        self._rows, self._may_be_sparse = (train, valid), optim is None
+        self._rows, self._capture, self._best_lines = (train, valid), capture, None
+        self._batching = batching
+        self._lines: Tensor | None = None
         self._make_batchers()
         pairwise = model.pairwise and not (settings.objective == "marginal" and ensemble.shares_draws)
         check_training(self.modules, loss, self._fixed_batch, pairwise and not model.exact_presence)
@@ -97,7 +103,9 @@ class Trainer:
             shares |= _shares(part, _NETWORK_SHARE, 1.0)
         self._mean = (RunningMean if model.recipe.running_mean else TailMean)(self.steps)
         self._optim = optim or Adam(settings.learning_rate, model.recipe.betas(self.steps), shares)
-        self._svi = SVI(model, guide, self._optim if team.size == 1 else AveragedGradients(self._optim), loss)
+        self._loss = loss if isinstance(loss, pyro.infer.ELBO) else OwnLoss(loss, capture)
+        optim = self._optim if team.size == 1 else AveragedGradients(self._optim)
+        self._svi = SVI(model, guide, optim, self._loss.loss, self._backward)
         self._waiting_state: dict[str, Any] = {}
         self._setbacks = 0
         self._first_score = self._fixed_score()
@@ -113,7 +121,7 @@ class Trainer:
         if self.settings.epochs is not None or self._validation is None:
             return len(self.history) >= (self.settings.epochs or EPOCHS_WITHOUT_VALIDATION)
         patience, stalls = self.settings.patience, self._stalls()
-        if len(self.history) >= MAX_EPOCHS or sum(stalls[-patience:]) < patience:
+        if len(self.history) >= MAX_EPOCHS or sum(stalls if K['total'] and self.record.model.questions else stalls[-patience:]) < patience:
             return len(self.history) >= MAX_EPOCHS
         # The score still falls when the model overfits. Otherwise the best epoch may have been a lucky one.
         recent = [record["validation"] for record in self.history[-patience:]]
@@ -129,8 +137,11 @@ class Trainer:
             except _DivergedError as error:
                 self._go_back(fallback, str(error))
         if not any(record["validation"] <= earlier["validation"] for earlier in self.history):
-            self.best = self._snapshot()
+            self.best, self._best_lines = self._snapshot(), self._lines
         self.history.append(record)
+        turns = np.log(np.maximum(1, np.array([0, 1]) + len(self.history) - 1 + 0.0) * self.steps / K['first'] * np.array([len(self.history) > 1 or 1e-9, 1])) / np.log(K["every"])
+        if turns[1] >= 0 and np.floor(turns[1]) > np.floor(turns[0]) and not self.finished and K["eta"]:
+            self._rescale()
         self._step_schedulers(record)
 
     def keep_best(self) -> None:
@@ -153,16 +164,27 @@ class Trainer:
         best = {name: tensor.clone() for name, tensor in self.modules.state_dict().items()} | best
         self.modules.load_state_dict(best)
         self._make_batchers()  # They follow what the model knows of its training rows.
-        self._setbacks = state.get("setbacks", 0)
+        self._setbacks, self._best_lines = state["setbacks"], self._validation and self._validation.run()[1]
         self.modules.load_state_dict(best | state["weights"])
         self._mean.latest = state.get("latest")
         self._optim.set_state(state["optimizer"])
         self._waiting_state, self.record.epochs, self.best = state["optimizer"], history, best
 
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Takes those of an earlier version's weights that mean what they did."""
+        own = self.modules.state_dict()
+        same = {name: each for name, each in weights.items() if name in own and each.shape == own[name].shape}
+        self.modules.load_state_dict({name: same[name] for name in same if ".questions." not in name}, strict=False)
+        self._make_batchers()
+
     def _make_batchers(self) -> None:
-        (train, valid), ensemble = self._rows, self.record.ensemble().centre
-        self.batcher = training_batcher(ensemble, train, self.settings, self._may_be_sparse)
-        self._validation = None if valid is None else validation_batcher(ensemble, valid, self.settings)
+        (train, valid), model, settings = self._rows, self.record.model, self.settings
+        linear = self.record.ensemble().centre.shares_draws
+        self.batcher = settings.batcher(model, train, linear and settings.objective == "marginal", **self._batching)
+        self._validation = None
+        if valid is not None:
+            batcher = settings.batcher(model, valid, linear, min_batches=2)
+            self._validation = Validation(self.record, batcher, self.team, self._capture)
         self.steps, self._fixed_batch = -(-len(self.batcher) // self.team.size), next(self.batcher.epoch(0))
 
     def _attempt(self, epoch: int, on_step: Callable[[], object]) -> dict[str, float]:
@@ -171,10 +193,10 @@ class Trainer:
         if isinstance(self._optim, Adam):
             share = 0.5 ** min(sum(self._stalls()), _MOST_HALVINGS) * _SETBACK_SHARE**self._setbacks
             rate = self._optim.learning_rate = self.settings.learning_rate * share
-            self._optim.betas = self.record.model.recipe.betas(epoch * self.steps)
+            self._optim.betas = (K['mom'], 1 - 1 / min(100, max(6, K['mem'] * epoch * self.steps))) if self.record.model.questions else self.record.model.recipe.betas(epoch * self.steps)
         wall, cpu = time.perf_counter(), time.process_time()
         seed = derive_seed(self.settings.seed, epoch, self.team.rank)
-        with seeded(seed, self.team.device), freed_memory_kept():
+        with seeded(seed, self.team.device):
             loss = self._train(epoch, on_step)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         loss, cpu = self.team.total(loss, cpu)
@@ -182,7 +204,7 @@ class Trainer:
             raise _DivergedError(f"The loss became {loss} in epoch {epoch}.")
         if not all(weight.isfinite().all() for weight in self.modules.parameters() if weight.requires_grad):
             raise _DivergedError(f"Some parameters were not finite at the end of epoch {epoch}.")
-        validation, first = self._validate(epoch), self._first_score
+        (validation, error), first = self._validate(epoch), self._first_score
         improved = self.history and all(validation > earlier["validation"] for earlier in self.history)
         if not improved and (score := self._fixed_score()) < first - abs(first):
             raise _DivergedError(
@@ -192,11 +214,27 @@ class Trainer:
             "epoch": epoch,
             "objective": -loss / len(self.batcher) / self.batcher.total_weight,
             "validation": validation,
+            "error": error,
             "learning_rate": rate,
             "seconds": wall,
             "cpu_seconds": cpu,
             "steps": self.steps,
         }
+
+    def _rescale(self) -> None:
+        """Sets the validation rows against as many batches of training rows."""
+        (train, valid), model = self._rows, self.record.model
+        if valid is None or self._validation is None or not model.tuned_priors():
+            return
+        held_out = [replace(each, scale=each.scale * len(train) / len(valid)) for each in self._validation.batches]
+        wanted, sample = Counter(each.question for each in held_out), []
+        seed = derive_seed(self.settings.seed, len(self.history), self.team.rank, 1)
+        for batch in self.batcher.epoch(seed):
+            wanted[batch.question] -= 1
+            sample += [batch] * (wanted[batch.question] >= 0)
+            if max(wanted.values()) <= 0:
+                break
+        rescale(model, self._validation.lines, sample, held_out, self.team)
 
     def _go_back(self, weights: dict[str, Tensor], what: str) -> None:
         """Returns to sound weights, and lowers the rate if that may still help. A user's optimiser keeps its own."""
@@ -249,27 +287,32 @@ class Trainer:
         scores = np.array([record["validation"] for record in self.history])
         best = np.maximum.accumulate(scores)[:-1]
         recipe, steps = self.record.model.recipe, np.arange(2, len(scores) + 1) * self.steps
-        wanted = recipe.min_gain + recipe.min_share * min(1, self.steps / _FULL_EPOCH) ** 2 * abs(best)
-        fewest = recipe.fewest_steps * max(1, len(self.record.model.items) / 1000) ** 0.5
-        return [False, *((scores[1:] < best + wanted) & (steps > fewest))]
+        errors = np.array([record["error"] for record in self.history[1:]])
+        z, fewest = (K["z"], K["fewest"]) if recipe.errors else (0, 0)
+        return [False, *((scores[1:] < best + recipe.min_gain + z * errors + K.get("gain", 0) * abs(best)) & (steps > fewest))]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
         weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]
         self._mean.begin(weights, (epoch - 1) * self.steps)
-        total = 0.0
-        for step, (batch, idle) in enumerate(self._batches(epoch)):
+        self._total = torch.zeros((), dtype=torch.float64, device=self.team.device)
+        for step, (batch, self._idle) in enumerate(self._batches(epoch)):
             if isinstance(self._svi.optim, AveragedGradients):
-                self._svi.optim.idle = idle
+                self._svi.optim.idle = self._idle
             with self._in_own_store():
-                loss = self._svi.step(batch)
-            # Several processes must end an epoch together.
-            if not math.isfinite(loss) and self.team.size == 1:
-                return loss
-            total += 0.0 if idle else loss
+                self._svi.step(batch)
+            # A GPU is not waited for, and several processes must end an epoch together.
+            if self._total.is_cpu and self.team.size == 1 and not self._total.isfinite():
+                return float(self._total)
             self._mean.after(step)
             on_step()
         self._mean.end()
-        return total
+        return float(self._total)
+
+    def _backward(self, *arguments: Any) -> float:
+        """For ``SVI.step``, which would wait for the device to read a loss."""
+        loss = (self._loss.backward if isinstance(self._loss, Loss) else self._loss.loss_and_grads)(*arguments)
+        self._total += 0.0 if self._idle else loss
+        return 0.0
 
     def _batches(self, epoch: int) -> Iterator[tuple[Batch, bool]]:
         """This process's batches. One that runs out early goes through the motions, so that none waits on it."""
@@ -279,19 +322,14 @@ class Trainer:
             batch = next(own, None)
             yield (next(self.batcher.epoch(seed)), True) if batch is None else (batch, False)
 
-    def _validate(self, epoch: int) -> float:
-        """The validation log-likelihood, with the same zeros and draws in every epoch."""
+    def _validate(self, epoch: int) -> tuple[float, float]:
+        """The validation log-likelihood, and the standard error of its gain over the best epoch's."""
         if self._validation is None:
-            return math.nan
-        total = torch.zeros((), dtype=torch.float64, device=self.team.device)
-        ensemble = self.record.ensemble()
-        with torch.no_grad(), OwnRandomNumbers(derive_seed(0)):
-            for batch in self._validation.epoch(0, rank=self.team.rank, ranks=self.team.size):
-                total += ensemble.log_likelihoods(batch, _VALIDATION_DRAWS)[0].sum()
-        score = self.team.total(float(total))[0] / self._validation.total_weight
+            return math.nan, 0.0
+        score, self._lines = self._validation.run()
         if not math.isfinite(score):
             raise _DivergedError(f"The validation log-likelihood was {score} after epoch {epoch}.")
-        return score
+        return score, 0.0 if self._best_lines is None else self._validation.error(self._lines, self._best_lines)
 
 
 def _shares(part: nn.Module, shared: float, per_item: float) -> dict[Tensor, float]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.batcher import Batcher
-from csefe_pyro.batching.contexts import Contexts, Weight
+from csefe_pyro.batching.contexts import Contexts, Question, Weight
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.support import Support
@@ -29,8 +30,8 @@ from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.latents import SharedGlobals, with_latents_drawn
 from csefe_pyro.model.likelihood import Likelihood
 from csefe_pyro.model.memory import check_vectors
-from csefe_pyro.model.parts import Part, stated_priors
-from csefe_pyro.model.per_item import allocate, log_prior, normal_prior, per_item_modules
+from csefe_pyro.model.parts import Part, Tuned, stated_priors
+from csefe_pyro.model.per_item import allocate, normal_prior, per_item_modules
 from csefe_pyro.model.prior import Prior
 from csefe_pyro.model.recipe import Recipe
 from csefe_pyro.model.scores import Pooling, Scorer, Scores
@@ -55,10 +56,8 @@ class Model(Part):
     """The terms that it was given, as a list."""
     exact_presence = False
     """Whether presence is a site of its own, whose probability needs no draws. Only a present target then selects."""
-    open_rows: Any
-    """What answers for rows that are still being filled, or None."""
-    next_rows: Any
-    """What answers for rows that show nothing, or None."""
+    questions: Any
+    """What differs in rows that are not finished, or None if it is asked of finished rows alone."""
     zero_weight: float
     """The weight that zeros had in training, which probabilities must undo. The first gradient sets it."""
     earlier_rows: Callable[[Model], Tensor] | None = None
@@ -99,8 +98,7 @@ class Model(Part):
         self.likelihood, self.prior, self.size_effect, self.terms = likelihood, prior, size, nn.ModuleList(terms)
         self.penalty, self.vector_prior, self.latent_vectors = penalty, vector_prior, latent_vectors
         self.pooling, self.context_values, self.scorer = pooling, context_values, scorer
-        self.started, self.zero_weight, self.open_rows = False, self.recipe.settings.get("zero_weight", 0.1), None
-        self.next_rows = None
+        self.started, self.zero_weight, self.questions = False, self.recipe.settings.get("zero_weight", 0.1), None
         check_vectors(len(self.items), dim)
         self.rho, self.alpha = (nn.Parameter(torch.zeros(len(self.items), dim)) for _ in range(2))
         self.intercept = nn.Parameter(torch.zeros(len(self.items)))
@@ -165,7 +163,7 @@ class Model(Part):
     @property
     def answers_open_rows(self) -> bool:
         """Whether it has been trained on parts of rows."""
-        return self.open_rows is not None and bool(self.open_rows.trained)
+        return self.questions is not None and self.questions.trained
 
     @property
     def vector_names(self) -> tuple[str, ...]:
@@ -247,6 +245,9 @@ class Model(Part):
     def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
         raise NotImplementedError
 
+    def renew_questions(self, data: Dataset) -> None:
+        """Forgets what it has learned of rows that are not finished, and starts those again from the training rows."""
+
     def recount(self, data: Dataset, add: bool = False) -> None:
         """Called when the training rows change, for a model that keeps counts of them. ``add`` keeps the old ones."""
 
@@ -271,7 +272,8 @@ class Model(Part):
             return self
         model = sites.register("csefe_model", self).with_globals()
         total = model.log_prior(batch)
-        if self.intercept.requires_grad and not (self.started and self.zero_weight == batch.zero_weight):
+        known = self.started and (batch.open or self.zero_weight == batch.zero_weight)
+        if self.intercept.requires_grad and not known:
             # A mere trace of the program trains nothing, so only a gradient counts as training.
             mark = total.new_zeros((), requires_grad=True)
             mark.register_hook(lambda _: vars(self).update(started=True, zero_weight=batch.zero_weight))
@@ -304,23 +306,42 @@ class Model(Part):
         return replaced(model, {name: pyro.sample(name, OneDraw(prior)) for name, prior in priors.items()})
 
     def log_prior(self, batch: Batch) -> Tensor:
-        """The batch's part of all the parts' log priors. Those on items' tables leave out what features give."""
+        """The batch's part of all the log priors. Each question's batches count those of its own parameters."""
+        total = torch.stack([*self.questions.log_priors(self, batch)]).sum() if batch.open else self.log_prior_of(batch)
+        total = total if batch.share == 1 else total / batch.share
+        return total if self.earlier_rows is None else total + self.earlier_rows(self)
+
+    def log_priors_of_all(self) -> Tensor:
+        """The log priors of every question."""
+        asked, probe = [Question.FINISHED, *(self.questions.learned if self.questions else ())], self.probe()
+        alone = replaced(self, {"earlier_rows": None})
+        return torch.stack([alone.log_prior(replace(probe, question=each)) for each in asked]).sum()
+
+    def tuned_priors(self) -> list[Tuned]:
+        """The priors whose scale the data is to set."""
+        return []
+
+    def log_prior_of(self, batch: Batch, paths: Sequence[str] | None = None) -> Tensor:
+        """Of all its parts, or of those at some paths. The priors on items' tables leave out what features give."""
         own = self if self.item_features is None else replaced(self, self.item_features.own_parts(self))
-        terms = [term for part in own.modules() if isinstance(part, Part) for term in part.item_priors(batch)]
-        terms += [
-            term.sum() for part in self.modules() if isinstance(part, Part) for term in stated_priors(part, batch)
-        ]
-        terms += [] if self.earlier_rows is None else [self.earlier_rows(self)]
+        terms = []
+        for (name, part), without_features in zip(self.named_modules(), own.modules(), strict=True):
+            if isinstance(part, Part) and (paths is None or f"{name}.".startswith(tuple(f"{at}." for at in paths))):
+                found = [*without_features.item_priors(), *(term.sum() for term in stated_priors(part, batch))]
+                owner = self.get_submodule(".".join(name.split(".")[: 1 + name.startswith("terms.")]))
+                if found and (tightness := getattr(owner, "tightness", None)) is not None:
+                    found = [tightness[batch.question] * torch.stack(found).sum()]
+                terms += found
         return torch.stack(terms).sum() if terms else self.intercept.new_zeros(())
 
-    def item_priors(self, batch: Batch) -> Iterator[Tensor]:
+    def item_priors(self) -> Iterator[Tensor]:
         if self.item_features is not None:
-            yield normal_prior(batch, 1.0, self.intercept)
+            yield normal_prior(1.0, self.intercept)
         for table in [] if self.latent_vectors else [self.rho, self.alpha]:
             if self.vector_prior is None:
-                yield normal_prior(batch, self.penalty, table)
+                yield normal_prior(self.penalty, table)
             else:
-                yield log_prior(batch, table, self.vector_prior.log_prob)
+                yield self.vector_prior.log_prob(table).sum()
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.zero_weight, dtype=torch.float64)

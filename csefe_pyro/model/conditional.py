@@ -181,7 +181,8 @@ class Conditional:
         if self._size_law is None:
             return None
         layout = self.batch.layout
-        return self._size_law(layout.tensor((layout.lengths[:, None] - [0.0, 1.0]).clip(1).ravel()), layout.width)
+        sizes = torch.stack([layout.lengths, layout.lengths - 1], 1).clamp(min=1)
+        return self._size_law(sizes.flatten().to(layout.values), layout.width)
 
     @property
     def shares_draws(self) -> bool:

@@ -1,4 +1,4 @@
-"""What every part of a model or a guide has: its settings, its priors, and its say in open rows."""
+"""What every part of a model or a guide has: its settings, its priors, and how they change with the question."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from torch.distributions import Distribution, Transform
 from torch.distributions.transforms import _InverseTransform
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.contexts import Question
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
 from csefe_pyro.errors import InputError
 
@@ -20,15 +21,27 @@ if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
 
-class Opening(NamedTuple):
-    """How a parameter changes in open rows."""
+class Change(NamedTuple):
+    """How a parameter changes in rows that are not finished."""
 
     precision: float = 2.5
-    """Of the normal prior on the change. A single number has none."""
-    start: float | None = None
-    """If it means something else in an open row: it starts here, and owes nothing to its value in whole rows."""
+    """Of the normal prior on the change."""
+    inherits: bool = True
+    """If not, it means something else there, and owes nothing to its value in finished rows."""
     gain: float | None = None
-    """It starts at this multiple of its value, and learns the multiple for each dimension."""
+    """In a part of a row it starts at this multiple of its value, and learns the multiple for each dimension."""
+
+
+class Tuned(NamedTuple):
+    """A prior whose scale the data sets."""
+
+    question: Question
+    tightness: Tensor
+    """What multiplies it, as a view of a buffer."""
+    tables: list[Tensor]
+    """The parameters by which its tables can be changed."""
+    values: list[Tensor]
+    """Those tables under the question."""
 
 
 class _Recorded(type):
@@ -66,7 +79,9 @@ class Part(nn.Module, metaclass=_Recorded):
     name: ClassVar[str]
     settings: dict[str, Any]
     bears_on_presence = True
-    """Whether its own parameters shape the rates, and so change in open rows."""
+    """Whether its own parameters shape the rates, and so change with the question."""
+    tightness: Tensor
+    """For each question: what multiplies its priors and those of the parts inside it, if the data may set their scale."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -85,12 +100,12 @@ class Part(nn.Module, metaclass=_Recorded):
         """Log priors on any parameters, each counted once for the data set. Yours need not take the batch."""
         return ()
 
-    def item_priors(self, batch: Batch) -> Iterable[Tensor]:
-        """The batch's part of the library's own priors on tables with a line for each item."""
+    def item_priors(self) -> Iterable[Tensor]:
+        """The library's own priors on tables with a line for each item."""
         return ()
 
-    def openings(self) -> dict[Tensor, Opening]:
-        """How some of its parameters or buffers change in open rows. Any other parameter takes ``Opening()``."""
+    def changes(self) -> dict[Tensor, Change]:
+        """How some of its parameters change in rows that are not finished. Any other takes ``Change()``."""
         return {}
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +9,6 @@ from pyro.distributions import Normal, TorchDistribution
 from pyro.nn import PyroSample
 from torch import Tensor, nn
 
-from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.model.parts import Part
 
@@ -54,8 +52,8 @@ class PerItem(Part):
         """Over the whole table, once any latent scale is drawn."""
         return Normal(torch.zeros_like(self.table), self.scale)
 
-    def item_priors(self, batch: Batch) -> list[Tensor]:
-        return [normal_prior(batch, self.scale**-2, self.table)] if self.is_estimated else []
+    def item_priors(self) -> list[Tensor]:
+        return [normal_prior(self.scale**-2, self.table)] if self.is_estimated else []
 
 
 def per_item_modules(module: nn.Module) -> dict[str, PerItem]:
@@ -72,20 +70,25 @@ def allocate(module: nn.Module, items: int, generator: torch.Generator) -> None:
             child.table = nn.Parameter(start, child.table.requires_grad)
 
 
-def log_prior(batch: Batch, table: Tensor, log_density: Callable[[Tensor], Tensor]) -> Tensor:
-    """A batch's part of a log prior on an (items, ...) table. Under sparse updates that is of the batch's own items,
-    weighted so that an epoch averages to the whole."""
-    if batch.prior_shares is None:
-        return log_density(table).sum()
-    items, share = batch.prior_shares
-    return (log_density(batch.lookup(table, items)).movedim(0, -1) * share).sum()
+def normal_prior(precision: float, table: Tensor, around: Tensor | None = None) -> Tensor:
+    """A normal log prior, less its constant. One ``around`` another table lets each borrow from the other."""
+    return _Squares.apply(table if around is None else table - around) * (-0.5 * precision)
 
 
-def normal_prior(batch: Batch, precision: float, table: Tensor, around: Tensor | None = None) -> Tensor:
-    """``log_prior`` for a normal, less its constant. One ``around`` another table lets each borrow from the other."""
-    if batch.prior_shares is None:
-        flat = (table if around is None else table - around).reshape(-1)
-        return flat.dot(flat) * (-0.5 * precision)
-    items, share = batch.prior_shares
-    lines = batch.lookup(table, items) if around is None else batch.lookup(table, items) - batch.lookup(around, items)
-    return (share @ (lines * lines)).sum() * (-0.5 * precision)
+def half_a_row(intercepts: Tensor) -> Tensor:
+    """Jeffreys' prior on the items' shares, by which each has been in half a row more than was seen."""
+    from csefe_pyro.knobs import K
+    return intercepts.log_softmax(0).sum() * K["pseudo"]
+
+
+class _Squares(torch.autograd.Function):
+    """The sum of squares, with one pass over a large table each way."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor) -> Tensor:
+        ctx.save_for_backward(table)
+        return table.reshape(-1).dot(table.reshape(-1))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return ctx.saved_tensors[0] * (2 * grad)

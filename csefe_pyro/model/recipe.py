@@ -16,8 +16,6 @@ class Recipe:
     """The options of ``cs.fit`` that it trains with, where they differ from the paper's."""
     untuned: tuple[str, ...] = ()
     """The options that ``cs.tune`` leaves alone."""
-    dense_items: int = 4_000
-    """Above this many items, a CPU updates a batch's own vectors faster than it does them all."""
     momentum: float = 0.9
     """Adam's first beta."""
     memory: float = math.inf
@@ -28,10 +26,10 @@ class Recipe:
     """Whether the weights are averaged back over earlier epochs, and not over each epoch's second half."""
     min_gain: float = 2e-4
     """A smaller gain in the validation log-likelihood is not progress."""
-    min_share: float = 0.0
-    """Nor is less than this share of it, for an epoch of 30 steps or more. A shorter epoch needs less."""
+    errors: float = 0.0
+    """Nor is a gain of fewer standard errors than this."""
     fewest_steps: int = 0
-    """No epoch that ends within this many steps counts as a stall. Past 1,000 items it grows with their root."""
+    """No epoch that ends within this many steps counts as a stall."""
     extra_halvings: int = 2
     """A lucky epoch at a high learning rate can stand for a while. The rate gets so many more halvings to pass it."""
 

@@ -91,12 +91,15 @@ class Scores:
         total, size = torch.einsum("...tw,tw->...t", selection.to(scores.dtype), scores), selection.sum(-1)
         return track_provenance(total / (size if self.pooling == 1 else size**self.pooling), provenance)
 
-    def whole(self) -> Tensor:
-        """(targets,): ``pool`` with every context item selected. An empty context gives zero."""
+    def whole(self, gain: Tensor | float = 1.0) -> Tensor:
+        """(targets,): ``pool`` with every context item selected, times any (pools,) gain. An empty context gives zero."""
         batch = self._batch
+        if batch.empty:
+            return self._rho.new_zeros(()).expand(len(batch))
         if self.linear and not isinstance(self.pooling, Pooling):
-            return batch.pooled(self._rho, self._alpha, batch.pool_size.clamp(min=1) ** -self.pooling, self._weight)
+            share = gain * batch.pool_size.clamp(min=1) ** -self.pooling
+            return batch.inner(self._rho, batch.context_sum(self._alpha, self._weight) * share[:, None])
         # The first slot of an empty context stands in, so that no pooling divides by zero.
         empty, selection = batch.context_size == 0, masked(torch.ones_like(self.dense), batch.mask)
         selection[:, 0] += empty
-        return masked(self.pool(selection), ~empty)
+        return masked(self.pool(selection), ~empty) * (batch.spread(gain) if isinstance(gain, Tensor) else gain)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -28,10 +27,10 @@ class SharedSelections:
 
     def __init__(self, layout: Layout, size_log_prob: Tensor, draws: int) -> None:
         self._layout, self._size_log_prob, self._draws = layout, size_log_prob, draws
-        width, device, lengths = layout.width, layout.device, layout.tensor(layout.lengths)
-        self._line, _, self._left_out = map(layout.tensor, layout.targets())
+        width, device, lengths = layout.width, layout.device, layout.lengths
+        self._line, _, self._left_out = layout.targets()
         # Lines from one row take the same random numbers, so that their noise leaves their differences.
-        source, rows = pd.factorize(layout.row)
+        rows, source = (layout.row, slice(None)) if layout.bounds else layout.row.unique(return_inverse=True)
         with torch.no_grad():
             cumulative = size_log_prob.exp().cumsum(-1)
             strata = torch.randperm(draws, device=device) + torch.rand(len(rows), 1, draws, device=device)[source]

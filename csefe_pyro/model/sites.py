@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -32,9 +33,8 @@ def plate(name: str, batch: Batch, declare: bool = True) -> Iterator[None]:
     ``AutoGuideList`` declares every plate of the model, so our guides do not ``declare`` it again.
     """
     with nullcontext() if declare else poutine.block():
-        targets = pyro.plate(name, len(batch), dim=-1)
-    counts: Any = None if batch.all_count else batch.weight > 0
-    with _Weighted(batch), targets, nullcontext() if counts is None else poutine.mask(mask=counts):
+        targets = pyro.plate(name, len(batch), dim=-1, device=batch.layout.device)  # type: ignore[arg-type]
+    with _Weighted(batch), targets:
         yield
 
 

@@ -17,6 +17,7 @@ from csefe_pyro.storage.codec import encode
 from csefe_pyro.storage.files import write_whole
 
 _HISTORY = "the history in the data"
+_DATA = "the training data", "the validation data"
 
 
 class Checkpoints:
@@ -48,6 +49,9 @@ class Checkpoints:
     def open(self, resume: bool, overwrite: bool) -> str | None:
         """Checks the folder, and restores the trainer if asked. Returns a sentence on what was resumed."""
         found = self._trainer.team.on_leader(lambda: self._claim(resume, overwrite))
+        if found is not None and found["training"] is None and found["history"]:
+            self._trainer.start_from(found["weights"])
+            return "The checkpoint is from an earlier version, so training starts again from its weights."
         if found is None or found["training"] is None:
             return "No epoch had ended, so training starts from the beginning." if resume else None
         self._trainer.restore(found["training"], found["history"], found["weights"])
@@ -93,6 +97,8 @@ class Checkpoints:
     def _claim(self, resume: bool, overwrite: bool) -> dict[str, Any] | None:
         if resume and runs.holds_run(self.checkpoint):
             found = runs.read(self.checkpoint, {}, ("identity", "training", "history", "weights"))
+            if found["training"] is None and found["history"]:
+                found["identity"] = {name: found["identity"].get(name) for name in (*_DATA, "epochs")}
             self._check_same(found["identity"], len(found["history"]))
             runs.check_free(self.folder, overwrite=True)
             return found

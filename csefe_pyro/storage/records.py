@@ -19,6 +19,7 @@ from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.reading.options import without_chosen_values
 from csefe_pyro.storage import runs
+from csefe_pyro.storage.migrations.open_rows import restore_open_rows
 
 _COUNTS = ("items", "codes", "counts", "missed", "neither")
 
@@ -61,6 +62,7 @@ def save(record: Record, folder: Path, overwrite: bool) -> None:
 def load(folder: Path, device: torch.device, custom: Mapping[str, Any]) -> Record:
     """See ``cs.load``. ``custom`` holds the user's own parts, by kind."""
     run = runs.read(folder, custom)
+    restore_open_rows(run["model"], run["weights"])
     model, part = run["model"].to(device, run["weights"]["model.rho"].dtype), run["guide"]
     if part is not None:
         part.trained = True

@@ -29,6 +29,7 @@ from csefe_pyro.model.terms import features
 from csefe_pyro.model.terms.cells import CellFeatures
 from csefe_pyro.model.terms.history import History
 from csefe_pyro.model.terms.item_features import ItemFeatures
+from csefe_pyro.model.terms.launches import Launches
 from csefe_pyro.model.terms.term import Term
 
 _KINDS: dict[str, type[Part]] = {
@@ -63,6 +64,7 @@ _SHIPPED: list[type[Part]] = [
     features.Exposure,
     CellFeatures,
     History,
+    Launches,
     ItemFeatures,
     BinningGuide,
     TiltedGuide,

@@ -23,7 +23,7 @@ from csefe_pyro.storage.codec import decode, encode
 from csefe_pyro.storage.files import write_whole
 from csefe_pyro.storage.migrations import migrated, with_fixed_settings
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "run.json"
 CHECKPOINT = "checkpoint"
 
@@ -107,7 +107,8 @@ def read(folder: Path, custom: Mapping[str, Any], keys: tuple[str, ...] | None =
     contents, tensors = {key: run[key] for key in keys or run}, safetensors.torch.load(data)
     if manifest["format"] == FORMAT:
         return decode(contents, tensors, custom)
-    return migrated(decode(with_fixed_settings(contents), tensors, custom))
+    contents = with_fixed_settings(contents) if manifest["format"] < 3 else contents
+    return migrated(decode(contents, tensors, custom), manifest["format"])
 
 
 def remove(folder: Path) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.layout import Layout
 from csefe_pyro.model.parts import Part
 from csefe_pyro.testing.failures import agree, checking, require
 
@@ -70,14 +71,11 @@ def thinned(batch: Batch) -> Rearranged:
     """Some of the targets, without the others."""
     targets = np.arange(len(batch) // 2, len(batch), 2)
     some = batch.take(targets)
-    vars(some.layout)["width"] = batch.width
+    some = replace(some, _layout=replace(some.layout, width=batch.width))
     return Rearranged(some, torch.from_numpy(targets), torch.arange(batch.width).expand(len(targets), -1))
 
 
 def _one_line_each(batch: Batch, order: Tensor, padding: int = 0) -> Batch:
-    items, values = (each.gather(-1, order)[batch.mask].numpy() for each in (batch.context_items, batch.context_values))
-    lengths, line = batch.mask.sum(-1).numpy(), np.arange(len(batch))
-    row, none = batch.row[batch.pool].numpy(), np.full(len(batch), -1)
-    layout = replace(batch.layout, row=row, lengths=lengths, items=items, values=values, line=line, left_out=none)
-    vars(layout)["width"] = batch.width + padding
-    return replace(batch, _layout=layout)
+    items, values = (each.gather(-1, order)[batch.mask] for each in (batch.context_items, batch.context_values))
+    lines = batch.row[batch.pool], batch.mask.sum(-1), items, values, batch.width + padding, batch.layout.catalogue
+    return replace(batch, _layout=Layout.of(*lines).with_targets(np.arange(len(batch)), batch.item))

@@ -11,7 +11,6 @@ from pyro.optim import Adam
 
 import csefe_pyro as cs
 from csefe_pyro.reporting.advice import on_history, on_training
-from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 SHORT, LONG = random_rows([2, 4, 6] * 4, items=12, highest=1), random_rows([25] * 6, items=40, highest=1)
@@ -32,7 +31,6 @@ def built(data, guide=None, spread=0.0, **options):
 @pytest.mark.parametrize(
     ("options", "targets"), [({}, None), ({"preset": "pooled", "dim": 8, "batch_pairs": 100_000, "max_zeros": 40}, 500)]
 )
-@brief_open_rows()
 def test_a_fit_on_the_trips_is_healthy(options, targets):
     train, valid, test = cs.trips().take(range(2000)).split(valid=0.15, test=0.2)
     fit = cs.fit(train, valid=valid, device="cpu", progress=False, **options)

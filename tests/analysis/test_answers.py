@@ -8,7 +8,6 @@ import csefe_pyro as cs
 from csefe_pyro.analysis.answers import neighbours
 from csefe_pyro.analysis.scoring.ranking import row_ranks
 from csefe_pyro.model import conditional
-from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 ITEMS = [f"item {n}" for n in range(20)]
@@ -140,7 +139,6 @@ def test_compare_pairs_the_rows():
 @pytest.mark.parametrize(
     "options", [{"epochs": 4}, {"preset": "pooled", "dim": 16, "epochs": 2, "max_zeros": 20, "batch_pairs": 50_000}]
 )
-@brief_open_rows()
 def test_a_fit_explains_a_target_by_its_planted_theme(options):
     train, _, test = themed_baskets(1000).split(valid=0, test=0.04)
     answer = cs.fit(train, progress=False, **options).explain(test).probability

@@ -15,12 +15,10 @@ from csefe_pyro.analysis.answers.chance import surprise
 from csefe_pyro.cli import main
 from csefe_pyro.data.support import Support
 from experiments.explanations import discoveries, planted
-from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled
 
 
 @pytest.fixture(scope="module")
-@brief_open_rows()
 def fit():
     return cs.fit(planted.planted(3000, 12, seed=0), dim=16, epochs=8, progress=False)
 

@@ -10,7 +10,7 @@ import csefe_pyro as cs
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.cli import main
 from experiments.features import simulated
-from tests.shortcuts import brief_open_rows, rough_posterior
+from tests.shortcuts import rough_posterior
 
 ABOUT = {"owner": "who", "time": "day", "feature": "shop", "exposure": "minutes"}
 QUICK = {"dim": 4, "progress": False}
@@ -37,7 +37,6 @@ def data():
 
 
 @pytest.fixture(scope="module", params=["recommended", "pooled", "paper"])
-@brief_open_rows()
 def fit(request, data):
     return cs.fit(data, preset=request.param, epochs=8 if request.param == "recommended" else 6, **QUICK)
 
@@ -185,7 +184,6 @@ def test_fit_holds_out_the_latest_rows_learns_them_last_and_without_facts_adds_n
     assert not [name for name in plain.model.state_dict() if "terms" in name or "nothing" in name]
 
 
-@brief_open_rows()
 def test_a_season_takes_the_place_of_a_false_link_and_a_power_of_exposure_is_recovered():
     found = simulated(rows=3000, epochs=8)
     assert found["lift_without_time"] > 2 and found["lift_with_time"] < 1.3
@@ -214,7 +212,6 @@ def test_an_item_that_no_row_holds_is_ranked_and_explained_by_its_features(prese
     assert beside.item() > 3 * apart.item()
 
 
-@brief_open_rows()
 def test_the_command_line_remembers_the_columns(tmp_path):
     def run(*words):
         result = CliRunner().invoke(main, [*map(str, words), "--json"], catch_exceptions=False)

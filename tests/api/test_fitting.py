@@ -12,7 +12,6 @@ from csefe_pyro.api.presets import build_model
 from csefe_pyro.data.value_kinds import pick_likelihood
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.training import Trainer
-from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, themed_baskets
 
 QUICK = {"dim": 4, "device": "cpu", "progress": False}
@@ -186,7 +185,6 @@ def test_a_huge_count_and_a_long_row_train_to_finite_results(preset):
 
 
 @pytest.mark.parametrize("preset", ["pooled", "recommended"])
-@brief_open_rows()
 def test_sparse_updates_reach_the_same_likelihood(themed, monkeypatch, preset):
     def score():
         return cs.fit(

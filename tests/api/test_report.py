@@ -10,7 +10,6 @@ import pytest
 
 import csefe_pyro as cs
 from experiments.explanations.planted import planted
-from tests.shortcuts import brief_open_rows
 from tests.simulate import scrambled
 
 LABELS = ["<script>alert(1)</script>", '"><img src=x>', r"$\bad$ & co", "茶\x07"]
@@ -65,7 +64,6 @@ def test_the_page_shows_no_ones_row_unasked(fit, tmp_path):
     assert "<i>row</i>" not in page.text and "One item of row" not in page.text and len(page.sources) == 7
 
 
-@brief_open_rows()
 def test_the_page_leads_with_what_was_planted(tmp_path):
     rows = planted(2500, 6, seed=0).to_frame()
     rows["item"] = rows["item"].replace({"caller": LABELS[0], "rival": LABELS[1]})

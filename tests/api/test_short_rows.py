@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 import csefe_pyro as cs
-from tests.shortcuts import brief_open_rows
 
 
-@brief_open_rows()
 @pytest.mark.parametrize("preset", ["recommended", "pooled"])
 @pytest.mark.parametrize("shortest", [3, 8])
 def test_a_context_shorter_than_every_row_lacks_about_one_item(shortest, preset):
@@ -27,14 +25,12 @@ def test_long_rows_that_thin_out_are_not_taken_to_be_cut():
     assert model.min_row_items == 1
 
 
-@brief_open_rows()
 def test_rows_that_are_all_of_one_length_still_teach_which_item():
     fit = cs.fit(cs.Dataset.from_baskets([["tea", "milk"], ["bread", "jam"]] * 30), dim=2, epochs=15, progress=False)
     chances = fit.complete(["bread"], None).probability
     assert chances["jam"] > 0.8 and chances.drop("jam").max() < 0.1
 
 
-@brief_open_rows()
 @pytest.mark.parametrize(
     "rows",
     [[["a", "b"], ["b", "c"], ["a"], ["c"], ["a", "c"], ["b"]], [["a"], ["b"], ["c"]] * 60 + [{"a": 2, "b": 1}] * 20],

@@ -10,7 +10,7 @@ from pyro.optim import Adam
 
 import csefe_pyro as cs
 from csefe_pyro.inference import closing
-from tests.shortcuts import brief_open_rows, rough_posterior
+from tests.shortcuts import rough_posterior
 from tests.simulate import themed_baskets
 
 DATA = themed_baskets(60, themes=3, size=4)
@@ -24,7 +24,7 @@ def stop(fit):
 
 @pytest.fixture(scope="module", autouse=True)
 def _quick_stages():
-    with brief_open_rows(), rough_posterior():
+    with rough_posterior():
         yield
 
 

@@ -16,7 +16,7 @@ from csefe_pyro.inference.posterior import gaussian
 from csefe_pyro.inference.posterior.laplace import laplace
 from csefe_pyro.inference.posterior.misfit import misfit
 from csefe_pyro.inference.settings import Settings
-from tests.shortcuts import brief_open_rows, rough_posterior
+from tests.shortcuts import rough_posterior
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 QUICK = {"dim": 4, "epochs": 6, "uncertainty": True, "progress": False, "device": "cpu"}
@@ -28,7 +28,6 @@ def data():
 
 
 @pytest.fixture(scope="module", params=["recommended", "pooled"])
-@brief_open_rows()
 def fit(request, data):
     options = (
         {"prior": cs.Callers(4), "epochs": 15} if request.param == "recommended" else {"prior": "none", "epochs": 2}
@@ -92,7 +91,6 @@ def test_misfit_is_the_error_in_the_log_odds(error):
     assert misfit(at, model.scoring_batcher(data, 1.0, False).epoch(0)) == pytest.approx(error, abs=0.07)
 
 
-@brief_open_rows()
 @rough_posterior()
 def test_counted_links_have_the_error_of_their_counts(data):
     some = data.take(range(150))
@@ -151,7 +149,6 @@ def test_feature_effects_have_a_posterior_and_a_prior_on_intercepts_is_respected
     assert 0.05 < spreads["intercept"] < 0.3
 
 
-@brief_open_rows()
 @rough_posterior()
 def test_seeds_are_chains(data):
     options = QUICK | {"prior": cs.Callers(4), "epochs": 12}

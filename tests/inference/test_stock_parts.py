@@ -8,7 +8,6 @@ from pyro import infer
 from pyro.infer import autoguide
 
 import csefe_pyro as cs
-from tests.shortcuts import brief_open_rows
 from tests.simulate import themed_baskets
 
 DATA = themed_baskets(40, themes=3, size=4)
@@ -43,7 +42,6 @@ def test_what_cannot_train_is_refused_first(monkeypatch, options, cause):
 
 @pytest.mark.parametrize("family", [cs.CSEFE, cs.Causes])
 @pytest.mark.parametrize("loss", [infer.Trace_ELBO, infer.TraceGraph_ELBO, infer.TraceEnum_ELBO, infer.TraceTMC_ELBO])
-@brief_open_rows()
 def test_the_other_stock_losses_train_the_model_and_the_guide(family, loss):
     model, guide = family(DATA.items, dim=2), cs.TiltedGuide()
     before = [model.rho.detach().clone(), torch.nn.utils.parameters_to_vector(guide.parameters()).detach()]
@@ -74,7 +72,6 @@ def test_a_scheduler_is_stepped_after_each_epoch_and_resumes(tmp_path, kind, arg
     assert {each.optimizer.param_groups[0]["lr"] for each in optim.optim_objs.values()} == {rate}
 
 
-@brief_open_rows()
 def test_neither_no_grad_nor_a_numpy_seed_changes_the_fit():
     plain = cs.fit(DATA, dim=2, seed=8, **QUICK)
     with torch.no_grad():
@@ -86,7 +83,6 @@ def test_neither_no_grad_nor_a_numpy_seed_changes_the_fit():
 
 @pytest.mark.filterwarnings("ignore:Encountered")
 @pytest.mark.parametrize("preset", ["recommended", "paper"])
-@brief_open_rows()
 def test_a_rate_that_diverges_is_lowered(preset):
     start, fit = (
         cs.fit(DATA, preset=preset, dim=2, learning_rate=rate, **QUICK | {"epochs": 3}) for rate in (1e-9, 10.0)

@@ -13,7 +13,7 @@ import csefe_pyro as cs
 from csefe_pyro.api.presets import build_model
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.batching.rows import Rows
-from tests.shortcuts import brief_open_rows, rough_posterior
+from tests.shortcuts import rough_posterior
 from tests.simulate import random_rows, scrambled
 
 DATA = random_rows([1, 2, 3, 5, 8, 4], items=11)
@@ -101,7 +101,6 @@ def test_a_huge_count_has_a_finite_likelihood_and_gradient(likelihood):
     assert all(each.isfinite().all() for each in torch.autograd.grad(total, list(model.likelihood.mixing.parameters())))
 
 
-@brief_open_rows()
 def test_an_amount_follows_its_callers_and_then_says_which_called():
     rng, baskets = np.random.default_rng(0), []
     for _ in range(900):
@@ -160,7 +159,7 @@ def test_an_open_interval_holds_the_error_of_a_rare_items_count(monkeypatch):
     # One epoch leaves a misfit that would hide it.
     monkeypatch.setattr("csefe_pyro.inference.posterior.laplace.misfit", lambda *_: 0.0)
     rows = [["a", "b", "c"], ["a", "c"], ["b", "c", "d"], ["a", "d"]] * 50 + [["a", "rare"]]
-    with rough_posterior(), brief_open_rows():
+    with rough_posterior():
         fit = cs.fit(cs.Dataset.from_baskets(rows), dim=2, epochs=1, uncertainty=True, progress=False)
     opened = [draw["open_rows.changes.intercept"] for draw in fit.record.ensemble(200).draws]
     assert torch.stack(opened).std(0).tolist() == pytest.approx((fit.record.support.items + 1) ** -0.5, rel=0.25)
@@ -180,8 +179,7 @@ def test_a_term_of_the_wrong_shape_is_named():
 
 
 def test_the_default_model_of_presence_passes_its_own_check():
-    with brief_open_rows():
-        cs.testing.check_model(cs.Causes(DATA.items, 8, cs.Presence()))
+    cs.testing.check_model(cs.Causes(DATA.items, 8, cs.Presence()))
 
 
 @pytest.mark.parametrize(("rows", "length", "sampled"), [(31_000, 2, True), (31_000, 4, False), (9_000, 2, False)])

@@ -10,7 +10,7 @@ from csefe_pyro.api import presets
 from csefe_pyro.batching import pair_counts
 from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.model.spectral import spectral_vectors
-from tests.shortcuts import brief_open_rows, rough_posterior
+from tests.shortcuts import rough_posterior
 
 ITEMS, COMMON = 24, 3
 
@@ -162,7 +162,6 @@ def test_a_step_with_counted_links_reads_nothing_from_the_device():
     assert model.counted.level.grad.is_meta and model.counted.pairs.weight.is_cpu
 
 
-@brief_open_rows()
 @rough_posterior()
 def test_a_posterior_added_to_a_loaded_run_leaves_each_row_out_of_the_counts(tmp_path):
     data = cs.Dataset.from_baskets([np.flatnonzero(row).tolist() for row in rows()])

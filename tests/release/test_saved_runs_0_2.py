@@ -7,7 +7,6 @@ import pytest
 
 import csefe_pyro as cs
 from tests.release.runs_0_2 import FROZEN, RUNS, STOPPED_AFTER, UNFINISHED, plain, questions, rows
-from tests.shortcuts import brief_open_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 # These runs sum the selection out with draws, or draw their vectors anew, so their figures have room for that error.
@@ -54,7 +53,6 @@ def test_a_run_opens_with_the_same_answers(run, tmp_path):
 
 
 @pytest.mark.parametrize("run", UNFINISHED)
-@brief_open_rows()
 def test_the_same_call_resumes_a_checkpoint(run, tmp_path):
     out = shutil.copytree(FROZEN / run, tmp_path / "run")
     cs.fit(rows("train", run), valid=rows("valid", run), out=out, resume=True, **UNFINISHED[run][2])

@@ -8,7 +8,6 @@ import pytest
 import csefe_pyro as cs
 from tests.release.runs_0_2 import STOPPED_AFTER, plain
 from tests.release.runs_0_3 import FROZEN, RUNS, UNFINISHED, questions, rows
-from tests.shortcuts import brief_open_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 # An answer of this run costs one for each draw, so the test asks the questions that read different parts of it.
@@ -33,7 +32,6 @@ def test_a_run_opens_with_the_same_answers(run):
 
 
 @pytest.mark.parametrize("run", UNFINISHED)
-@brief_open_rows()
 def test_the_same_call_resumes_a_checkpoint(run, tmp_path):
     out = shutil.copytree(FROZEN / run, tmp_path / "run")
     fit = cs.fit(rows("train", run), valid=rows("valid", run), out=out, resume=True, **UNFINISHED[run][2])

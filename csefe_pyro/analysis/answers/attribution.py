@@ -28,11 +28,11 @@ _SLOTS_AT_ONCE = 200_000
 
 def effects(association: Association, ensemble: Ensemble, batch: Batch, line: np.ndarray, slot: np.ndarray) -> Tensor:
     """(members, n): the effects of n slots, in a batch that has one target for each line, and leaves nothing out."""
-    layout = batch.layout
+    layout, lengths = batch.layout, batch.layout.lengths.cpu().numpy()
     found = batch.value.new_zeros(len(ensemble), len(line))
-    stand_ins = _stand_ins(association, layout.item)
-    for length in np.unique(layout.lengths[line]):
-        at = np.flatnonzero(layout.lengths[line] == length)
+    stand_ins = _stand_ins(association, layout.item.cpu().numpy())
+    for length in np.unique(lengths[line]):
+        at = np.flatnonzero(lengths[line] == length)
         turns, shifts = _orders(length)
         # A step is a line, an order, and the number of the line's own items that are in by then.
         shape = len(layout.row), len(turns), length + 1
@@ -75,5 +75,6 @@ def _mixed(layout: Layout, lines: np.ndarray, own: np.ndarray, stand_ins: np.nda
     """Some lines of one length with their targets, in which the (lines, length) slots that are not ``own`` hold
     stand-ins of value 1."""
     whole = layout.of_lines(lines)
-    items, values = np.where(own.ravel(), whole.items, stand_ins.ravel()), np.where(own.ravel(), whole.values, 1.0)
+    kept = layout.tensor(own.ravel())
+    items, values = whole.items.where(kept, layout.tensor(stand_ins.ravel())), whole.values.where(kept, 1.0)
     return replace(whole, items=items, values=values).with_targets(np.arange(len(lines)), layout.item[lines])

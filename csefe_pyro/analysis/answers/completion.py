@@ -12,7 +12,7 @@ from torch import Tensor
 from csefe_pyro.analysis.answers.absence import Absent
 from csefe_pyro.analysis.answers.cuts import Cut, columns_of
 from csefe_pyro.batching.batch import Batch
-from csefe_pyro.batching.layout import Layout, ranks
+from csefe_pyro.batching.layout import Layout, spans
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.distributions.present import Present
 from csefe_pyro.inference.ensemble import Ensemble, mean_logit
@@ -46,6 +46,7 @@ def in_groups(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> It
     """The rows to answer at once."""
     cells = rows.items + int(rows.lengths.max(initial=0))
     budget = _CELLS if ensemble.model.exact_presence else _CELLS // 32
+    budget *= 1 if ensemble.model.rho.is_cpu else 32
     return _pieces(asked, max(1, min(budget, _HELD_CELLS // (len(ensemble) if cut.level else 1)) // cells))
 
 
@@ -109,7 +110,7 @@ def complete(
             keys = as_logit(figures).sigmoid() / base
         if usable is not None:
             keys.masked_fill_(~rows.tensor(usable[:, items]), -torch.inf)
-        line, column = cut.best(_without_own(keys, pools.layout, items))
+        line, column = cut.best(_without_own(keys, pools.crossed(items).layout))
         found = {"probability": as_logit(figures[line, column])}
         found |= cut.interval((as_logit(one[line, column]) for one in each), found["probability"])
         found = {name: logit.sigmoid() for name, logit in found.items()}
@@ -130,14 +131,14 @@ def oddities(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Col
     for group in _by_pairs(rows, asked[rows.lengths[asked] > 1]):
         with ensemble.answering(presence_only=True):
             lines = rows.lines(group)
-            layout, (pool, slot) = lines.layout, ranks(lines.layout.lengths)
+            layout, (pool, slot, _) = lines.layout, spans(lines.layout.lengths)
             batch = lines.with_targets(pool, layout.items, left_out=slot)
             logits, each = at_each_draw(ensemble, cut, partial(listed_logits, batch=batch))
             found = {"probability": logits} | cut.interval(each, logits)
             keys = logits.new_full((len(group), layout.width), -torch.inf)
             keys[pool, slot] = torch.where(torch.isin(batch.item, rows.tensor(allowed)), -logits, -torch.inf)
             line, column = cut.best(keys)
-            target = rows.tensor(layout.starts)[line] + column
+            target = layout.starts[line] + column
             odd = {"item": batch.item[target]} | {name: each[target].double().sigmoid() for name, each in found.items()}
         parts.insert(0, {"row": group[line.cpu().numpy()]} | columns_of(odd) | {"present": np.ones(len(line), bool)})
     return in_row_order(parts)
@@ -187,9 +188,7 @@ def _by_pairs(rows: Rows, asked: np.ndarray) -> Iterator[np.ndarray]:
     return (group for group in np.split(asked, ends) if len(group))
 
 
-def _without_own(keys: Tensor, layout: Layout, items: np.ndarray) -> Tensor:
-    """Sets the (lines, n) keys of the items that are in each line to minus infinity."""
-    column = np.searchsorted(items, layout.items).clip(max=len(items) - 1)
-    own = items[column] == layout.items
-    cells = layout.tensor(layout.entry_line[own]), layout.tensor(column[own])
-    return keys.index_put_(cells, keys.new_full((), -torch.inf))
+def _without_own(keys: Tensor, grid: Layout) -> Tensor:
+    """Sets the (lines, n) keys of the items that are in each line of a grid to minus infinity."""
+    own = (column := grid.column_of[grid.items]) >= 0
+    return keys.index_put_((grid.entry_line[own], column[own]), keys.new_full((), -torch.inf))

@@ -138,7 +138,7 @@ def _without(ensemble: Ensemble, batch: Batch, line: Tensor, column: Tensor) -> 
     chances = batch.value.new_full(line.shape, math.nan, dtype=torch.float64)
     possible = (batch.context_size[line] > 1) | ensemble.model.exact_presence
     if possible.any():
-        line, column = line[possible].cpu(), column[possible].cpu()
-        fewer = batch.with_targets(line.numpy(), batch.layout.item[line.numpy()], left_out=column.numpy())
+        line, column = line[possible], column[possible]
+        fewer = batch.with_targets(line, batch.layout.item[line], left_out=column)
         chances[possible] = listed_logits(ensemble, fewer).double().sigmoid()
     return chances

@@ -12,11 +12,10 @@ from csefe_pyro.analysis.answers import prediction
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.targets import generator
 from csefe_pyro.batching.batch import Batch
-from csefe_pyro.batching.layout import NOTHING
+from csefe_pyro.batching.layout import NOTHING, Layout
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.support import Support
 from csefe_pyro.inference.ensemble import Ensemble
-from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import derive_seed
 
 SWEEPS = 30
@@ -75,7 +74,7 @@ def simulate(
     together = sparse.csr_array(support.matrix() / support.items.clip(1)[:, None])
     parts = []
     for number, group in enumerate(np.array_split(chains, max(1, round(len(chains) / most)))):
-        with ensemble.answering(derive_seed(seed, number)), freed_memory_kept():
+        with ensemble.answering(derive_seed(seed, number)):
             population = _Population(ensemble, rows, group, generator(derive_seed(seed, number)))
             population.start(support.items / support.looked.clip(1), together)
             parts.append(population.run(sweeps, with_values))
@@ -192,7 +191,7 @@ class _Population:
         """(targets,): values, given that each is present. One that is next to never present is left at 1."""
         values, layout = np.ones(len(batch)), batch.layout
         # Contexts of like length go together, since each is padded to the longest.
-        kind = np.log(layout.lengths[layout.line].clip(8)).astype(int)
+        kind = np.log(layout.lengths[layout.line].cpu().numpy().clip(8)).astype(int)
         for open in (np.flatnonzero(kind == each) for each in np.unique(kind)):
             for tries in _TRIES:
                 pieces = np.array_split(open, min(len(open), len(open) * tries // 200_000 + 1))
@@ -211,7 +210,9 @@ class _Population:
         self.line, self.item, self.value = line[order], item[order], value[order]
 
     def _lines(self) -> Batch:
-        layout = replace(self._empty.layout, lengths=self._lengths, items=self.item, values=self.value)
+        empty, lengths = self._empty.layout, self._lengths
+        entries = map(empty.tensor, (lengths, self.item, self.value))
+        layout = Layout.of(empty.row, *entries, width=int(lengths.max()), catalogue=empty.catalogue)
         return replace(self._empty, _layout=layout)
 
     def _allowed(self, asked: np.ndarray, items: np.ndarray) -> np.ndarray | bool:

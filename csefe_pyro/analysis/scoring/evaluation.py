@@ -33,7 +33,7 @@ def row_log_likelihoods(
     sums = torch.zeros(len(data), 2, dtype=torch.float64, device=ensemble.model.rho.device)
     with ensemble.answering(seed):
         for batch in ensemble.model.scoring_batcher(data, zero_weight, ensemble.shares_draws).epoch(seed):
-            sums[batch.layout.row] += ensemble.log_likelihoods(batch, draws, shift).T
+            sums.index_add_(0, batch.layout.row, ensemble.log_likelihoods(batch, draws, shift).T)
     return pd.DataFrame(sums.cpu().numpy(), index=data.rows, columns=["total", "weight"])
 
 

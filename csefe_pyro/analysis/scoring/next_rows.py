@@ -66,7 +66,6 @@ def ease_plus_frequency(histories: Histories, support: Support, rows: Rows) -> R
 
 
 def _shares(histories: Histories, rows: np.ndarray, items: int) -> sparse.csr_array:
-    had = histories.of(rows, [np.inf])
-    line, item = np.divmod(had.cells, items)
-    shares = (had.counts / had.totals[line])[:, 0].astype(np.float32)
-    return sparse.csr_array((shares, (line, item)), (len(rows), items))
+    found = histories.of(torch.from_numpy(rows), [np.inf])
+    line, item, counts = (each[found.had].numpy() for each in (found.line, found.item, found.counts[:, 0]))
+    return sparse.csr_array((counts / found.totals[:, 0].numpy()[line], (line, item)), (len(rows), items))

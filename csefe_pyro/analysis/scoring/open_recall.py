@@ -55,7 +55,7 @@ def calibration(logits: PoolScorer, rows: Rows) -> pd.DataFrame:
 
 def _where_observed(cells: Tensor, rows: Rows, pools: Batch, otherwise: float) -> Tensor:
     """(pools, items) cells, with another value for the items that their row did not look for."""
-    unobserved = rows.unobserved(pools.layout.row[:, None], np.arange(rows.items))
+    unobserved = rows.unobserved(pools.layout.row.cpu().numpy()[:, None], np.arange(rows.items))
     return cells if unobserved is None else cells.masked_fill(rows.tensor(unobserved), otherwise)
 
 

@@ -15,7 +15,7 @@ from csefe_pyro.model.base import Model
 
 # Draws are kept in half precision up to this many numbers, and past it made again each time.
 _KEPT_NUMBERS = 200_000_000
-OPEN_INTERCEPT = "open_rows.changes.intercept"
+OPEN_INTERCEPT = "questions.part.intercept"
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ import torch
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.contexts import Question
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import InputError
-from csefe_pyro.inference.batches import training_batcher
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.isolation import derive_seed
 from csefe_pyro.inference.posterior.curvature import PriorCurvature, Probes, expected_presence
@@ -58,14 +58,13 @@ def laplace(trained: Ensemble, train: Dataset, settings: Settings) -> Gaussian:
     if "intercept" not in estimates:
         return gaussian
     with trained.answering(seed, presence_only=True), unvalidated():
-        gaussian = _with_intercepts(gaussian, "intercept", step.centre, partial(step.batches, 0), len(step.batcher))
+        gaussian = _with_intercepts(gaussian, "intercept", step.centre, partial(step.batches, 0), step.steps)
         if not model.answers_open_rows:
             return gaussian
         # An open intercept is the log of a count of rows, and has that count's error.
         counts = torch.from_numpy(np.bincount(train.matrix.indices, minlength=len(shift))).to(shift)
         gaussian = replace(gaussian, blocks=[*gaussian.blocks, Block.of_numbers(OPEN_INTERCEPT, counts, 1.0)])
-        steps = max(gaussian.count // 4, len(step.batcher))
-        parts = partial(model.open_rows.parts, model, train, steps, settings.max_zeros, seed)
+        parts = partial(step.parts, gaussian.count // 4)
         return _with_intercepts(gaussian, OPEN_INTERCEPT, step.centre, parts, gaussian.count // 4)
 
 
@@ -108,6 +107,7 @@ def _estimates(model: Model) -> dict[str, Tensor]:
     """What the posterior is over: all that was trained as a point, but for the parameters of amounts alone."""
     parts = [part for part in model.modules() if isinstance(part, Part) and not part.bears_on_presence]
     latent, fixed = model.latent_tables, {each for part in [model.likelihood, *parts] for each in part.parameters()}
+    fixed |= set(model.questions.parameters() if model.questions else ())
     return {
         name: parameter.detach()
         for name, parameter in model.named_parameters()
@@ -122,7 +122,9 @@ class _Step:
         self.centre, self.estimates, self.seed = centre, estimates, derive_seed(settings.seed)
         self.intercept, self.prior = centre.model.intercept.detach(), PriorCurvature(centre.model, estimates)
         # Light zeros may be thinned to the share that they weigh, and that noise is not the estimates'.
-        self.batcher = training_batcher(centre, train, replace(settings, zero_weight=1.0), may_be_sparse=False)
+        asked = {"questions": [Question.FINISHED, Question.PART]} if centre.model.questions else {}
+        self.batcher = settings.batcher(centre.model, train, zero_weight=1.0, **asked)
+        self.steps = self.batcher.steps[Question.FINISHED]
 
     def intercept_shift(self) -> Tensor:
         """(items,): moves each intercept to its item's posterior mean count, under a gamma prior of shape one half.
@@ -162,7 +164,14 @@ class _Step:
     def batches(self, epoch: int) -> Iterator[Batch]:
         """Of one pass."""
         for batch in self.batcher.epoch(derive_seed(self.seed, epoch)):
-            yield replace(batch, zero_weight=self.centre.zero_weight)
+            if not batch.open:
+                yield replace(batch, zero_weight=self.centre.zero_weight, share=1.0)
+
+    def parts(self, fewest: int) -> Iterator[Batch]:
+        """Batches of parts of rows, from as many passes as make so many."""
+        for epoch in range(-(-fewest // self.batcher.steps[Question.PART])):
+            passed = self.batcher.epoch(derive_seed(self.seed, epoch))
+            yield from (batch for batch in passed if batch.question == Question.PART)
 
     def _probes(self, values: Mapping[str, Tensor], epoch: int = 0) -> Iterator[Probes]:
         leaves = {name: value.detach().requires_grad_() for name, value in values.items()}
@@ -170,7 +179,7 @@ class _Step:
             yield Probes(_at(self.centre, leaves), leaves, batch, derive_seed(self.seed, epoch, number))
 
     def _for_each_batch(self, in_all: int) -> int:
-        return -(-in_all // len(self.batcher))
+        return -(-in_all // self.steps)
 
 
 class _Sums:

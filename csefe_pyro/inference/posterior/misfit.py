@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+import torch
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.layout import Layout
@@ -47,9 +48,9 @@ def misfit(at: Ensemble, batches: Iterable[Batch]) -> float:
 def _keys(layout: Layout, items: int) -> dict[str, np.ndarray]:
     """(targets,) each: the ``row``, and a hash of the ``question``, which is the target's item and its context."""
     as_context, as_target = np.random.default_rng(0).integers(2**40, size=(2, items))
-    line, item, left_out = layout.targets()
-    entries = np.append(as_context[layout.items], 0)
-    ends = np.append(0, entries.cumsum())
-    of_lines = ends[layout.starts + layout.lengths] - ends[layout.starts]
-    own = entries[np.where(left_out < 0, -1, layout.starts[line] + left_out)]
-    return {"row": layout.row[line], "question": of_lines[line] - own + as_target[item]}
+    line, item, _ = layout.targets()
+    codes = layout.tensor(as_context)[layout.items] * layout.real.long()
+    of_lines = torch.zeros_like(layout.row).index_add_(0, layout.entry_line, codes)
+    own = layout.joined(codes.new_zeros(()), layout.of_own(codes))
+    keys = {"row": layout.row[line], "question": of_lines[line] - own + layout.tensor(as_target)[item]}
+    return {name: each.cpu().numpy() for name, each in keys.items()}

@@ -2,56 +2,58 @@
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from csefe_pyro.batching.contexts import Question
 from csefe_pyro.batching.grids import GridBatcher
-from csefe_pyro.model.base import Model
+from csefe_pyro.knobs import K
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
-_FEWEST_STEPS, _MOST_ROWS, _SCORED_CELLS = 6, 512, 2_000_000
+
+class _Budget(NamedTuple):
+    cells: int
+    """The targets of a batch."""
+    pairs: int
+    """Its target-context pairs, for a model that works pair by pair."""
+    amounts: int
+    """The pairs of the non-zeros whose amounts count."""
+
+
+_CPU, _GPU = _Budget(2_000_000, 500_000, 30_000), _Budget(50_000_000, 8_000_000, 100_000)
+_FEWEST_STEPS, _FEWEST_ROWS, _MOST_ROWS = 6, 512, 1024
 # A model that works pair by pair samples at most so many items for its zeros.
 _PAIRWISE_ZEROS = 256
-# With counted links a grid has about so many cells, and is wide enough for an item to be on so many in an epoch.
-# An item that is seldom a zero overfits the rows that hold it.
-_SAMPLED_CELLS, _VISITS = 400_000, 6
-# Where many rows are so short that a batch would have fewer non-zeros than there are items, it is mostly zeros and
-# noise. It then takes three times the rows, and beside its own items a sixth of the catalogue.
-_MANY_ROWS, _FEWEST_OTHERS = 30_000, 256
-# On a CPU and on a GPU: the pairs of the non-zeros whose amounts count, and those of a step that works pair by pair.
-_CPU_PAIRS, _GPU_PAIRS = (30_000, 500_000), (1_000_000, 8_000_000)
 
 
 def for_training(
-    model: Model, data: Dataset, cells: int | None, max_zeros: int | None = None, **options: Any
+    model: Any, data: Dataset, cells: int | None, max_zeros: int | None = None, min_batches: int | None = None, **options: Any
 ) -> GridBatcher:
-    """Batches of some rows, or of ``cells`` targets, whose amounts are sampled."""
-    amount_pairs, pairs = _GPU_PAIRS if model.rho.is_cuda else _CPU_PAIRS
-    columns, rows = (
-        min(max_zeros or len(model.items), _PAIRWISE_ZEROS if model.pairwise else len(model.items)),
-        _MOST_ROWS,
-    )
-    if options.get("counts") and max_zeros:
-        columns = min(columns, math.isqrt(_SAMPLED_CELLS * _VISITS * len(model.items) // max(1, len(data))))
-        rows = min(2 * _MOST_ROWS, _SAMPLED_CELLS // columns + 1)
-    elif not options.get("counts") and len(data) > _MANY_ROWS and rows * data.lengths.mean() < len(model.items):
-        columns, rows = min(columns, max(_FEWEST_OTHERS, len(model.items) // 6)), 3 * rows
-    options.setdefault("min_batches", 1 if cells else _FEWEST_STEPS)
+    """Batches of some rows, or of ``cells`` targets, for each question. Their amounts are sampled."""
+    budget, items = _CPU if model.rho.is_cpu else _GPU, len(model.items)
+    # Every step updates every item, so a batch should have as many non-zeros.
+    lines = int(np.clip(K["nz"] * items / max(1, data.lengths.mean()), K["lines"], max(K["lines"], _MOST_ROWS)))
+    columns = min(max_zeros or (K["cols"] if model.rho.is_cpu or K.get("force") else budget.cells) // lines, _PAIRWISE_ZEROS if model.pairwise else items, items)
+    steps = min_batches or (1 if cells else _FEWEST_STEPS)
+    lines = min(max(1, cells // columns) if cells else lines, -(-len(data) // steps))
     return GridBatcher(
         model.rows(data),
-        cells=cells or rows * columns,
-        pairs=pairs if model.pairwise else None,
-        amount_pairs=amount_pairs * model.likelihood.varies,
-        thin_amounts=True,
+        lines=lines,
+        pairs=budget.pairs if model.pairwise else None,
+        questions={q: [1, K["part"], K["nothing"]][q] for q in options.pop('questions', [Question.FINISHED, *model.questions.learned])},
+        amounts=(budget.amounts, K["amt"] * model.likelihood.varies),
         max_zeros=columns,
         min_row_items=model.min_row_items,
+        counts=None if model.counted is None else model.counted.pairs,
         **options,
     )
 
 
-def for_scoring(model: Model, data: Dataset, zero_weight: float) -> GridBatcher:
-    """Batches with every target and every amount."""
-    pairs = (_GPU_PAIRS if model.rho.is_cuda else _CPU_PAIRS)[1] if model.pairwise else None
-    return GridBatcher(model.rows(data), cells=_SCORED_CELLS, min_batches=8, pairs=pairs, zero_weight=zero_weight)
+def for_scoring(model: Any, data: Dataset, zero_weight: float) -> GridBatcher:
+    """Batches with every target and every amount of finished rows."""
+    budget, items = _CPU if model.rho.is_cpu else _GPU, len(model.items)
+    pairs = budget.pairs if model.pairwise else None
+    return GridBatcher(model.rows(data), lines=max(1, budget.cells // items), pairs=pairs, zero_weight=zero_weight)

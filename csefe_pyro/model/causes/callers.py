@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from csefe_pyro.batching.batch import Batch
-from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.batching.contexts import Contexts, Question
+from csefe_pyro.batching.link_sums import Among
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.caller import Caller
-from csefe_pyro.model.parts import Opening, overrides
+from csefe_pyro.model.curve import Curve
+from csefe_pyro.model.parts import Change, overrides
 from csefe_pyro.model.per_item import PerItem, normal_prior
 from csefe_pyro.model.prior import Prior
 
@@ -39,8 +40,8 @@ class Background(Caller):
     def call_rate(self, batch: Contexts, log_scale: Tensor) -> Tensor:
         return batch.of_items(lambda items: (self.leak.at(batch, items) + self.offset).exp())
 
-    def openings(self) -> dict[Tensor, Opening]:
-        return {self.leak.table: Opening(3.0, start=0.0)}
+    def changes(self) -> dict[Tensor, Change]:
+        return {self.leak.table: Change(3.0, inherits=False)}
 
 
 class Callers(Prior, Caller):
@@ -59,8 +60,8 @@ class Callers(Prior, Caller):
     name = "callers"
     beta = math.inf
     """Nothing caps how many items are selected."""
-    among: Tensor | None = None
-    """(items,), on the host: which have these links, where the model counts those of the others."""
+    among: Callable[[], Among] | None = None
+    """Gives the items that have these links, where the model counts those of the others."""
 
     def __init__(
         self, rank: int = 64, penalty: float = 1.25, power: float = 0.5, offset: float = -1.0, margin: float = 1.5
@@ -74,24 +75,28 @@ class Callers(Prior, Caller):
         self._power, self._offset = nn.Buffer(torch.tensor(float(power))), nn.Buffer(torch.tensor(float(offset)))
         self._margin, self._common = nn.Buffer(torch.tensor(float(margin))), nn.Buffer(torch.arange(_COMMON))
         self.selected_share = nn.Buffer(torch.tensor(math.nan))
+        self.by_size, self.tightness = Curve(), nn.Buffer(torch.ones(len(Question)))
 
     def links(self, batch: Contexts) -> Tensor:
         """(targets, width): the log link from each slot. Slots outside ``batch.mask`` mean nothing."""
         return batch.pair_products(*self._vectors(batch)).clamp(max=_LARGEST_LOG_LINK)
 
     def rates_by_slot(self, batch: Contexts, log_scale: Tensor) -> Tensor:
-        links = torch.where(batch.mask_of(self.among), self.links(batch), -math.inf).clamp(max=_LARGEST_LOG_LINK)
+        links = torch.where(batch.mask_of(self.among and self.among()), self.links(batch), -math.inf).clamp(max=_LARGEST_LOG_LINK)
         rates, lead = (
-            links.exp() * self._share(batch)[:, None],
+            links.exp() * batch.spread(self._share(batch))[:, None],
             links.clamp(min=-_LARGEST_LOG_LINK) - self._usual(batch),
         )
         own = (2 * (lead - self._margin)).sigmoid()
         return torch.cat([(rates * (1 - own)).sum(-1, keepdim=True), rates * own], 1)
 
     def call_rate(self, batch: Contexts, log_scale: Tensor) -> Tensor:
+        if batch.empty:
+            return log_scale.new_zeros(())
         if overrides(self, "links"):
             return self.rates_by_slot(batch, log_scale).sum(-1)
-        return batch.link_sum(*self._vectors(batch), _LARGEST_LOG_LINK, self.among) * self._share(batch)
+        sums = batch.link_sum(*self._vectors(batch), _LARGEST_LOG_LINK, self.among and self.among())
+        return batch.combined(torch.mul, sums, self._share(batch))
 
     @property
     def pi(self) -> float:
@@ -104,23 +109,21 @@ class Callers(Prior, Caller):
         commonest = np.argsort(-np.bincount(data.matrix.indices), kind="stable")
         self._common.copy_(torch.from_numpy(np.resize(commonest, _COMMON)))
 
-    def item_priors(self, batch: Batch) -> Iterator[Tensor]:
-        yield normal_prior(batch, self._tie, self.seeks.table, around=self.offers.table)
+    def item_priors(self) -> Iterator[Tensor]:
+        yield normal_prior(self._tie, self.seeks.table, around=self.offers.table)
 
-    def openings(self) -> dict[Tensor, Opening]:
-        tables = {self.offers.table: Opening(gain=0.7), self.salience.table: Opening(3.0, start=0.0)}
-        return tables | {self._power: Opening(start=0.3)}
+    def changes(self) -> dict[Tensor, Change]:
+        return {self.salience.table: Change(3.0, inherits=False), self.offers.table: Change(gain=0.7)}
 
     def _usual(self, batch: Contexts) -> Tensor:
-        """(targets, 1): the median log link from the commonest items, which a sparse step leaves as they are."""
+        """(targets, 1): the median log link from the commonest items."""
         common = self._common % len(self.offers.table)
-        with torch.set_grad_enabled(torch.is_grad_enabled() and not batch.sparse):
-            offered, level = self.offers.table[common].T, self.salience.table[common] + self._offset
-            usual = batch.of_items(lambda items: (self.seeks.at(batch, items) @ offered + level).median(-1).values)
-        return usual[:, None]
+        offered, level = self.offers.table[common].T, self.salience.table[common] + self._offset
+        return batch.of_items(lambda items: (self.seeks.at(batch, items) @ offered + level).median(-1).values)[:, None]
 
     def _share(self, batch: Contexts) -> Tensor:
-        return batch.spread(batch.pool_size.clamp(min=1) ** -self._power)
+        """(pools,)."""
+        return self.by_size.gain(batch) * batch.pool_size.clamp(min=1) ** -self._power
 
     def _vectors(self, batch: Contexts) -> tuple[partial[Tensor], partial[Tensor]]:
         return partial(self._sought, batch), partial(self._offered, batch)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyro
 import torch
 from pyro.distributions import Bernoulli
@@ -15,7 +13,6 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from csefe_pyro.batching.batch import Batch
-from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.distributions.amounts import IfPresent
 from csefe_pyro.distributions.base import masked
 from csefe_pyro.distributions.constrained_bernoulli import ConstrainedBernoulli
@@ -23,7 +20,7 @@ from csefe_pyro.distributions.present import Present
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.model import sites
 from csefe_pyro.model.causes.selections import Selections
-from csefe_pyro.model.conditional import Conditional
+from csefe_pyro.model.conditional import SUMMED_WIDTH, Conditional
 from csefe_pyro.model.parts import overrides
 from csefe_pyro.model.scores import Scores
 
@@ -33,20 +30,17 @@ _PAIRS_AT_ONCE = 200_000
 class Calls(Conditional):
     """``prior`` and ``value`` are given that the target is present, and a selection's first slot is the background.
 
-    :param model: a ``Causes``.
-    :param saturated: for open rows, which have no amounts: turns the model's rates into lower ones.
+    :param model: a ``Causes``, with its parameters for the batch's question.
     """
 
     shares_draws = False
 
-    def __init__(self, model: Any, batch: Batch, saturated: Callable[[Tensor, Contexts], Tensor] | None = None) -> None:
-        self.batch, self.likelihood, self._model, self._saturated = batch, model.likelihood, model, saturated
-        self.open = saturated is not None
+    def __init__(self, model: Any, batch: Batch) -> None:
+        self.batch, self.likelihood, self._model, self.open = batch, model.likelihood, model, batch.open
 
     @cached_property
     def rate(self) -> Tensor:
-        rate = self._model.rate(self.batch.contexts)
-        return rate if self._saturated is None else self._saturated(rate, self.batch.contexts)
+        return self._model.rate(self.batch.contexts)
 
     def presence_logit(self, draws: int = 0) -> Tensor:
         return Present(self.rate).logits
@@ -55,18 +49,25 @@ class Calls(Conditional):
         return Present(self.rate).log_prob(self.batch.present)
 
     def log_marginal(self, draws: int) -> Tensor:
+        """Where a sample of amounts counts in place of the batch's own, this is of presence alone."""
         batch, log_prob = self.batch, self.log_selecting()
-        chosen, stands_for = batch.sampled_targets
-        if not (self.likelihood.varies and len(chosen)) or self.open:
+        if self.open or not self.likelihood.varies or batch.amounts is not None:
             return log_prob
-        pieces = np.array_split(chosen, min(len(chosen), -(-len(chosen) * batch.width // _PAIRS_AT_ONCE)))
-        of_amounts = torch.cat([self._of(batch.take(some)).log_marginal(draws) for some in pieces])
-        return log_prob.index_add(0, batch.layout.tensor(chosen), of_amounts, alpha=stands_for)
+        if not len(chosen := batch.nonzero_targets):
+            return log_prob
+        # Rows of like length go together, and those that are short enough to be summed exactly go apart.
+        lengths = batch.spread(batch.layout.lengths[batch.layout.pool_line])[chosen]
+        kinds = (lengths / SUMMED_WIDTH).log2().ceil().clamp(min=0)
+        for kind in kinds.unique().tolist():
+            at_once = _PAIRS_AT_ONCE * (1 if chosen.is_cpu else 32) / (SUMMED_WIDTH * 2**kind)
+            for some in chosen[kinds == kind].split(math.ceil(at_once)):
+                log_prob = log_prob.index_add(0, some, self._of(batch.take(some)).log_marginal(draws))
+        return log_prob
 
     @cached_property
     def selecting(self) -> Conditional | None:
         """The conditional of the non-zeros, or of the batch's sample of them, given that they are present."""
-        if self.open or not len(self.batch.sampled_targets[0]):
+        if self.open or self.batch.amounts == () or not len(self.batch.nonzeros):
             return None
         selections = self._of(self.batch.nonzeros)
         selections.plate = "nonzeros"
@@ -154,9 +155,9 @@ class Calls(Conditional):
         """(targets, 1 + width). Where the rate is not simply their sum, each keeps its share of it."""
         log_scale, (first, *others) = self._multiples
         multiples = sum(others, first)
-        if not self.open and self._model.counted is None and not overrides(self._model, "rate"):
-            return log_scale.clamp(max=30).exp()[:, None] * multiples
-        return (self.rate / multiples.sum(-1))[:, None] * multiples
+        total = multiples.sum(-1)
+        rate = self.rate if overrides(self._model, "rate") else self._model.saturated(log_scale.clamp(max=30).exp() * total, self.batch)
+        return (rate / total)[:, None] * multiples
 
     @cached_property
     def _background(self) -> Tensor:
@@ -165,4 +166,4 @@ class Calls(Conditional):
         return (self._rates_by_slot[:, :1] * first[:2].sum(0) / first.sum(0)).clamp(min=1e-37)
 
     def _of(self, batch: Batch) -> Conditional:
-        return Calls(self._model, batch, self._saturated).of_every_target
+        return Calls(self._model, batch).of_every_target

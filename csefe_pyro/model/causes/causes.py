@@ -13,7 +13,7 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
-from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.batching.contexts import Contexts, Question
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.data.support import Support
 from csefe_pyro.distributions.answering import plain_torch
@@ -27,12 +27,13 @@ from csefe_pyro.model.causes.amounts import AmountLikelihood, Counts
 from csefe_pyro.model.causes.callers import Background, Callers
 from csefe_pyro.model.causes.calls import Calls
 from csefe_pyro.model.causes.counted import CountedLinks
-from csefe_pyro.model.causes.next_rows import NextRows
-from csefe_pyro.model.causes.open_rows import OpenRows
 from csefe_pyro.model.causes.profiles import Profiles
+from csefe_pyro.model.causes.questions import Questions
+from csefe_pyro.model.curve import Curve
+from csefe_pyro.knobs import K
 from csefe_pyro.model.latents import at_medians
-from csefe_pyro.model.parts import Opening
-from csefe_pyro.model.per_item import normal_prior
+from csefe_pyro.model.parts import Change, Tuned
+from csefe_pyro.model.per_item import half_a_row, normal_prior, per_item_modules
 from csefe_pyro.model.recipe import Recipe
 from csefe_pyro.model.scores import Pooling, Scorer
 from csefe_pyro.model.spectral import SpectralStart
@@ -69,24 +70,27 @@ class Causes(Model):
 
     def log_scale(self, batch: Contexts) -> Tensor:
         """(targets,): the intercept, every term, and the pooled score."""
-        return self.intercepts(batch) + self.scores(batch, self.rho, self.alpha).whole()
+        return self.intercepts(batch) + self.scores(batch, self.rho, self.alpha).whole(self.by_size.gain(batch))
 
     def rate(self, batch: Contexts) -> Tensor:
         """(targets,): the scale, times the sum of the background, the links and any other callers."""
         log_scale = self.log_scale(batch)
         calls = sum(caller.call_rate(batch, log_scale) for caller in self.all_callers)
-        rate = log_scale.clamp(max=30).exp() * calls
-        # Counted links overshoot now and then, so with them this is the odds. Open rows saturate in their own way.
-        return rate if self.counted is None or batch.open else rate.log1p()
+        return self.saturated(log_scale.clamp(max=30).exp() * calls, batch)
+
+    def saturated(self, rate: Tensor, batch: Contexts) -> Tensor:
+        """(targets,): minus the log probability of absence, over a gamma distribution of the row's own scale."""
+        level, frailty = self.questions.scale(batch) if batch.open else (0, self.frailty(batch))
+        return batch.combined(lambda r, a, b: (r * a).log1p() * b, rate, (level + frailty).exp(), (-frailty).exp())
 
     def forward(self, batch: Batch, observe: bool = True) -> Tensor:
         """The generative story of each target. With ``observe=False`` it is drawn, for ``Predictive``."""
-        model = self.drawn(batch)
+        calls = self.drawn(batch).conditional(batch)
         if not observe:
-            return model.conditional(batch).predict(self.zero_weight)
+            return calls.predict(self.zero_weight)
         with sites.plate("targets", batch):
-            pyro.sample("present", Present(model.rate(batch.contexts)), obs=batch.present)
-        if calls := model.conditional(batch).selecting:
+            pyro.sample("present", Present(calls.rate), obs=batch.present)
+        if calls := calls.selecting:
             with sites.plate("nonzeros", calls.batch):
                 selection = pyro.sample("selection", calls.prior)
                 pyro.sample("value", calls.value(selection), obs=calls.batch.value)
@@ -95,21 +99,19 @@ class Causes(Model):
     name = "causes"
     exact_presence = True
     recipe = Recipe(
-        settings={"zero_weight": 1.0, "learning_rate": 0.025, "max_zeros": 2000, "patience": 2},
+        settings={"zero_weight": 1.0, "learning_rate": 0.025, "max_zeros": None, "patience": 2},
         untuned=("beta", "zero_weight"),
-        dense_items=6_000,
         momentum=0.75,
         memory=0.1,  # A fit has few steps, and the first gradients are far larger than the rest.
         likelihood_rates=(3.0, 0.6),  # A step sees a sample of the amounts, with few of any one item.
         running_mean=True,
         min_gain=0.0,
-        min_share=1.2e-2,
+        errors=2.0,
         fewest_steps=90,  # The links take about this long to form.
         extra_halvings=0,
     )
     prior: Callers
     likelihood: AmountLikelihood
-    open_rows: OpenRows
 
     def __init__(
         self,
@@ -158,12 +160,13 @@ class Causes(Model):
         self.feedback, self.background, self.callers = feedback, Background(), nn.ModuleList(callers)
         self.themes = Themes(themes) if themes else None
         self.counted = None if learned_callers is None else CountedLinks(len(self.items), learned_callers)
-        vars(self.prior)["among"] = None if self.counted is None else self.counted.pairs.is_common
+        self.prior.among = None if self.counted is None else self.counted.pairs.common
+        self.frailty = Curve(-3.0 if self.counted is None else 0.0)
+        self.by_size, self.tightness = Curve(), nn.Buffer(torch.ones(len(Question)))
         self._allocate(seed, spread=0.05)
         self._start = SpectralStart([(self.rho, 0.5), (self.alpha, 0.5), (self.prior.seeks.table, 1.0)])
         self.profiles = Profiles(self._target_tables().shape, dim, of_any_item=self.has_own_parts)
-        self.open_rows = OpenRows(self)
-        self.next_rows = NextRows(self) if any(term.roles for term in self.terms) else None
+        self.questions = Questions(self)
 
     @property
     def all_terms(self) -> list[Any]:
@@ -180,21 +183,30 @@ class Causes(Model):
         return {} if self.counted is None else {"counted.pairs.weight": self.counted.pairs.rows}
 
     def conditional(self, batch: Batch) -> Calls:
-        # Closed rows say nothing of a context that is empty, since no such target is trained on.
-        nothing_shown = batch.facts is not None and not batch.layout.lengths.any()
-        if batch.open or (nothing_shown and self.answers_open_rows):
-            opened = self.open_rows.around(self)
-            opened = self.next_rows.around(opened) if nothing_shown and self.next_rows else opened
-            return Calls(opened, batch, opened.open_rows.saturated)
-        return Calls(self, batch)
+        return Calls(*self.questions.asked(self, batch))
 
-    def item_priors(self, batch: Batch) -> Iterator[Tensor]:
-        yield from super().item_priors(batch)
+    def item_priors(self) -> Iterator[Tensor]:
+        yield from super().item_priors()
         if self.vector_prior is None and not self.latent_vectors:
-            yield normal_prior(batch, self.penalty, self.rho, around=self.alpha)
+            yield normal_prior(self.penalty, self.rho, around=self.alpha)
 
-    def openings(self) -> dict[Tensor, Opening]:
-        return {self.rho: Opening(15.0), self.alpha: Opening(15.0, gain=0.5), self.intercept: Opening(3.0, start=0.0)}
+    def log_prior_of(self, batch: Batch, paths: Sequence[str] | None = None) -> Tensor:
+        total = super().log_prior_of(batch, paths)
+        if paths is not None:
+            return total
+        return total - self.frailty.roughness() + (half_a_row(self.intercept) if self.item_features is None else 0)
+
+    def changes(self) -> dict[Tensor, Change]:
+        return {self.rho: Change(15.0), self.alpha: Change(15.0, gain=0.5), self.intercept: Change(0.0, inherits=False)}
+
+    def tuned_priors(self) -> list[Tuned]:
+        owners = {self: [self.rho, self.alpha]} | {
+            part: [each.table for each in per_item_modules(part).values() if each.is_estimated]
+            for part in [self.prior, *self.all_terms]
+            if hasattr(part, "tightness") and part.name not in K["skip"]
+        }
+        found = [Tuned(Question.FINISHED, part.tightness[0], tables, tables) for part, tables in owners.items()]
+        return [] if self.latent_tables else [*found, *self.questions.tuned_priors(self)]
 
     @cached_property
     def pairwise(self) -> bool:
@@ -208,8 +220,7 @@ class Causes(Model):
     def batcher(
         self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any
     ) -> GridBatcher:
-        counts = None if self.counted is None else self.counted.pairs
-        return batches.for_training(self, data, batch_pairs, counts=counts, **options)
+        return batches.for_training(self, data, batch_pairs, **options)
 
     def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> GridBatcher:
         return batches.for_scoring(self, data, zero_weight)
@@ -218,6 +229,12 @@ class Causes(Model):
         if self.size_effect is not None:
             self.size_effect.centre.fill_(_mean_log_length(data))
         self._start.apply(data.matrix)
+        self.questions.start(data)
+
+    def renew_questions(self, data: Dataset) -> None:
+        self.questions = None
+        self.questions = Questions(self).to(self.rho)
+        self.questions.start(data)
 
     def recount(self, data: Dataset, add: bool = False) -> None:
         if self.counted is not None:
@@ -239,8 +256,7 @@ class Causes(Model):
             self.profiles.find(sample, self._target_tables())
         self.prior.selected_share.copy_(sample.selected_share())
         if self.item_features is not None:
-            self.open_rows.expected_shares.copy_(sample.shares_of_unseen_items())
-        self.open_rows.recount(support.shares)
+            self.questions.place(sample.shares_of_unseen_items())
 
     @property
     def vector_names(self) -> tuple[str, ...]:

@@ -37,25 +37,26 @@ class CountedLinks(Term, Caller):
         self.shift, self.tilt = (nn.Parameter(torch.zeros(())) for _ in range(2))
 
     def forward(self, batch: Contexts) -> Tensor:
-        return batch.of_items(lambda items: self.shift + self.tilt * self.log_counts[items])
+        return batch.of_items(lambda items: self.shift + self.tilt * self.log_counts.take(items))
 
     def call_rate(self, batch: Contexts, log_scale: Tensor) -> Tensor:
-        targets, items, sizes, sums = batch.counted_sums(self.pairs)
-        return sums.new_zeros(len(batch)).index_copy_(0, targets, self._rate(items, sizes, sums))
+        return log_scale.new_zeros(()) if batch.empty else self._rate(batch, batch.counted_sums(self.pairs))
 
     def rates_by_slot(self, batch: Contexts, log_scale: Tensor) -> Tensor:
         links = batch.counted_links(self.pairs)
-        sums = torch.where(links.any(-1), links.sum(-1), 1.0)
-        return pad(links * (self._rate(batch.item, batch.context_size.clamp(min=1), sums) / sums)[:, None], (1, 0))
+        sums = links.sum(-1)
+        return pad(links * (self._rate(batch, sums) / sums.clamp(min=1e-30))[:, None], (1, 0))
 
     @torch.no_grad()
     def prepare(self, data: Dataset) -> None:
         self.pairs.count(data.matrix)
-        counts = self.pairs.counts.numpy()
+        counts = self.pairs.counts.cpu().numpy()
         usual = np.average(np.log(counts + 0.5), weights=counts)
         self.log_counts.copy_(torch.from_numpy(np.log(counts + 0.5) - usual))
         # The scale starts near an item's share of the rows over the root of their length, which a link undoes.
         self.level.fill_(np.log(len(data) * np.sqrt(data.lengths.mean())) - self.b * usual - 0.5)
 
-    def _rate(self, items: Tensor, sizes: Tensor, sums: Tensor) -> Tensor:
-        return (self.level + self.a * sums.log() - self.b * self.log_counts[items] - self.c * sizes.log()).exp()
+    def _rate(self, batch: Contexts, sums: Tensor) -> Tensor:
+        linked, sizes = sums.sign(), batch.pool_size.clamp(min=1)
+        rest = batch.inner(self.log_counts, -self.b.expand_as(sizes), self.level - self.c * sizes.log())
+        return rest.addcmul(self.a, (sums + (1 - linked)).log_()).exp_() * linked

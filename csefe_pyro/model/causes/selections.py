@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
@@ -50,8 +49,7 @@ class Selections(Conditional):
     def _by_amount(self) -> tuple[Distribution, Tensor]:
         """``_alone`` and ``_log_alone``, with the items of one amount as one slot, where that makes fewer slots."""
         layout, scores = self.batch.layout, self.scores.dense
-        amounts = layout.tensor(np.unique(layout.values)).log()
-        if len(amounts) >= layout.width // 2:
+        if layout.bounds or len(amounts := layout.values.unique().log()) >= layout.width // 2:
             return self._alone, self._log_alone
         which = torch.bucketize(scores[:, 1:].contiguous(), (amounts[1:] + amounts[:-1]) / 2)
         shares = masked(self._log_alone.T.clamp(min=-80).exp(), self.batch.mask)

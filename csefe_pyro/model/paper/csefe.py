@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 # For each kind of device: the fewest steps wanted in an epoch, and the most pairs in a batch.
 _BUDGETS = {"cpu": (64, 150_000), "cuda": (32, 8_000_000)}
-# Where that would leave a step fewer rows than this, Pyro's own work would be most of it, so batches grow.
-_FEWEST_ROWS, _OF_FEW_ROWS = 16, (24, 500_000)
 
 
 class CSEFE(Model):
@@ -106,7 +104,7 @@ class CSEFE(Model):
 
     def conditional(self, batch: Batch) -> Conditional:
         intercepts = self.intercepts(batch.contexts)
-        if batch.layout.lengths.any():
+        if not batch.empty:
             scores, size_law = self.scores(batch.contexts, self.rho, self.alpha), self.prior.size_log_prob
             return Conditional(batch, self.prior(batch), intercepts, scores, self.likelihood, size_law)
         # With nothing to select, one slot that scores zero leaves the terms as the whole predictor.
@@ -120,8 +118,6 @@ class CSEFE(Model):
         min_batches, pairs = _BUDGETS.get(self.rho.device.type, _BUDGETS["cpu"])
         if batch_pairs:
             min_batches, pairs = 1, batch_pairs
-        elif len(data) < _FEWEST_ROWS * min_batches:
-            min_batches, pairs = _OF_FEW_ROWS[0], max(pairs, _OF_FEW_ROWS[1])
         options = {"min_batches": min_batches, "min_row_items": self.min_row_items} | options
         return ListBatcher(self.rows(data), pairs=pairs, max_width=SHARED_WIDTH if linear else None, **options)
 

@@ -16,7 +16,7 @@ from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.data.cell_scales import CellScale
 from csefe_pyro.data.partners import partners_of
-from csefe_pyro.model.parts import Opening, Part
+from csefe_pyro.model.parts import Change, Part
 from csefe_pyro.model.per_item import PerItem
 from csefe_pyro.model.spectral import spectral_vectors
 from csefe_pyro.model.terms.features import RowFeatures
@@ -90,7 +90,7 @@ class CellFeatures(Term):
     def forward(self, batch: Contexts) -> Tensor:
         if (lift := self._lift(batch, self.presence)) is None:
             return self.gain.table.new_zeros(())
-        term = batch.of_cells(lift, (self.partners, self.owed.table * (self.gain.table + self.shared_gain)))
+        term = batch.of_cells(lift, (self.partner.table.long(), self.owed.table * (self.gain.table + self.shared_gain)))
         return term if self.by_row is None else term.addcmul(term, self.by_row(batch))
 
     def amount_shift(self, batch: Contexts) -> Tensor | None:
@@ -115,9 +115,8 @@ class CellFeatures(Term):
             if (figures := batch.facts.cells(column.scale))
         ]
 
-        def lift(rows: np.ndarray, items: np.ndarray) -> Tensor:
-            places = torch.from_numpy(items).to(self.gain.table.device)
-            first, *rest = (column(figures(rows, items), places, slopes) for column, figures, slopes in known)
+        def lift(rows: Tensor, items: Tensor) -> Tensor:
+            first, *rest = (column(figures(rows, items), items, slopes) for column, figures, slopes in known)
             return sum(rest, first)
 
         return lift if known else None
@@ -146,8 +145,8 @@ class Sensitivities(Part):
     def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
         yield self.of_direction.square().sum() * (-0.5 * self._precision) - self.shared.dot(self.shared) / 2
 
-    def openings(self) -> dict[Tensor, Opening]:
-        return dict.fromkeys((self.own.table, self.of_direction), Opening(4 * self._precision))
+    def changes(self) -> dict[Tensor, Change]:
+        return dict.fromkeys((self.own.table, self.of_direction), Change(4 * self._precision))
 
 
 class Column(Part):
@@ -186,10 +185,10 @@ class Column(Part):
         self.usual.table.copy_(torch.from_numpy(usual))
 
     def forward(self, figures: Tensor, items: Tensor, slopes: Tensor) -> Tensor:
-        """The lifts of cells with these (..., n) figures and (n,) items, from (items, width) sensitivities."""
+        """The lifts of cells with these figures and items, which broadcast, from (items, width) sensitivities."""
         slopes, usual = slopes * (self.seen.table[:, 2:] / self.unit), self.usual.table
         if self.scale.kind != "category":
-            return (figures - usual[:, 0][items]).nan_to_num_() * slopes[:, 0].index_select(0, items)
+            return (figures - usual.take(items)).nan_to_num_() * slopes[:, 0].index_select(0, items.flatten()).view_as(items)
         lifts = pad(slopes - (slopes * usual).sum(1, keepdim=True), (0, 1))
         places = figures.nan_to_num(self.width).long().add_(items * (self.width + 1))
         return lifts.flatten().index_select(0, places.flatten()).view_as(figures)

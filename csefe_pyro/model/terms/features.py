@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
 
-from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.batching.contexts import Contexts, Question
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.data.scales import Scale
 from csefe_pyro.model.parts import Part
@@ -49,6 +49,7 @@ class RowFeatures(Term):
         self.shares = nn.Buffer(torch.zeros(sum(sizes)))
         numbers = [scale for scale in self.scales if scale.kind == "number" and len(scale.levels) > 1]
         self.surface = _Surface(numbers, waves, rank + 1) if numbers and waves else None
+        self.tightness = nn.Buffer(torch.ones(len(Question)))
 
     @property
     def roles(self) -> dict[str, str]:
@@ -106,7 +107,7 @@ class _Surface(Part):
 
     @torch.no_grad()
     def prepare(self, data: Dataset) -> None:
-        rows = torch.linspace(0, len(data) - 1, min(len(data), 10_000), device=self.centre.device).long()
+        rows = torch.arange(0, len(data), -(-len(data) // 10_000), device=self.centre.device)
         self.centre.copy_(self._waves(RowFacts(data, self.centre.device, self.centre.dtype), rows)[0].mean(0))
 
     def forward(self, facts: RowFacts, rows: Tensor) -> Tensor:

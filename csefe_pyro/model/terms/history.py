@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import embedding_bag, softplus
 
-from csefe_pyro.batching.bag_sums import bag_sums
-from csefe_pyro.batching.contexts import Contexts
+from csefe_pyro.batching.contexts import Contexts, Question
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.model.caller import Caller
@@ -59,6 +58,7 @@ class History(Term, Caller):
         self.taste, self.appeal = (PerItem(rank, scale=spread) for _ in range(2))
         self.independence = nn.Parameter(torch.tensor(0.3))
         self.appetite, self.lately = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(rank))
+        self.tightness = nn.Buffer(torch.ones(len(Question)))
 
     @property
     def roles(self) -> dict[str, str]:
@@ -89,13 +89,13 @@ class History(Term, Caller):
 
     def _taste(self, batch: Contexts, recalled: Recalled) -> Tensor:
         """(pools, rank): weighted sums over the items in the history, with a long memory and with a short one."""
-        items, place = recalled.distinct
-        shown = self.taste.at(batch, items) + self.tie * self.appeal.at(batch, items)
+        shown = self.taste.table.add(self.appeal.table, alpha=self.tie)
 
         def summed(squares: Tensor) -> Tensor:
+            squares = squares * recalled.had
             norms = squares.new_ones(len(recalled.totals)).index_add(0, recalled.owner, squares)
-            weights = (squares / norms[recalled.owner]).sqrt()
-            return bag_sums(shown, place, recalled.starts, weights)
+            weights = (squares / norms.take(recalled.owner)).sqrt()
+            return embedding_bag(recalled.item, shown, recalled.starts, mode="sum", per_sample_weights=weights)
 
         sums = summed(recalled.counts[:, 1]).addcmul(self.lately, summed(recalled.counts[:, 0].square()))
         return sums.index_select(0, recalled.history)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
 
 from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.model.terms.term import Term
@@ -26,7 +27,7 @@ class ItemFeatures(Term):
     to stand ``alone``, as they must for an item that no row holds.
 
     :param tokens: the names of the features.
-    :param cells: (2, n) items and features, with (n,) ``weights``.
+    :param cells: (2, n) rising items and their features, with (n,) ``weights``.
     """
 
     name = "item-features"
@@ -91,10 +92,11 @@ class ItemFeatures(Term):
     def _both(self, model: nn.Module) -> list[tuple[str, Tensor, Tensor]]:
         """The name of each of a model's tables, the table, and what the features give to it."""
         wholes = [attrgetter(name)(model) for name in self._precisions]
-        shape = len(wholes[0]), len(self.tokens)
-        held = torch.sparse_coo_tensor(self.cells, self.weights, shape, check_invariants=False)
+        (item, token), items = self.cells, torch.arange(len(wholes[0]), device=self.cells.device)
         tables = [table if table.dim() > 1 else table[:, None] for table in self.tables.values()]
-        sums = torch.sparse.mm(held, torch.cat(tables, 1)).split([table.shape[1] for table in tables], 1)
+        joined, starts = torch.cat(tables, 1), torch.searchsorted(item, items)
+        sums = embedding_bag(token, joined, starts, mode="sum", per_sample_weights=self.weights.to(joined))
+        sums = sums.split([table.shape[1] for table in tables], 1)
         return [
             (name, whole, part.reshape(whole.shape) + self.level if name == "intercept" else part.reshape(whole.shape))
             for name, whole, part in zip(self._precisions, wholes, sums, strict=True)

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from csefe_pyro.batching.contexts import Contexts
-from csefe_pyro.model.parts import Opening
+from csefe_pyro.batching.contexts import Contexts, Question
+from csefe_pyro.model.parts import Change
 from csefe_pyro.model.per_item import PerItem
 from csefe_pyro.model.terms.term import Term
 
@@ -40,6 +40,8 @@ class Size(Term):
 
     def forward(self, batch: Contexts) -> Tensor:
         assert self.slope.shared is not None
+        if batch.question == Question.NOTHING:
+            return self.centre.new_zeros(())
         size = batch.pool_size
         log_size = size.clamp(min=1).log() - self.centre
         level = self.slope.shared * log_size + self.shortfall * (size < self.min_row_items)
@@ -59,5 +61,6 @@ class Size(Term):
         if self.levels is not None:
             yield self.levels.square().sum() * -0.5
 
-    def openings(self) -> dict[Tensor, Opening]:
-        return dict.fromkeys(self.parameters(), Opening(start=0.0)) | {self.slope.table: Opening(30.0, start=0.0)}
+    def changes(self) -> dict[Tensor, Change]:
+        # The size of a part is not that of its row.
+        return dict.fromkeys(self.parameters(), Change(inherits=False)) | {self.slope.table: Change(30.0, False)}

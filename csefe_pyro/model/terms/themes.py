@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from csefe_pyro.batching.contexts import Contexts
-from csefe_pyro.model.parts import Opening
+from csefe_pyro.batching.contexts import Contexts, Question
+from csefe_pyro.model.curve import Curve
+from csefe_pyro.model.parts import Change
 from csefe_pyro.model.per_item import PerItem
 from csefe_pyro.model.terms.term import Term
 
@@ -24,10 +25,14 @@ class Themes(Term):
         super().__init__()
         self.evidence, self.effect = (PerItem(count, scale=penalty**-0.5) for _ in range(2))
         self.threshold, self.power = nn.Parameter(torch.zeros(count)), nn.Buffer(torch.tensor(power))
+        self.by_size, self.tightness = Curve(), nn.Buffer(torch.ones(len(Question)))
 
     def forward(self, batch: Contexts) -> Tensor:
-        share = batch.pool_size.clamp(min=1) ** -self.power
-        return batch.pooled(self.effect.table, self.evidence.table, share, threshold=self.threshold)
+        if batch.question == Question.NOTHING:
+            return self.power.new_zeros(())
+        share = self.by_size.gain(batch) * batch.pool_size.clamp(min=1) ** -self.power
+        themes = self.threshold.addcmul(batch.context_sum(self.evidence.table), share[:, None]).relu_()
+        return batch.inner(self.effect.table, themes)
 
-    def openings(self) -> dict[Tensor, Opening]:
-        return {self.evidence.table: Opening(30.0), self.effect.table: Opening(30.0)}
+    def changes(self) -> dict[Tensor, Change]:
+        return {self.evidence.table: Change(30.0), self.effect.table: Change(30.0)}

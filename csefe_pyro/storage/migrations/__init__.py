@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from csefe_pyro.storage.migrations.open_rows import NO_FRAILTY
+
 # Formats 1 and 2 named some tensors otherwise. Within the key of a ParameterDict, a slash stands for a dot.
 _RENAMED = {
     r"\bsize_slope([./])": r"size_effect\1slope\1",
@@ -18,22 +20,29 @@ _RENAMED = {
     r"\bprofile_map\b": "profiles.map",
     r"\bopen_rows\.power\b": "open_rows.changes.prior/_power",
 }
+# Formats 2 and 3 had two modules where there is now one. See ``OpenRows``.
+_QUESTIONS = {
+    r"\bopen_rows\.changes\.": "questions.part.",
+    r"\bopen_rows\.trained\b": "questions.was_trained",
+    r"\bopen_rows\.": "questions.",
+    r"\bnext_rows\.changes\.": "questions.nothing.",
+    r"\bnext_rows\.": "questions.next_",
+}
 # These numbers were in the code then, or did not exist, which a zero says.
 _FIXED = {
-    r"size_effect[./]shortfall": 0.0,
+    r"size_effect\.shortfall": 0.0,
+    r"size_effect\.min_row_items": 1,
     r"profiles\.rest": 0.0,
-    r"(changes\.terms/\d+/|terms\.\d+\.)(appetite|lately)": 0.0,
-    r"next_rows\.(changes\..*|intercept|level)": 0.0,
+    r"terms\.\d+\.(appetite|lately)": 0.0,
     r"themes\.power": 0.35,
     r"prior\._power": 0.5,
     r"prior\._margin": float("-inf"),
     r"prior\._common": 0,
     r"(prior\._|background\.)offset": -1.0,
-    r"open_rows\.most_shown": 32,
-    r"open_rows\.long": float("inf"),
-    r"open_rows\.of_long": 0.0,
-    r"open_rows\.(pooling|curvature)": 0.3,
+    r"by_size\.start|(by_size|frailty)\.change": 0.0,
+    r"tightness": 1.0,
 }
+_FIXED_IN_OPEN_ROWS = {"most_shown": 32, "long": float("inf"), "of_long": [0.0, 0.0], "pooling": 0.3, "curvature": 0.3}
 _FIXED_SETTINGS = {
     "history": {"half_lives": [1.0, 5.0, float("inf")], "rank": 32, "spread": 0.25, "dilution": 0.5, "caution": 2.0}
     | {"tie": 0.0, "hidden": 0},
@@ -53,39 +62,36 @@ def with_fixed_settings(encoded: Any) -> Any:
     return encoded
 
 
-def migrated(contents: dict[str, Any]) -> dict[str, Any]:
-    """The decoded contents of a run in format 1 or 2."""
+def migrated(contents: dict[str, Any], format: int) -> dict[str, Any]:
+    """The decoded contents of a run in an earlier format."""
     run: dict[str, Any] = dict.fromkeys(("draws", "support", "sketch", "gaussian")) | contents
-    run |= {key: _renamed(run[key]) for key in ("weights", "draws", "gaussian", "training") if key in run}
-    if run.get("training"):
-        # The last step's weights were a list in another order, so the run goes on from their running mean.
-        run["training"]["latest"] = None
-    if "model.size_effect.centre" in run.get("weights", {}):
-        run["weights"]["model.size_effect.min_row_items"] = torch.tensor(1)  # No rows were taken to be cut short.
-    for weights in (run.get("weights", {}), (run.get("training") or {}).get("weights", {})):
-        if (name := "model.open_rows.calibration") in weights:
-            weights[name] = torch.nn.functional.pad(weights[name], (0, 0, 0, 1))  # None for long contexts.
-    run.get("identity", {}).pop("terms", None)
+    names = _QUESTIONS if format == 3 else _RENAMED | _QUESTIONS
+    run |= {key: _renamed(run[key], names) for key in ("weights", "draws", "gaussian") if key in run}
+    if "training" in run:
+        run["training"] = None  # Its weights serve as a warm start.
+    weights = run.get("weights", {})
+    if format < 3 and (name := "model.questions.calibration") in weights:
+        weights[name] = torch.nn.functional.pad(weights[name], (0, 0, 0, 1))  # None for long contexts.
+        weights |= {f"model.questions.{name}": torch.tensor(each) for name, each in _FIXED_IN_OPEN_ROWS.items()}
     if "model" not in run:
         return run
     if run["guide"] is not None and run["guide"].samples_vectors:
         run["model"].latent_vectors = True  # Format 1 left that to the guide.
+    # With counted links the sum of the rates was the odds of presence.
+    frailty = {r"frailty\.start": 0.0 if "model.counted.level" in weights else NO_FRAILTY}
     for name, tensor in run["model"].state_dict(prefix="model.").items():
-        for pattern, number in _FIXED.items():
-            if re.search(rf"\.{pattern}$", name):
-                run["weights"].setdefault(name, torch.full_like(tensor, number))
-    if run["model"].next_rows is not None:
-        for name in ("shape", "calibration", "trained"):  # Rows that showed nothing were open rows like any other.
-            run["weights"][f"model.next_rows.{name}"] = run["weights"][f"model.open_rows.{name}"].clone()
-    run["weights"]["model._extra_state"] = torch.tensor(run["settings"]["zero_weight"], dtype=torch.float64)
+        for pattern, number in (_FIXED | frailty).items():
+            if re.search(rf"\.({pattern})$", name) and not name.startswith("model.questions."):
+                weights.setdefault(name, torch.full_like(tensor, number))
+    weights.setdefault("model._extra_state", torch.tensor(run["settings"]["zero_weight"], dtype=torch.float64))
     return run
 
 
-def _renamed(value: Any) -> Any:
+def _renamed(value: Any, names: Mapping[str, str]) -> Any:
     if isinstance(value, Mapping):
-        return {_renamed(key): _renamed(each) for key, each in value.items()}
+        return {_renamed(key, names): _renamed(each, names) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map(_renamed, value))
-    for pattern, new in _RENAMED.items() if isinstance(value, str) else ():
+        return type(value)(_renamed(each, names) for each in value)
+    for pattern, new in names.items() if isinstance(value, str) else ():
         value = re.sub(pattern, new, value)
     return value

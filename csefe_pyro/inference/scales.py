@@ -1,0 +1,69 @@
+"""Sets the scales of the default priors from the data.
+
+The evidence is highest where a table's prior pulls it in as hard as it has effective parameters (MacKay 1992). Their
+number is how much harder the training rows pull the table outward than as many held-out rows do (Stein 1981). Unlike a
+count from the curvature, that holds for a pseudo-likelihood, for rows that repeat, and short of the optimum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from csefe_pyro.batching.batch import Batch
+from csefe_pyro.inference.distributed import Team
+from csefe_pyro.knobs import K
+from csefe_pyro.model.base import Model
+from csefe_pyro.model.parts import Tuned
+
+# A pull is measured by stretching the tables by this share.
+_STRETCH = 0.02
+_LOOSEST, _TIGHTEST = 0.05, 1e4
+
+
+@torch.no_grad()
+def rescale(
+    model: Model, score: Callable[[Batch], Tensor], train: Sequence[Batch], valid: Sequence[Batch], team: Team
+) -> None:
+    """Moves each ``tightness`` of a model to within a standard error of its best value, or at least toward that.
+
+    :param score: gives the (lines,) log-likelihoods of a batch.
+    :param train: some batches of each question. Each, and each of ``valid``, stands for all the training rows.
+    """
+    tuned, probe, factors = model.tuned_priors(), model.probe(), []
+    for question in dict.fromkeys(each.question for each in tuned):
+        sides = [[replace(each, amounts=()) for each in side if each.question == question] for side in (train, valid)]
+        if not all(sides):
+            continue
+
+        def measured(sides: list[list[Batch]] = sides) -> list[Tensor]:
+            with torch.enable_grad():  # A table with no gradient has no prior.
+                prior = model.log_prior(replace(probe, question=sides[0][0].question)).detach().double()
+            return [prior, *(torch.cat([score(b) * (b.scale * b.share / len(side)) for b in side]) for side in sides)]
+
+        before = measured()
+        for each in (each for each in tuned if each.question == question):
+            with _stretched(each):
+                prior, seen, unseen = ((now - was) / _STRETCH for now, was in zip(measured(), before, strict=True))
+            error = sum((side - side.mean()).square().sum() for side in (seen, unseen)) ** 0.5
+            factors.append((each.tightness, torch.stack([seen.sum() - unseen.sum(), error]) / -prior))
+    for tightness, found in factors:
+        factor, error = (total / team.size for total in team.total(*found.nan_to_num(1, 1, 1).tolist()))
+        if K.get("show"): print(f"{float(tightness):.2f}: {factor:.2f}+-{error:.2f}", end=" | ")
+        factor = min(max(1.0, factor - K["se"] * error), factor + K["se"] * error)
+        tightness.mul_(min(K["up"], max(K["loose"], factor)) ** K["eta"]).clamp_(K.get("floor", _LOOSEST), _TIGHTEST)
+    if K.get("show"): print()
+
+
+@contextmanager
+def _stretched(tuned: Tuned) -> Iterator[None]:
+    kept = [table.clone() for table in tuned.tables]
+    torch._foreach_add_(tuned.tables, tuned.values, alpha=_STRETCH)
+    try:
+        yield
+    finally:
+        torch._foreach_copy_(tuned.tables, kept)

@@ -1,0 +1,37 @@
+"""A learned function of how many items a part of a row shows."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from csefe_pyro.batching.contexts import Contexts, Question
+from csefe_pyro.knobs import K
+from csefe_pyro.model.parts import Part
+
+KNOTS = 2 ** torch.arange(9)
+
+
+class Curve(Part):
+    """It is linear in the log of the size between the ``KNOTS``, and level past the last."""
+
+    bears_on_presence = False
+
+    def __init__(self, start: float = 0.0) -> None:
+        super().__init__()
+        # Every target of a batch informs so few numbers, which can therefore take longer steps than the items' tables.
+        self.start, self.change = nn.Buffer(torch.full(KNOTS.shape, start)), nn.Parameter(torch.zeros(KNOTS.shape))
+
+    def forward(self, batch: Contexts) -> Tensor:
+        """(pools,)."""
+        knots = torch.arange(len(KNOTS), device=self.start.device)
+        shares = (1 - (batch.pool_size.clamp(min=1).log2().clamp(max=len(KNOTS) - 1)[:, None] - knots).abs()).relu()
+        return shares @ self.start.add(self.change, alpha=K["curve_lr"])
+
+    def gain(self, batch: Contexts) -> Tensor | float:
+        """(pools,): the exponential of the curve if the contexts are parts of rows, and otherwise 1."""
+        return self(batch).exp() if batch.question == Question.PART and "curves" not in K["skip"] else 1.0
+
+    def roughness(self) -> Tensor:
+        """Minus its log prior."""
+        return K["curve_lr"] ** 2 * (K["smooth"] * self.change.diff().square().sum() + 0.1 * self.change.square().sum()) / 2
