@@ -59,7 +59,7 @@ class Answer:
         else:
             path = as_path(out)
             check_table(path, overwrite)
-            lines = write_table(path, map(self._tidy, self._pieces()))
+            lines = write_table(path, map(self._tidy, self._pieces()), overwrite)
             frame = pd.DataFrame([{"out": str(out), "lines": lines, **self.counts}])
         if self.if_empty and not lines:
             warn(self.if_empty)

@@ -30,7 +30,8 @@ from csefe_pyro.notes import warn
 from csefe_pyro.reading.queries import Baskets, Label
 from csefe_pyro.reading.titles import checked_names
 from csefe_pyro.storage import export, records, runs
-from csefe_pyro.storage.files import as_path, check_free
+from csefe_pyro.storage.files import as_path, check_free, write_whole
+from csefe_pyro.storage.locks import locked
 
 if TYPE_CHECKING:
     from csefe_pyro.reporting.diagnosis import Diagnosis
@@ -533,7 +534,8 @@ class Fit:
         check_free(path := as_path(path), overwrite)
         record, rows = self.record, inputs.held_out(self.record, data, earlier)
         found = diagnosis.diagnose(record, rows, targets, draws, seed)
-        page.write(path, record, rows, findings.sections(findings.Subject(record, rows, data.lengths)), found, show_row)
+        sections = findings.sections(findings.Subject(record, rows, data.lengths))
+        write_whole(path, page.rendered(record, rows, sections, found, show_row), overwrite)
         return found
 
     def export(
@@ -547,7 +549,8 @@ class Fit:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the fit to a folder, as JSON and safetensors, for ``load``."""
-        records.save(self.record, as_path(folder), overwrite)
+        with locked(folder := as_path(folder)):
+            records.save(self.record, folder, overwrite)
 
 
 def load(

@@ -181,5 +181,5 @@ def _written(
         rows = rows.set_names([f"{name} (row)" if name in taken else name for name in rows.names])
     safe = as_text if path.suffix.lower() == ".csv" else str
     frames = (pd.DataFrame(chances, rows[group], texts(items)).reset_index() for group, chances in pieces)
-    lines = write_table(path, (frame.rename(columns=safe) for frame in frames))
+    lines = write_table(path, (frame.rename(columns=safe) for frame in frames), overwrite)
     return pd.DataFrame([{"out": str(out), "lines": lines, "items": len(items)}])

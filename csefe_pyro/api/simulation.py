@@ -18,7 +18,7 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.notes import warn
 from csefe_pyro.storage.files import as_path
-from csefe_pyro.storage.tables import check_table, write_table
+from csefe_pyro.storage.tables import as_data, check_table, write_table
 
 _MOST_NONZEROS = 50_000_000
 
@@ -55,7 +55,7 @@ def simulate(
         found.matrix, data.rows, data.items, replace(data.facts, unrecorded=False, past=()), names=record.names
     )
     if out is not None:
-        write_table(as_path(out), [_lines(rows)])
+        write_table(as_path(out), [_lines(rows)], overwrite, as_data)
     return rows
 
 

@@ -139,7 +139,8 @@ def _scatter(ax: Axes, x: pd.Series, y: pd.Series, present: pd.Series) -> Axes:
 def frame(ax: Axes, title: str, x: str, y: str) -> None:
     """Gives the axes their title and labels, and leaves them open at the top and the right."""
     ax.set_title(title, loc="left", fontsize=11, parse_math=False)
-    ax.set(xlabel=x, ylabel=y)
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
 
 

@@ -7,7 +7,6 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import matplotlib.style
 import numpy as np
@@ -21,7 +20,6 @@ from csefe_pyro.inference.record import Record
 from csefe_pyro.phrases import counted
 from csefe_pyro.reporting import charts, figures, markup
 from csefe_pyro.reporting.diagnosis import HEALTHY, Diagnosis
-from csefe_pyro.storage.files import write_whole
 
 # Text stays text in the pictures, so the browser's fonts draw any script. The salt fixes their inner ids.
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "csefe"}
@@ -62,9 +60,7 @@ class Section:
         return [any(map(str.isalpha, "".join(map(markup.shown, column)))) for _, column in self.table.items()]
 
 
-def write(
-    path: Path, record: Record, data: Dataset, findings: Sequence[Section], diagnosis: Diagnosis, show_row: bool
-) -> None:
+def rendered(record: Record, data: Dataset, findings: Sequence[Section], diagnosis: Diagnosis, show_row: bool) -> bytes:
     """See ``Fit.report``. ``data`` is on the model's items."""
     lengths, example = data.lengths, []
     if show_row and lengths.max() > 1:
@@ -109,4 +105,4 @@ def write(
     }
     values = {"record": record, "findings": findings, "diagnosis": diagnosis, "pictures": pictures, "rows": len(data)}
     page = markup.render("report.html", **values, counted=counted, healthy=HEALTHY, version=__version__)
-    write_whole(path, page.encode(errors="replace"))
+    return page.encode(errors="replace")

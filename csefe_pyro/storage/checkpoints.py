@@ -94,7 +94,6 @@ class Checkpoints:
         if resume and runs.holds_run(self.checkpoint):
             found = runs.read(self.checkpoint, {}, ("identity", "training", "history", "weights"))
             self._check_same(found["identity"], len(found["history"]))
-            runs.check_free(self.folder, overwrite=True)
             return found
         if resume and runs.holds_run(self.folder):
             raise InputError(f"{self.folder} has no checkpoint to resume. Use `warm_start=` to train on from it.")
@@ -102,7 +101,7 @@ class Checkpoints:
         if runs.holds_run(self.checkpoint) and not runs.holds_run(self.folder):
             # An unfinished run too must outlive the checkpoints of its replacement.
             for path in sorted(self.checkpoint.glob("[!.]*"), key=lambda path: path.name == runs.MANIFEST):
-                write_whole(self.folder / path.name, path.read_bytes())
+                write_whole(self.folder / path.name, path.read_bytes(), like=path)
         return None
 
     def _check_same(self, before: dict[str, Any], epochs_done: int) -> None:

@@ -31,7 +31,7 @@ def export(record: Record, path: Path, by: str | None, space: str, overwrite: bo
         case _:
             raise InputError(f"Cannot tell a format from {path.name}. End it in .npz, .csv, or .txt for word2vec.")
     check_free(path, overwrite)
-    write_whole(path, data)
+    write_whole(path, data, overwrite)
 
 
 def vectors(record: Record, by: str | None) -> pd.DataFrame:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -36,21 +37,29 @@ def check_free(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
+def whole_file(path: Path, overwrite: bool = True, like: Path | None = None) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of ``path`` once it is all on the disk.
 
-    Under ``torchrun`` only the first process writes it.
+    It has the permissions of the file that it replaces, or of the file ``like``. Under ``torchrun`` only the first
+    process writes it.
     """
     if not Team.process_leads():
         with Path(os.devnull).open("wb") as nowhere:
             yield nowhere
         return
-    partial = path.with_name(f".{path.name}.partial")
+    partial, model = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial"), like or path
     try:
-        with partial.open("wb") as file:
+        old = model.stat() if model.exists() else None
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if old else 0o666)) as file:
+            if old:
+                with suppress(AttributeError, OSError):  # Not every system has groups, nor may everyone give them.
+                    os.chown(partial, -1, old.st_gid)
+                with suppress(OSError):
+                    partial.chmod(old.st_mode & 0o777)
             yield file
             file.flush()
             os.fsync(file.fileno())
+        check_free(path, overwrite)  # Another writer may have come first.
         _replace(partial, path)
         _sync(path.parent)
     except OSError as error:
@@ -59,9 +68,9 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes, overwrite: bool = True, like: Path | None = None) -> None:
     """Writes a file that is either all there or as it was before."""
-    with whole_file(path) as file:
+    with whole_file(path, overwrite, like) as file:
         file.write(data)
 
 

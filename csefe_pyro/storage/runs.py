@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -47,20 +46,12 @@ def remembered_reading(folder: str) -> dict[str, Any]:
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
-    """Makes sure, before any work, that a run can be written here and would destroy nothing unasked."""
+    """Makes sure, before any work, that a run would destroy nothing unasked. Call it while the folder is locked."""
     if not overwrite and (holds_run(folder) or holds_run(folder / CHECKPOINT)):
         raise InputError(
             f"{folder} already holds a run. Choose another folder, replace it with `overwrite=True`, "
             "or go on training it with `resume=True`."
         )
-    nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
-    probe = nearest / f".csefe-{os.getpid()}.probe"
-    try:
-        # Not a temporary file: on Windows that can try name after name in a folder that it may not write.
-        probe.touch()
-        probe.unlink()
-    except OSError as error:
-        raise InputError(f"Cannot write a run to {folder}: {error.strerror}. Choose another folder.") from error
 
 
 def write(folder: Path, contents: Mapping[str, Any]) -> None:
@@ -77,8 +68,10 @@ def write(folder: Path, contents: Mapping[str, Any]) -> None:
     }
     folder.mkdir(parents=True, exist_ok=True)
     name = _tensor_file(manifest)
-    write_whole(folder / name, data)
-    write_whole(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+    # A checkpoint is as private as the run that it will replace.
+    like = (folder.parent if folder.name == CHECKPOINT and holds_run(folder.parent) else folder) / MANIFEST
+    write_whole(folder / name, data, like=like)
+    write_whole(folder / MANIFEST, json.dumps(manifest, indent=1).encode(), like=like)
     _remove_tensor_files(folder, but=name)
 
 
@@ -118,7 +111,7 @@ def remove(folder: Path) -> None:
 
 def _remove_tensor_files(folder: Path, but: str = "") -> None:
     pattern = f"tensors-{'[0-9a-f]' * 16}.safetensors"
-    for path in [*folder.glob(pattern), *folder.glob(f".{pattern}.partial")]:
+    for path in [*folder.glob(pattern), *folder.glob(f".{pattern}*.partial"), *folder.glob(f".{MANIFEST}*.partial")]:
         if path.name != but:
             # On Windows, one that another process is reading stays until the next write.
             with suppress(PermissionError):

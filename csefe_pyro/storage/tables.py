@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -30,17 +30,24 @@ def as_text(label: Any) -> Any:
     return f"'{label}" if isinstance(label, str) and label.lstrip().startswith(_UNSAFE_STARTS) else label
 
 
-def write_table(path: Path, pieces: Iterable[pd.DataFrame]) -> int:
+def as_data(label: Any) -> Any:
+    """A label for a CSV file that is to be read again. A tab keeps a spreadsheet from running it, and is not read."""
+    return label if as_text(label) == label else f"\t{label}"
+
+
+def write_table(
+    path: Path, pieces: Iterable[pd.DataFrame], overwrite: bool, escape: Callable[[Any], Any] = as_text
+) -> int:
     """Writes frames that have the same columns, and returns the number of lines."""
     import pyarrow as pa
     from pyarrow import parquet
 
     lines, writer = 0, None
-    with whole_file(path) as file, ExitStack() as stack:
+    with whole_file(path, overwrite) as file, ExitStack() as stack:
         for at, piece in enumerate(pieces):
             texts = [name for name, kind in piece.dtypes.items() if is_string_dtype(kind)]
             if path.suffix.lower() == ".csv":
-                safe = piece.assign(**{str(name): piece[name].map(as_text) for name in texts})
+                safe = piece.assign(**{str(name): piece[name].map(escape) for name in texts})
                 safe.to_csv(file, index=False, header=at == 0, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
             else:
                 table = pa.Table.from_pandas(piece.astype(dict.fromkeys(texts, "string")), preserve_index=False)
