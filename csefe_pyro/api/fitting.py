@@ -39,11 +39,13 @@ from csefe_pyro.phrases import counted
 from csefe_pyro.storage.checkpoints import Checkpoints
 from csefe_pyro.storage.codec import encode
 from csefe_pyro.storage.files import as_path
+from csefe_pyro.storage.locks import locking_out
 
 Callback = Callable[[Fit], object]
 _TRAINING_OPTIONS = tuple(field.name for field in fields(Settings))
 
 
+@locking_out
 def fit(
     train: Dataset,
     model: Model | type[Model] | str | None = None,
@@ -239,7 +241,7 @@ def _train(
             checkpoints.save_interrupted()
             way_on = f"It is saved in {checkpoints.folder}. Repeat the command with `resume=True` to go on."
         cause, epochs = "Interrupted" if interrupted else "Out of memory", counted(len(record.epochs), "epoch")
-        warnings.warn(f"{cause} after {epochs}. The best model so far is kept. {way_on}", stacklevel=3)
+        warnings.warn(f"{cause} after {epochs}. The best model so far is kept. {way_on}", stacklevel=4)
     finally:
         record.model.earlier_rows = None
 

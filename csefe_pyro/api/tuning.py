@@ -22,6 +22,7 @@ from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.storage import runs
 from csefe_pyro.storage.files import as_path, write_whole
+from csefe_pyro.storage.locks import locking_out
 
 MEASURES = ("recall_at_10", "log_likelihood")
 TABLE = "tuning.csv"
@@ -36,6 +37,7 @@ _LADDERS: dict[str, list[Any]] = {
 _SCORED_CELLS = 10_000_000
 
 
+@locking_out
 def tune(
     train: Dataset,
     *,
