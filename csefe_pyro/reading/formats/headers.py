@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
-from itertools import chain
+from array import array
+from collections.abc import Container, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.formats.separators import commonest
-from csefe_pyro.reading.formats.text import SAMPLE_LINES, Block, Record, shared_texts
+from csefe_pyro.reading.formats.text import SAMPLE_LINES, Record, Records
 from csefe_pyro.reading.numerals import is_number, is_value, rising
 from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, folded, names_items, names_rows
 
-_MOST_TITLE_LINES = 100
-_MOST_APART = 64
-"""Up to so many columns are held apart, which is compact. More are held as one array, which is quick."""
+_MOST_TITLE_LINES, _CELLS_AT_ONCE = 100, 20_000
 
 
-def table_of(name: str, blocks: Iterator[Block], options: Options, labels: Container[str] | None) -> Table:
-    """The table in some blocks. A side table comes with the ``labels`` that its lines may start with."""
-    top = next((block for block in blocks if len(block.lines)), None)
-    if top is None:
+def table_of(name: str, records: Records, options: Options, labels: Container[str] | None) -> Table:
+    """The table in some records. A side table comes with the ``labels`` that its lines may start with."""
+    sample, is_wide = list(map(Record._make, islice(records, SAMPLE_LINES))), options.layout == "wide"
+    if not sample:
         raise InputError(f"{name} is empty. Check the path, or export the data again.")
-    sample, is_wide = top.records(SAMPLE_LINES), options.layout == "wide"
     is_long = labels is None and not is_wide
     start, headed = _long_start(name, sample, options) if is_long else _other_start(name, sample, options, labels)
     first, body = sample[start], sample[start + headed :]
@@ -40,20 +37,27 @@ def table_of(name: str, blocks: Iterator[Block], options: Options, labels: Conta
     elif not is_long and commonest(record.reach for record in body) == len(first.fields) + 1:
         names = ["", *names]  # R's write.table gives the row labels no field in the header.
     least = len(names) if is_wide else first.reach if is_long and not headed else 0
-    rest = chain([Block(top.lines[start + headed :], top.fields[start + headed :])], blocks)
-    lines, parts = zip(*((b.lines, _columns(name, b, least, Record(first.line, names))) for b in rest), strict=True)
-    if len(names) > _MOST_APART:
-        frame = pd.DataFrame(np.concatenate(parts), dtype=object, copy=False)
-    else:
-        columns = map(pa.chunked_array, zip(*parts, strict=True))
-        frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))))
-    frame.index, frame.columns = pd.RangeIndex(1, len(frame) + 1), pd.Index(names, dtype=object)
+    width, lines, cells, packed, repeats = len(names), array("q"), list[str](), [], 0
+    for line, fields in chain(body, records):
+        if len(fields) != width:
+            if len(fields) < least or any(fields[width:]):
+                raise _wrong_width(name, Record(line, fields), Record(first.line, names))
+            fields = (fields + [""] * width)[:width]
+        if fields == names and headed and not is_wide:
+            repeats += 1
+        else:
+            lines.append(line)
+            cells += fields
+        if len(cells) > _CELLS_AT_ONCE:
+            packed.append(pa.array(cells, pa.string()))
+            cells.clear()
+    # Equal texts become one object, which saves most of the memory.
+    coded = pa.chunked_array([*packed, cells], pa.string()).dictionary_encode().combine_chunks()
+    grid = coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()].reshape(-1, width)
+    frame = pd.DataFrame(grid, pd.RangeIndex(1, len(grid) + 1), pd.Index(names, dtype=object), object, copy=False)
     notes = title_notes(sample[:start]) + ["There is no header, so columns go by their numbers."] * (not headed)
-    repeats = np.flatnonzero(frame.iloc[:, 0].eq(names[0]).to_numpy(bool) & headed & (not is_wide))
-    repeats = repeats[(frame.iloc[repeats].to_numpy(object) == np.array(names, object)).all(1)]
-    notes += [f"Skipped {counted(len(repeats), 'repeat')} of the header."] if len(repeats) else []
-    table = Table(frame, Source(name, np.concatenate(lines), is_file=True), notes, headed)
-    return table.take(np.delete(np.arange(len(frame)), repeats)) if len(repeats) else table
+    notes += [f"Skipped {counted(repeats, 'repeat')} of the header."] if repeats else []
+    return Table(frame, Source(name, np.array(lines), is_file=True), notes, headed)
 
 
 def naming(sample: Sequence[Record], keys: Sequence[Any], how: Any = any) -> int | None:
@@ -70,18 +74,6 @@ def title_notes(title: Sequence[Record]) -> list[str]:
     """The note on lines that were passed over above the table, if any were."""
     first = " ".join(title[0].fields).strip() if title else ""
     return [f"Skipped {counted(len(title), 'line')} above the table: {shown(first)}."] if title else []
-
-
-def _columns(name: str, block: Block, least: int, header: Record) -> Any:
-    """A block's cells under the header's fields: a list of columns, or if there are many, one array of lines."""
-    width, cells = len(header.fields), pa.concat_arrays([block.fields.flatten(), pa.array([""])])
-    lengths = pc.list_value_length(block.fields).to_numpy()
-    ends, filled = lengths.cumsum(), np.append(0, pc.binary_length(cells).to_numpy().cumsum())
-    beyond = filled[ends] > filled[np.minimum(ends - lengths + width, ends)]
-    for at in np.flatnonzero(beyond | (lengths < least))[:1]:
-        raise _wrong_width(name, Record(block.lines[at], block.fields[at].as_py()), header)
-    index = np.where(np.arange(width) < lengths[:, None], (ends - lengths)[:, None] + np.arange(width), len(cells) - 1)
-    return shared_texts(cells)[index] if width > _MOST_APART else [cells.take(column) for column in index.T.copy()]
 
 
 def _long_start(name: str, sample: list[Record], options: Options) -> tuple[int, bool]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import zipfile
+from codecs import BOM_UTF8
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted
 from csefe_pyro.reading.entries import Entries
-from csefe_pyro.reading.formats.text import open_binary, refusing
+from csefe_pyro.reading.formats.text import open_text, refusing
 from csefe_pyro.reading.table import is_frame
 
 
@@ -53,8 +53,8 @@ def matrix_entries(matrix: Any, rows: Any, items: Any, source: Source) -> Entrie
 def read_matrix_market(path: Path) -> Entries:
     """Rows and items keep the file's own numbers, which start at 1."""
     with refusing(path, "a Matrix Market file"):
-        with open_binary(path) as stream:
-            content = stream.read().removeprefix(codecs.BOM_UTF8).rstrip() + b"\n"
+        with open_text(path, "latin-1") as text:  # Only comments could tell one encoding from another.
+            content = "".join(text.chunks).encode("latin-1").removeprefix(BOM_UTF8).rstrip() + b"\n"
         height, width, cells, *_ = io.mminfo(BytesIO(content))
         limits.check_size(path.name, rows=height, items=width, cells=cells)
         if cells > len(content):

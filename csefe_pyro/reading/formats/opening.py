@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from csefe_pyro.phrases import listed, shown
 from csefe_pyro.reading.formats.baskets import basket_table
 from csefe_pyro.reading.formats.headers import table_of
 from csefe_pyro.reading.formats.separators import NAMES, separator
-from csefe_pyro.reading.formats.text import COMPRESSIONS, Block, Text, open_text, refusing
+from csefe_pyro.reading.formats.text import COMPRESSIONS, Record, Records, Text, open_text, refusing
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, cell_text, is_frame
 
@@ -81,15 +81,15 @@ def open_table(table: Any, options: Options, labels: Container[str] | None = Non
                 opened, how = _json_lines(text, layout), f"Read as JSON lines, in the {layout} layout."
             else:
                 sep = separator(text, options, labels is not None)
-                opened = replace(_of_blocks(file.name, text.blocks(sep), options, labels), semicolons=sep == ";")
+                opened = replace(_of_records(file.name, text.records(sep), options, labels), semicolons=sep == ";")
                 how = f"Read in the {layout} layout, split on {NAMES.get(sep, repr(sep))}."
     return replace(opened, notes=[how, *opened.notes])
 
 
-def _of_blocks(name: str, blocks: Iterator[Block], options: Options, labels: Container[str] | None) -> Table:
+def _of_records(name: str, records: Records, options: Options, labels: Container[str] | None) -> Table:
     if options.layout == "baskets":
-        return basket_table(name, [record for block in blocks for record in block.records()], options)
-    return table_of(name, blocks, options, labels)
+        return basket_table(name, list(map(Record._make, records)), options)
+    return table_of(name, records, options, labels)
 
 
 def _sheet(file: Path, kind: str, options: Options, labels: Container[str] | None) -> tuple[str, Table]:
@@ -107,8 +107,8 @@ def _sheet(file: Path, kind: str, options: Options, labels: Container[str] | Non
         raise InputError(f"The sheets of {file.name} are {listed(filled)}. Choose one with {way}.")
     sheet = filled[0] if sheet is None else sheet
     typed = sheets[sheet].loc[:, sheets[sheet].ne("").any().cummax()].to_numpy(object)
-    block = Block.of(np.arange(len(typed)) + 1, [list(map(cell_text, line)) for line in typed.tolist()])
-    table = _of_blocks(file.name, iter([block]), options, labels)
+    records = enumerate((list(map(cell_text, line)) for line in typed.tolist()), 1)
+    table = _of_records(file.name, ((line, fields) for line, fields in records if any(fields)), options, labels)
     if options.layout == "baskets":
         return sheet, table
     cells, typed = table.frame.to_numpy(object), typed[np.asarray(table.source.lines) - 1, : len(table.header)]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from csefe_pyro.errors import InputError
-from csefe_pyro.reading.formats.text import SAMPLE_LINES, Text
+from csefe_pyro.reading.formats.text import Record, Text
 from csefe_pyro.reading.numerals import is_number
 from csefe_pyro.reading.options import Options
 
@@ -24,10 +24,10 @@ def separator(text: Text, options: Options, is_side: bool) -> str:
         raise InputError(f"{given!r} cannot be a separator. Give `sep=` a text such as '|', or space or tab.")
     if stated := (None if is_side else given) or text.declared_sep:
         return stated
-    top, ragged = "\n".join(text.head[:SAMPLE_LINES]), options.layout == "baskets"
+    top, ragged = "\n".join(text.head), options.layout == "baskets"
     split = {}
     for sep in (sep for sep in [*NAMES, given or " "] if sep != " " and sep in top):
-        records = [record for record in text.sample(sep) if len(record.fields) > 1]
+        records = [Record(line, fields) for line, fields in text.records(sep, trial=True) if len(fields) > 1]
         width = commonest(len(record.fields) for record in records)
         split[sep] = [record for record in records if ragged or len(record.fields) == width]
     most = max(map(len, split.values()), default=0)

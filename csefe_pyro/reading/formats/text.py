@@ -10,15 +10,11 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, islice, pairwise
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from csefe_pyro.data import limits
 from csefe_pyro.errors import InputError
@@ -29,6 +25,8 @@ COMPRESSIONS = (*_OPENERS, ".zip")
 _DAMAGED = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 _CHUNK_CHARACTERS = 2**21
 _ENCODING_HINT = "Name its encoding with `encoding=`, such as cp1252, latin-1 or utf-16."
+Records = Iterator[tuple[int, list[str]]]
+"""Each as a ``Record`` has it. Plain pairs are much quicker to make."""
 
 
 class Record(NamedTuple):
@@ -43,99 +41,45 @@ class Record(NamedTuple):
         return next(at for at in range(len(self.fields), 0, -1) if self.fields[at - 1])
 
 
-class Block(NamedTuple):
-    """Many records, none of them empty: their (records,) lines, and a list of fields for each."""
-
-    lines: np.ndarray
-    fields: pa.ListArray
-
-    @classmethod
-    def of(cls, lines: Any, fields: Any, unquote: bool = False) -> Block:
-        """From the numbers of some lines and their lists of fields, as they were written."""
-        fields = pa.array(fields, pa.list_(pa.string()))
-        cells = pc.utf8_trim_whitespace(fields.values)
-        if unquote:
-            inner = pc.utf8_trim_whitespace(pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"'))
-            cells = pc.if_else(pc.match_substring_regex(cells, '^".*"$'), inner, cells)
-        filled = np.diff(np.append(0, pc.binary_length(cells).to_numpy().cumsum())[fields.offsets.to_numpy()]) > 0
-        trimmed = pa.ListArray.from_arrays(fields.offsets, cells)
-        return cls(np.asarray(lines, np.int64)[filled], trimmed.filter(pa.array(filled)))
-
-    def records(self, most: int | None = None) -> list[Record]:
-        """The first records, or all."""
-        fields = self.fields[:most]
-        cells, ends = shared_texts(fields.flatten()).tolist(), pairwise(fields.offsets.to_pylist())
-        return [Record(line, cells[a:b]) for line, (a, b) in zip(self.lines[:most].tolist(), ends, strict=True)]
-
-
 class Text:
     """A text file that is read once, from start to end. Its first lines can be tried beforehand."""
 
-    def __init__(self, name: str, chunks: Iterator[list[str]]) -> None:
-        self.name, self._rest, self.head = name, chunks, next(chunks, [""])
-        limits.check_size(name, items=max(self.head[0].count(sep) for sep in ",;\t| "))
-        declared = re.fullmatch(r'"?sep=([^"])"?[,;\t ]*', self.head[0])
+    def __init__(self, name: str, chunks: Iterator[str]) -> None:
+        top = next(chunks, "")
+        first = top.partition("\n")[0]
+        limits.check_size(name, items=max(first.count(sep) for sep in ",;\t| "))
+        declared = re.fullmatch(r'"?sep=([^"])"?[,;\t ]*', first)
+        top = top.removeprefix(first) if declared else top
+        self.name, self.head, self.chunks = name, top.split("\n", SAMPLE_LINES)[:SAMPLE_LINES], chain([top], chunks)
         self.declared_sep = declared[1] if declared else None
         """The separator named by a first line such as ``sep=;``, which is a custom of Excel's."""
-        if declared:
-            self.head[0] = ""
-
-    def sample(self, sep: str) -> list[Record]:
-        """The first records, were they split on ``sep``."""
-        return self._split(self.head[:SAMPLE_LINES], 1, sep, None).records()
-
-    def blocks(self, sep: str) -> Iterator[Block]:
-        """All the records."""
-        number = 1
-        for lines in chain([self.head], self._rest):
-            yield self._split(lines, number, sep, self._rest)
-            number += len(lines)
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of every line that is not empty."""
-        return ((number, line) for number, line in enumerate(chain(self.head, *self._rest), 1) if line.strip())
+        return ((number, line) for number, line in enumerate(_lines(self.chunks), 1) if line.strip())
 
-    def _split(self, lines: list[str], number: int, sep: str, rest: Iterator[list[str]] | None) -> Block:
-        """Splits lines that start at ``number``. If a quote is open at their end, they grow by the ``rest``."""
-        quoted = any('"' in line for line in lines)
-        # Tab-separated exports, eBird's for one, leave stray quotes in free text. Only a separator of
-        # one ordinary character can therefore be hidden by quotes.
-        if not quoted or sep == "\t" or len(sep) > 1:
-            whole = pa.array(lines, pa.string())
-            if sep == " ":
-                fields = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(whole))
-            else:
-                fields = pc.split_pattern(whole, sep)
-            return Block.of(number + np.arange(len(lines)), fields, quoted)
-
-        def tidied() -> Iterator[str]:
-            after_quote = re.compile(rf'(?<=[^"]") +(?={re.escape(sep)}|$)')
-            for chunk in chain([lines[:]], rest or ()):
-                lines[reader.line_num :] = chunk
-                for line in chunk:
-                    line = line.replace("\t", " ").strip() if sep == " " else line
-                    yield (after_quote.sub("", line) if '" ' in line else line) + "\n"
-
-        reader = csv.reader(tidied(), delimiter=sep, skipinitialspace=True, strict=rest is not None)
-        starts, records, usual_limit = [], list[list[str]](), csv.field_size_limit(limits.MAX_LINE_CHARACTERS)
+    def records(self, sep: str, trial: bool = False) -> Records:
+        """Those that are not empty. A ``trial`` takes only the first lines, and lets any quote pass."""
+        # Tab-separated exports, eBird's for one, leave stray quotes in free text, so there a quote hides nothing.
+        is_plain, mark, line = sep == "\t" or len(sep) > 1, sep if len(sep) == 1 else "\0", 1
+        chunks = (
+            _unpadded(chunk, sep).replace(sep, mark) for chunk in (["\n".join(self.head)] if trial else self.chunks)
+        )
+        quoting: Any = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
+        reader = csv.reader(_lines(chunks), delimiter=mark, quoting=quoting, skipinitialspace=True, strict=not trial)
+        tidied, usual_limit = _unquoted if is_plain else str.strip, csv.field_size_limit(2**31 - 1)
         try:
-            while reader.line_num < len(lines):
-                starts.append(number + reader.line_num)
-                records.extend(islice(reader, 1))
+            for written in reader:
+                if any(fields := [*map(tidied, written)]):
+                    yield line, fields
+                line = reader.line_num + 1
         except csv.Error as error:
             raise InputError(
-                f"Cannot split line {starts[-1]} of {self.name} on {sep!r}: {error}. A field that opens with a "
+                f"Cannot split line {line} of {self.name} on {sep!r}: {error}. A field that opens with a "
                 'quote must close with one, and a quote inside it is written "". Correct it, or check `sep=`.'
             ) from error
         finally:
             csv.field_size_limit(usual_limit)
-        return Block.of(starts, records)
-
-
-def shared_texts(cells: pa.Array) -> np.ndarray:
-    """Texts as Python objects. Equal ones are one object, which saves most of the memory."""
-    coded = cells.dictionary_encode()
-    return coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]
 
 
 @contextmanager
@@ -178,18 +122,34 @@ def refusing(path: Path, kind: str, only: Any = Exception) -> Iterator[None]:
         raise InputError(f"Cannot read {path} as {kind}: {str(error).rstrip('.')}. {way}") from error
 
 
-def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[list[str]]:
-    """The lines of a text, many at a time."""
+def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[str]:
+    """A text, many whole lines at a time. No more of a line is read than its limit."""
     number, most = 1, limits.MAX_LINE_CHARACTERS
-    while text := stream.read(_CHUNK_CHARACTERS) + stream.readline(most + 1):
+    while text := stream.read(min(most, _CHUNK_CHARACTERS)) + stream.readline(most + 1):
         if ("\0" in text or not text.isascii()) and (odd := re.search("[\0\udc80-\udcff]", text)):
             number += text.count("\n", 0, odd.start())
             raise InputError(f"Line {number} of {name} is not {encoding} text. {_ENCODING_HINT}")
-        lines = text.replace("\ufeff", "").removesuffix("\n").split("\n")
-        if len(longest := max(lines, key=len)) > most:
+        number += text.count("\n", 0, -1)
+        if len(text.removesuffix("\n").rpartition("\n")[2]) > most:
             raise InputError(
-                f"Line {number + lines.index(longest)} of {name} is longer than the limit of {most:,} characters. "
+                f"Line {number} of {name} is longer than the limit of {most:,} characters. "
                 "Write the data with one line for each row and item."
             )
-        number += len(lines)
-        yield lines
+        number += 1
+        yield text.replace("\ufeff", "")
+
+
+def _lines(chunks: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(map(io.StringIO, chunks))
+
+
+def _unpadded(text: str, sep: str) -> str:
+    """Without the spaces that ``csv`` would take for one more field, or for text after a closing quote."""
+    if sep == " ":
+        return re.sub("(?m)(?<! ) ++$", "", text.replace("\t", " "))
+    return re.sub(rf'(?m)(?<=[^"]") +(?={re.escape(sep)}|$)', "", text) if '" ' in text else text
+
+
+def _unquoted(field: str) -> str:
+    field = field.strip()
+    return field[1:-1].replace('""', '"').strip() if len(field) > 1 and field[0] == field[-1] == '"' else field
