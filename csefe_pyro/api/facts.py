@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -45,7 +45,7 @@ def catalogue(train: Dataset) -> pd.Index:
 
 def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
     """The terms through which a new model on ``items`` takes the training rows' facts."""
-    facts, terms = train.facts, list[Term]()
+    facts, terms = train.facts.as_observed(), list[Term]()
     if scales := scales_of(facts):
         terms.append(RowFeatures([tuple(scale) for scale in scales]))
     for scale in scales:
@@ -161,6 +161,14 @@ def with_history(model: Model, data: Dataset, earlier: Dataset, of_row: np.ndarr
     days = terms[0].gap * (np.arange(len(earlier)) - np.searchsorted(of_row, of_row, side="right"))
     past = Past(Cells(earlier.matrix, earlier.items), of_row.astype(str).astype(object), days, earlier.rows)
     return with_facts(data, replace(data.facts, owner=owners.astype(str).astype(object), past=(past,)))
+
+
+def warn_of_strangers(owners: np.ndarray, past: Sequence[Past], data: Dataset) -> None:
+    """Warns of those of the rows' distinct owners who have no other row, in the ``past`` or among these."""
+    own = Past.of(data)
+    known = [part.owner for part in past] + ([] if own is None else [own.owner[pd.Index(own.owner).duplicated()]])
+    if len(strangers := owners[~pd.Index(owners).isin(np.concatenate([[""], *known]))]):
+        warn(f"No earlier row belongs to {listed(strangers)}.")
 
 
 def informative(model: Model, data: Dataset) -> np.ndarray:

@@ -412,7 +412,9 @@ class Fit:
         A list of items, or None for all, adds a level. ``support`` is the number of training rows that hold the
         neighbour, and must reach ``min_support``.
         """
-        ranking = Ranking(self.record, top, among, exclude, order, ("similarity", "low"), level, min_support)
+        ranking = Ranking(
+            self.record, top, among, exclude, order, ("similarity", "low"), level, min_support, of_held=True
+        )
         return relations.similar(self.record, items, ranking, by).deliver(out, overwrite)
 
     def callers(
@@ -436,7 +438,7 @@ class Fit:
         A list of items, or None for all, adds a level. ``support`` is the number of training rows that hold both,
         and must reach ``min_support``.
         """
-        ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level)
+        ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level, of_held=True)
         return relations.callers(self.record, items, ranking, min_support).deliver(out, overwrite)
 
     def pairs(
@@ -457,7 +459,7 @@ class Fit:
         ``support`` is the number of training rows that hold both, and must reach ``min_support``. A pair can only
         repel if chance would have put it in at least five training rows, and it is in fewer than chance would give.
         """
-        ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level)
+        ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level, of_held=True)
         return relations.pairs(self.record, ranking, repel, min_support).deliver(out, overwrite)
 
     def associations(self, items: Items | None = None) -> pd.DataFrame:

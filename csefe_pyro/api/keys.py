@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.catalogue import is_collection
+from csefe_pyro.data.spelling import respelled
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import listed
 
@@ -21,7 +23,8 @@ def holds_items_by_key(argument: Any) -> bool:
 
 def by_key(name: str, argument: Any, keys: pd.Index, required: bool = False) -> list[Any]:
     """For each of the ``keys``, its value in a dict or Series, or None. Keys are matched by their text."""
-    values, wanted = {_text(key): value for key, value in argument.items()}, [_text(key) for key in keys]
+    given, wanted = (np.array([_text(key) for key in some], object) for some in (argument.keys(), keys))
+    values = dict(zip(respelled(given, wanted), (value for _, value in argument.items()), strict=True))
     if len(values) < len(argument):
         raise InputError(f"`{name}=` has a key twice. Give each key one value.")
     if stray := sorted(values.keys() - set(wanted)):

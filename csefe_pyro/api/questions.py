@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -21,7 +21,8 @@ from csefe_pyro.api import keys
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.facts import informative
 from csefe_pyro.data import limits
-from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
+from csefe_pyro.data.catalogue import Catalogue, is_collection, positions
+from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.values import value_support
@@ -29,10 +30,12 @@ from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.baskets import unwrapped
 from csefe_pyro.reading.queries import Label, Query
+from csefe_pyro.reading.table import is_frame
 
 Items = Label | Iterable[Label]
 # A note says to ask the open question of a basket up to this long, if the training rows are far longer.
 _VERY_SHORT = 2
+_BY_KEY = "To give each row its own, pass a list for each key, as from frame.groupby('customer')['product'].agg(list)."
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Ranking:
     """The orders that the question takes."""
     level: float | None = None
     min_support: int | None = None
+    of_held: bool = False
+    """Whether items that no training row holds are left out, as they are of any ranking by lift."""
 
     def __post_init__(self) -> None:
         if self.order not in (None, *self.orders):
@@ -59,8 +64,10 @@ class Ranking:
     def cut(self) -> Cut:
         """What holds for every key."""
         record, kept = self.record, None
-        if self.min_support is not None:
+        if self.min_support:
             kept = np.flatnonzero(record.counted("`min_support=`").items >= self.min_support)
+        elif (self.of_held or self.order == "lift") and (held := _held(record)) is not None:
+            kept = np.flatnonzero(held)
         sure = self.level is None or not (record.has_intervals or record.as_trained().varies_vectors)
         shared = {name: labels for name, labels in self._lists.items() if not keys.holds_items_by_key(labels)}
         return self._narrowed(Cut(self.top, kept, self.order, None if sure else self.level), shared)
@@ -146,6 +153,7 @@ def explain(record: Record, query: Query, target: Any, ranking: Ranking, value: 
         asked, targets = np.repeat(kept, data.lengths[kept]), data.matrix[kept].indices.astype(np.int64)
     else:
         targets = np.resize(positions(record.model.items, each_target or [target], record.names), len(data))
+        warn_of_unheld(record, targets)
         asked, counts = _answerable(record, query, lonely, besides=rows.find(np.arange(len(data)), targets)[0] >= 0)
         targets = targets[asked]
     if value is not None:
@@ -171,6 +179,7 @@ def explain(record: Record, query: Query, target: Any, ranking: Ranking, value: 
 
 def _absent(record: Record, query: Query, absent: Any) -> Absent:
     data, items = query.data, record.model.items
+    _check_lists("absent", absent)
     by_row = keys.by_key("absent", absent, data.rows) if keys.holds_items_by_key(absent) else [absent]
     found = [np.unique(positions(items, [] if own is None else own, record.names)) for own in by_row]
     found *= len(data) // len(found)
@@ -185,6 +194,7 @@ def _answerable(
     record: Record, query: Query, refusal: str, besides: np.ndarray | int = 0
 ) -> tuple[np.ndarray, dict[str, int]]:
     """The positions of the rows that have a context ``besides`` so many items, and counts of what is left out."""
+    warn_of_unheld(record, query.data.matrix.indices)
     usable = (query.data.lengths > besides) | informative(record.model, query.data)
     if not usable.any():
         raise InputError(refusal if query.single else "No basket of the question has an item that the model can go on.")
@@ -230,10 +240,20 @@ def _check_values(record: Record, values: np.ndarray) -> None:
         )
 
 
+def _check_lists(argument: str, labels: Any) -> None:
+    """Refuses a table in place of items, since its headings or its lines would be taken for them."""
+    is_table = is_frame(labels) or isinstance(labels, Dataset) or getattr(labels, "ndim", 1) > 1
+    if is_table or (isinstance(labels, list | tuple) and any(map(is_collection, labels))):
+        raise InputError(f"`{argument}=` takes a list of items, and not a table. {_BY_KEY}")
+
+
 def _marked(record: Record, labels: Items, argument: str) -> np.ndarray:
     """(items,): which of the model's items some labels name. A stock list may well hold others, so they only warn."""
     marked = np.zeros(len(record.model.items), bool)
+    _check_lists(argument, labels)
     found, unknown = known_positions(record.model.items, labels, record.names)
+    if isinstance(labels, Mapping) and len(unknown) == len(found) > 0:
+        raise InputError(f"No key of `{argument}=` is an item. {_BY_KEY}")
     if unknown:
         warn(f"`{argument}=` names {counted(len(unknown), 'item')} that the model has not seen: {listed(unknown)}.")
     marked[found[found >= 0]] = True
@@ -242,7 +262,18 @@ def _marked(record: Record, labels: Items, argument: str) -> np.ndarray:
 
 def known_positions(items: pd.Index, labels: Items, names: dict[str, str]) -> tuple[np.ndarray, list[str]]:
     """The position of each label or title, or -1 if it is unknown; and the text of the unknown ones."""
-    known = Catalogue(items, names)
-    asked = [known.text(label) for label in (unwrapped(labels) if is_collection(labels) else [labels])]
-    found = texts(items).get_indexer(asked)
+    found, asked = Catalogue(items, names).find(unwrapped(labels) if is_collection(labels) else [labels])
     return found, [text for text, at in zip(asked, found, strict=True) if at < 0]
+
+
+def warn_of_unheld(record: Record, items: np.ndarray) -> None:
+    """Warns of those of some positions that the model could learn nothing of."""
+    if (held := _held(record)) is not None and len(unheld := np.unique(items[~held[items]])):
+        warn(f"No training row holds {listed(record.model.items[unheld])}, so the model knows nothing of that.")
+
+
+def _held(record: Record) -> np.ndarray | None:
+    """(items,): which a training row held. It is None if all did, if that is unknown, or if features place the rest."""
+    if record.support is None or record.model.item_features is not None or record.support.items.all():
+        return None
+    return record.support.items > 0

@@ -13,7 +13,7 @@ from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.substitutes import FEWEST_ROWS, Substitutes
 from csefe_pyro.api.delivery import Answer
-from csefe_pyro.api.questions import Items, Ranking, check_open
+from csefe_pyro.api.questions import Items, Ranking, check_open, warn_of_unheld
 from csefe_pyro.data.catalogue import is_collection, positions
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
@@ -117,6 +117,7 @@ def associations(record: Record, items: Items | None) -> pd.DataFrame:
         chosen = np.sort(record.commonest_first()[: association.EXAMINED])
     else:
         chosen = pd.unique(positions(known, items, record.names))
+    warn_of_unheld(record, chosen)
     if not 1 <= len(chosen) <= _MOST_EXAMINED:
         raise InputError(f"The matrix takes from 1 to {_MOST_EXAMINED:,} items, not {len(chosen):,}.")
     matrix = Association.of(record).matrix(chosen).double().cpu().numpy()
@@ -131,6 +132,8 @@ def _for_items(
     asked = np.arange(len(known)) if items is None else positions(known, items, record.names)
     if not len(asked):
         raise InputError("Name at least one item.")
+    if items is not None:
+        warn_of_unheld(record, asked)
     groups, cut = ranking.parts(neighbours.in_groups(record.ensemble(), asked, ranking.cut), known)
     single = items is not None and not is_collection(items)
     hidden = (levels[0],) * single

@@ -30,7 +30,7 @@ def inspect(file: str, **flags: Any) -> Report:
     as_read = read_file(file, {name: value for name, value in flags.items() if name not in steps})
     data = as_read.prepare(**steps)
     values, lengths = data.matrix.data, data.lengths
-    likelihood, _, reason = pick_likelihood(values)
+    likelihood, _, reason = pick_likelihood(values, heading=data.facts.heading)
     facts = _sizes(as_read) | ({f"prepared_{name}": size for name, size in _sizes(data).items()} if steps else {})
     facts |= {
         "shortest_row": int(lengths.min()),

@@ -7,12 +7,14 @@ import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from csefe_pyro.data.spelling import matched
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import listed, shown
 
@@ -64,22 +66,35 @@ def row_texts(rows: pd.Index) -> np.ndarray:
     return np.array(["\n".join(map(text_of, several(label))) for label in rows.tolist()], dtype=object)
 
 
-def union(parts: Iterable[pd.Index]) -> pd.Index:
+def places(own: pd.Index, items: pd.Index, notes: list[str] | None = None) -> np.ndarray:
+    """(own,): the position of each label among ``items``, in any spelling, or -1. No two share a position."""
+    place = matched(texts(own), texts(items), notes)
+    return np.where((place < 0) | (np.bincount(place + 2)[place + 2] > 1), -1, place)
+
+
+def union(parts: Iterable[pd.Index], notes: list[str] | None = None) -> pd.Index:
     """The items of several indexes in order of first use, each under the label that it had there."""
-    found: dict[str, Any] = {}
+    found = pd.Index([])
     for items in parts:
-        for text, label in zip(texts(items), items.tolist(), strict=True):
-            found.setdefault(text, label)
-    return pd.Index(list(found.values()))
+        found = pd.Index([*found, *items[places(items, found, notes) < 0]])
+    return found
 
 
 def moved(matrix: sparse.csr_array, own: pd.Index, items: pd.Index) -> sparse.csr_array:
     """A matrix whose columns are the items ``own``, with a column for each of ``items`` instead."""
     cells = matrix.tocoo()
-    place = texts(items).get_indexer(texts(own))[cells.col]
+    place = places(own, items)[cells.col]
     kept = place >= 0
     shape = cells.shape[0], len(items)
     return sparse.csr_array((cells.data[kept], (cells.row[kept], place[kept])), shape).sorted_indices()
+
+
+def respellings(own: pd.Index, items: pd.Index) -> dict[str, str]:
+    """For each of the labels ``own`` that ``items`` has in another spelling, its text and that spelling."""
+    place = places(own, items)
+    return {
+        old: new for old, new in zip(texts(own)[place >= 0], texts(items)[place[place >= 0]], strict=True) if old != new
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,14 +112,18 @@ class Catalogue:
         text = text_of(label)
         if text in texts(self.items):
             return text
-        if isinstance(label, float) and str(label) in texts(self.items):
-            return str(label)
         labels = self._titled(text)
         if len(labels) > 1:
             raise InputError(
                 f"{shown(text)} is the title of several items: {listed(labels)}. Give one of those instead."
             )
         return labels[0] if labels else text
+
+    def find(self, labels: Iterable[object]) -> tuple[np.ndarray, list[str]]:
+        """The position of each label in any spelling, or of each title, or else -1; and their texts."""
+        wanted = list(map(self.text, labels))
+        found = np.array([texts(self.items).get_loc(text) if text in texts(self.items) else -1 for text in wanted], int)
+        return found if (found >= 0).all() else matched(wanted, texts(self.items)).clip(-1), wanted
 
     @cached_property
     def _titles(self) -> set[str]:
@@ -133,15 +152,20 @@ def text_of(label: object) -> str:
 def positions(items: pd.Index, labels: Any, names: Mapping[str, str] | None = None) -> np.ndarray:
     """Where each label is in ``items``, by its text, or else by its title. A bare string or number is one label."""
     known, names = texts(items), names or {}
-    wanted = list(map(Catalogue(items, names).text, labels if is_collection(labels) else [labels]))
-    unknown = list(dict.fromkeys(text for text in wanted if text not in known))
+    found, wanted = Catalogue(items, names).find(labels if is_collection(labels) else [labels])
+    # A word that was typed in the wrong case is a slip, and is answered with the right one.
+    slips = (
+        at < 0 or (text != known[at] and text.casefold() == known[at].casefold())
+        for at, text in zip(found, wanted, strict=True)
+    )
+    unknown = list(dict.fromkeys(compress(wanted, slips)))
     if unknown:
         choices = [*known, *(title for label, title in names.items() if label in known)]
         sentences = [_unknown(text, choices) for text in unknown[:_MOST_SUGGESTIONS]]
         if len(unknown) > _MOST_SUGGESTIONS:
             sentences.append(f"Also unknown: {listed(unknown[_MOST_SUGGESTIONS:], most=50)}.")
         raise InputError(" ".join(sentences))
-    return np.array([known.get_loc(text) for text in wanted], dtype=np.int64)
+    return found
 
 
 def _plain(label: object) -> str | int:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from csefe_pyro.data.cells import CellFeature
+from csefe_pyro.data.spelling import matched
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import shown
 
 _MOST_LEVELS = 32
 # A price may be zero in this share of the cells, as that of free goods is.
 _MOST_ZEROS = 0.05
+_names_price = re.compile(r"(?i)(unit|shelf|list|retail|sell(ing)?)?[ _.]?price").fullmatch
 
 
 class CellScale(NamedTuple):
@@ -27,14 +29,15 @@ class CellScale(NamedTuple):
 
     @classmethod
     def of(cls, column: str, feature: CellFeature) -> CellScale:
-        """From the training rows. A number that is above zero, in nearly every cell, is taken as a price."""
+        """From the training rows. A number that is called a price, or is above zero in nearly every cell, is one."""
         _, codes, rows = feature.entries()
         counts, values = np.bincount(codes, rows, len(feature.values))[1:], feature.values[1:]
         if feature.is_category:
             commonest = np.argsort(-counts, kind="stable")[: min(_MOST_LEVELS, np.count_nonzero(counts))]
             return cls("category", column, tuple(values[commonest]))
         positive = counts[values > 0]
-        is_price = np.count_nonzero(positive) > 1 and positive.sum() >= (1 - _MOST_ZEROS) * counts.sum()
+        is_like_one = _names_price(column) or positive.sum() >= (1 - _MOST_ZEROS) * counts.sum()
+        is_price = np.count_nonzero(positive) > 1 and is_like_one
         return cls("price" if is_price else "number", column)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
@@ -43,7 +46,7 @@ class CellScale(NamedTuple):
             was = "a category, as `category=` reads it," if self.kind == "category" else "a number"
             raise InputError(f"{shown(self.column)} was {was} in training, and is not one here.")
         if self.kind == "category":
-            found = pd.Index(self.levels, dtype=object).get_indexer(values)
+            found = matched(values, self.levels)
             return np.where(found < 0, np.nan, found)
         return np.log(np.where(values > 0, values, np.nan)) if self.kind == "price" else values
 

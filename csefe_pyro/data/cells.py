@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from csefe_pyro.data.catalogue import moved, texts, union
+from csefe_pyro.data.catalogue import moved, places, texts, union
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import shown
 
@@ -102,7 +102,7 @@ class CellFeature(_Grouped):
 
     def on(self, items: pd.Index) -> Self:
         """The feature, in which ``at``, ``codes`` and ``entries`` speak of positions among these items."""
-        return replace(self, _columns=texts(self.items).get_indexer(texts(items)))
+        return replace(self, _columns=places(items, self.items))
 
     def at(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The value in the cells of some rows and items, which broadcast. It is NaN or '' where it is unknown."""
@@ -125,6 +125,16 @@ class CellFeature(_Grouped):
         columns = np.arange(len(self.items)) if self._columns is None else self._columns
         cells = self.table[rows > 0][:, columns[columns >= 0]].tocoo()
         return np.flatnonzero(columns >= 0)[cells.col], cells.data, rows[rows > 0][cells.row]
+
+    def without(self, cells: Cells) -> Self:
+        """The feature, unknown in some cells of the same rows."""
+        hidden = moved(cells.table, cells.items, self.items).astype(bool)
+        pattern = pd.factorize(hidden @ np.random.default_rng(0).random(len(self.items)))[0][cells.lines]
+        _, first, group = np.unique(
+            self.lines * (pattern.max(initial=0) + 1) + pattern, return_index=True, return_inverse=True
+        )
+        table = self.table[self.lines[first]]
+        return replace(self, table=table - table.multiply(hidden[cells.lines[first]]), group=group)
 
     def overridden(self, values: Mapping[str, Any]) -> Self:
         """The feature with one value for each of some items, which are given by their texts, in every row."""

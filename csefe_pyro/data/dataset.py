@@ -15,13 +15,14 @@ import pandas as pd
 from scipy import sparse
 
 from csefe_pyro.data import limits
-from csefe_pyro.data.catalogue import Catalogue, as_index, item_index, texts
+from csefe_pyro.data.catalogue import Catalogue, as_index, item_index, places, respellings, texts
 from csefe_pyro.data.facts import Facts, Past
 from csefe_pyro.data.joining import joined
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.data.source import Source
 from csefe_pyro.data.splitting import Groups, groups_named, split_by_time, split_rows, times_named
 from csefe_pyro.errors import InputError
+from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, shown
 
 if TYPE_CHECKING:
@@ -122,7 +123,10 @@ class Dataset:
         if not each or not all(isinstance(part, Dataset) for part in each):
             raise InputError("Dataset.concat takes a list or a dict of data sets, such as [old, new].")
         matrix, rows, items, facts, notes = joined(each, keys)
-        names = {label: title for part in each for label, title in part.names.items()}
+        names = {}
+        for part in each:
+            spelled = respellings(part.items, items)
+            names |= {spelled.get(label, label): title for label, title in part.names.items()}
         data = assembled(matrix, rows, items, facts, Source("the joined data"), notes, names)
         data.reading = dict(next((part.reading for part in reversed(each) if part.reading), {}))
         return data
@@ -194,13 +198,20 @@ class Dataset:
         return train, validation.after(train), held_out.after(train, validation)
 
     def align(self, items: Iterable[Any]) -> tuple[Dataset, pd.Series]:
-        """Every row on exactly ``items``, and for each other item, how many non-zeros were dropped."""
-        items = item_index(items)
-        place = np.arange(len(items)) if items is self.items else texts(items).get_indexer(texts(self.items))
+        """Every row on exactly ``items``, and for each other item, how many non-zeros were dropped.
+
+        An item that ``items`` has in another spelling, such as 101 for 101.0, is matched with a warning.
+        """
+        items, notes = item_index(items), list[str]()
+        place = np.arange(len(items)) if items is self.items else places(self.items, items, notes)
         counts = np.bincount(self.matrix.indices, minlength=len(self.items))
         lost = (place < 0) & (counts > 0)
         unknown = pd.Series(counts[lost], index=self.items[lost].rename("item"), name="nonzeros")
         aligned = self._select(np.arange(len(self)), place, items)
+        aligned.facts = aligned.facts.as_observed()
+        for note in notes:
+            warn(note)
+            aligned.facts = aligned.facts.respelled(respellings(self.items, items))
         return aligned, unknown.sort_values(ascending=False, kind="stable")
 
     def prepare(

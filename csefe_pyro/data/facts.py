@@ -13,6 +13,7 @@ from scipy import sparse
 
 from csefe_pyro.data.catalogue import row_texts, texts
 from csefe_pyro.data.cells import CellFeature, Cells
+from csefe_pyro.data.spelling import matched, respelled
 
 ROLES = ("time", "owner", "exposure")
 ONE_VISIT = 1 / 24
@@ -37,10 +38,13 @@ class Past:
         return cls(Cells(data.matrix, data.items), owner, time, data.rows)
 
     def of_owners(self, owners: np.ndarray) -> Past:
-        """Only the rows of some owners."""
-        if (kept := pd.Index(self.owner, dtype=object).isin(owners)).all():
-            return self
-        return Past(self.cells.take(kept), self.owner[kept], self.time[kept], self.rows[kept])
+        """Only the rows of some distinct owners, who are spelled as they are there."""
+        code, own = pd.factorize(self.owner)
+        place, spelled = matched(owners, own), np.full(len(own), "", object)
+        spelled[place[place >= 0]] = owners[place >= 0]
+        if (kept := spelled[code] != "").all():
+            return replace(self, owner=spelled[code])
+        return Past(self.cells.take(kept), spelled[code[kept]], self.time[kept], self.rows[kept])
 
     @staticmethod
     def agreeing(own: Past | None, parts: Sequence[Past]) -> tuple[Past, ...]:
@@ -51,8 +55,11 @@ class Past:
         every = [*([] if own is None else [own]), *parts]
         if len(every) < 2:
             return tuple(parts)
-        time = np.concatenate([part.time for part in every])
-        keys = np.concatenate([row_texts(part.rows) + "\n" + part.owner for part in every])
+        every = [replace(part, owner=respelled(part.owner, every[0].owner)) for part in every]
+        time, parts = np.concatenate([part.time for part in every]), every[own is not None :]
+        keys = np.concatenate(
+            [respelled(row_texts(part.rows), row_texts(every[0].rows)) + "\n" + part.owner for part in every]
+        )
         first = pd.Series(time).groupby(keys, sort=False).transform("first").to_numpy()
         copies = (abs(time - first) <= ONE_VISIT) | (np.floor(time) == first) | (np.floor(first) == time)
         times = np.split(np.where(copies, first, time), np.cumsum([len(part.time) for part in every])[:-1])
@@ -97,6 +104,8 @@ class Facts:
     question: then these rows alone are the history, and their times are days from the row that is asked about."""
     unrecorded: bool = False
     """Whether the rows' items are unknown, so that they are no history for each other."""
+    heading: str = ""
+    """What the values were called, which may say whether they are quantities or ratings."""
 
     @property
     def of_rows(self) -> bool:
@@ -129,6 +138,19 @@ class Facts:
             past=self.past + other.past,
             **{name: value for name, value in whole.items() if value is not None},
         )
+
+    def as_observed(self) -> Facts:
+        """The facts less the prices and the like of unobserved cells, where a table may hold any filler."""
+        if self.unobserved is None or not self.cell_features:
+            return self
+        return replace(
+            self, cell_features={name: each.without(self.unobserved) for name, each in self.cell_features.items()}
+        )
+
+    def respelled(self, items: Mapping[str, str]) -> Facts:
+        """The facts with other texts for some items."""
+        table = self.item_table
+        return self if table is None or not items else replace(self, item_table=table.rename(index=items))
 
     def without_items(self, items: Iterable[str]) -> Facts:
         """The facts less the features of some items."""

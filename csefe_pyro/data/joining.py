@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from csefe_pyro.data.catalogue import moved, row_texts, union
+from csefe_pyro.data.catalogue import moved, respellings, row_texts, union
 from csefe_pyro.data.cells import CellFeature, Cells
 from csefe_pyro.data.facts import ROLES, Described, Facts
+from csefe_pyro.data.spelling import respelled
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, shown
 
@@ -24,16 +26,17 @@ def joined(
         raise InputError(
             "The rows of these data sets have labels of different lengths. Read them with the same `row=`."
         )
-    items, facts = union(part.items for part in parts), _facts(parts)
+    notes = [f"Joined {counted(len(parts), 'data set')}."]
+    items = union((part.items for part in parts), notes)
+    facts, rows = _facts(parts, items, notes), parts[0].rows.append([part.rows for part in parts[1:]])
     matrix = sparse.vstack([moved(part.matrix, part.items, items) for part in parts], format="csr")
-    rows, notes = (
-        parts[0].rows.append([part.rows for part in parts[1:]]),
-        [f"Joined {counted(len(parts), 'data set')}."],
-    )
     if keys is not None:
         key = np.repeat(np.array(keys, object), [len(part.rows) for part in parts])
         rows = pd.MultiIndex.from_arrays([key, *map(rows.get_level_values, range(rows.nlevels))])
-    label = pd.factorize(row_texts(rows))[0]
+    # Labels in two spellings are one row's only if the rows are the same too.
+    written = _in_one_spelling(np.split(row_texts(rows), np.cumsum([len(part.rows) for part in parts])[:-1]), [])
+    _, first, label = np.unique(pd.factorize(written)[0], return_index=True, return_inverse=True)
+    label = pd.factorize(np.where(_differs(matrix, facts, first[label]), row_texts(rows), written))[0]
     first = np.unique(label, return_index=True)[1]
     if len(first) == len(rows):
         return matrix, rows, items, facts, notes
@@ -58,13 +61,20 @@ def _differs(matrix: sparse.csr_array, facts: Facts, other: np.ndarray) -> np.nd
     return differs
 
 
-def _facts(parts: Sequence[Described]) -> Facts:
+def _in_one_spelling(columns: list[np.ndarray], notes: list[str]) -> np.ndarray:
+    """Some columns of texts in turn, with each text as the first of them to have it spells it."""
+    return reduce(lambda above, column: np.append(above, respelled(column, above, notes)), columns)
+
+
+def _facts(parts: Sequence[Described], items: pd.Index, notes: list[str]) -> Facts:
     """The facts of all the rows. What a part lacks is missing in its rows, and a later table of items prevails."""
-    each, sizes = [part.facts for part in parts], [len(part.rows) for part in parts]
+    each = [part.facts.respelled(respellings(part.items, items)) for part in parts]
+    sizes = [len(part.rows) for part in parts]
 
     def stacked(columns: list[Any], gap: Any) -> np.ndarray:
         gaps = np.array([gap], object if gap == "" else float)
-        return np.concatenate([gaps.repeat(n) if one is None else one for one, n in zip(columns, sizes, strict=True)])
+        filled = [gaps.repeat(n) if one is None else one for one, n in zip(columns, sizes, strict=True)]
+        return _in_one_spelling(filled, notes) if gap == "" else np.concatenate(filled)
 
     names = dict.fromkeys(name for facts in each for name in facts.features)
     columns = {role: name for facts in each for role, name in facts.columns.items()}
@@ -86,5 +96,6 @@ def _facts(parts: Sequence[Described]) -> Facts:
         columns=columns,
         categories=frozenset().union(*(facts.categories for facts in each)),
         past=tuple(dict.fromkeys(past for facts in each for past in facts.past)),
+        heading=next((facts.heading for facts in each if facts.heading), ""),
         **held,
     )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.facts import Facts
+from csefe_pyro.data.spelling import TRUTHS, matched
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 
@@ -42,7 +43,7 @@ class Scale(NamedTuple):
         """Two (rows, n) tables: levels, and their weights. These add up to 1, or to 0 for a gap or a new category."""
         count = len(self.levels)
         if self.kind == "category":
-            found = pd.Index(self.levels, dtype=object).get_indexer(values)
+            found = matched(values, self.levels)
             place = np.where(found < 0, np.nan, found)
         elif self.kind == "season":
             place, count = (values / _YEAR * _MONTHS - 0.5) % _MONTHS, _MONTHS
@@ -87,8 +88,10 @@ class Scale(NamedTuple):
 
     def _numbers(self, values: np.ndarray) -> np.ndarray:
         numbers = numbers_of(values)
-        for text in values[np.isnan(numbers) & (values != "")][:1]:
-            raise InputError(f"{shown(self.column)} was a number in training, but here it is {shown(text)}.")
+        for text in pd.unique(values[np.isnan(numbers) & (values != "")]):
+            if text.casefold() not in TRUTHS:
+                raise InputError(f"{shown(self.column)} was a number in training, but here it is {shown(text)}.")
+            numbers[values == text] = float(TRUTHS[text.casefold()])
         return numbers
 
 

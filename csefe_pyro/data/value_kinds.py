@@ -1,14 +1,23 @@
 """Tells ones, counts, ratings and amounts apart, to pick a likelihood."""
 
+import re
+
 import numpy as np
 
 _HIGHEST_RATING = 10
+names_ratings = re.compile(r"(?i)rating|stars|^(review)?[ _.]?score$").search
+"""Whether a heading says that its values are ratings."""
+names_counts = re.compile(
+    r"(?i)quantit|qty|abundan|(?<![a-z])(counts?|units|amount|cover|biomass|individuals|freq(uency)?)(?![a-z])|^n$"
+    r"|(?-i:[a-z]Count$)"
+).search
+"""Whether a heading says that its values are quantities."""
 
 
-def pick_likelihood(values: np.ndarray, trials: int | None = None) -> tuple[str, int | None, str]:
+def pick_likelihood(values: np.ndarray, trials: int | None = None, heading: str = "") -> tuple[str, int | None, str]:
     """The default model's likelihood for some non-zero values, its trials if it has any, and the reason in words.
 
-    Given ``trials``, counts are ratings.
+    Given ``trials``, counts are ratings. Otherwise they are only if their ``heading`` says so, or says nothing.
     """
     highest = values.max(initial=1)
     if (values == 1).all():
@@ -19,5 +28,7 @@ def pick_likelihood(values: np.ndarray, trials: int | None = None) -> tuple[str,
         return "ratings", trials, f"the highest rating is {trials}"
     # Counts thin out toward their largest value, whereas the top of a scale is well used.
     if highest <= _HIGHEST_RATING and (values == highest).sum() >= max(20, 0.05 * len(values)):
-        return "ratings", int(highest), f"the values look like ratings up to {highest:g}"
+        if names_ratings(heading) or (heading.casefold() in ("", "value") and highest > 2):
+            return "ratings", int(highest), f"the values look like ratings up to {highest:g}"
+        return "counts", None, "nothing says that the values are ratings, as `likelihood='ratings'` would"
     return "counts", None, "the values look like counts"

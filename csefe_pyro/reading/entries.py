@@ -13,6 +13,7 @@ from csefe_pyro.data.catalogue import as_index, item_index, text_of, texts
 from csefe_pyro.data.dataset import Dataset, assembled, sorted_matrix
 from csefe_pyro.data.facts import Cells, Facts
 from csefe_pyro.data.source import Source
+from csefe_pyro.data.value_kinds import names_counts, names_ratings
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, shown
 from csefe_pyro.reading.labels import near_twins
@@ -39,8 +40,6 @@ class Entries:
     names: dict[str, str] = field(default_factory=dict)
     """Titles, by the text of their item."""
     facts: Facts = field(default_factory=Facts)
-    are_ratings: bool = False
-    """Whether the heading of the values says so."""
 
     @classmethod
     def of(cls, data: Dataset, source: Source) -> Entries:
@@ -152,7 +151,8 @@ def _without_repeats(entries: Entries, rule: str | None) -> Entries:
     repeats, sizes = len(order) - len(starts), np.diff(starts, append=len(order))
     if not repeats:
         return entries.take(order)
-    rule = rule or ("last" if entries.are_ratings else None if _like_ratings(entries.value) else "sum")
+    add_up = names_counts(entries.facts.heading) or not _like_ratings(entries.value)
+    rule = rule or ("last" if names_ratings(entries.facts.heading) else "sum" if add_up else None)
     if rule in (None, "error"):
         start = starts[sizes > 1][order[starts[sizes > 1] + 1].argmin()]
         raise InputError(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +23,18 @@ from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, matches
 
 _REMEMBERED = ("encoding", "decimal", "time_format", "gaps", "category")
+_AS_TRAINED = "Write it as in the training rows, or with dates like 2011-12-09, decimal points and empty gaps."
+
+
+@contextmanager
+def without_options(way: str) -> Iterator[None]:
+    """Adds a ``way`` out to a refusal that advises options of reading, which no question takes."""
+    try:
+        yield
+    except InputError as error:
+        if any(name in vars(Options()) for name in re.findall(r"`(\w+)=", str(error))):
+            error.args = (f"{error} A question does not take those options. {way}",)
+        raise
 
 
 def given_facts(given: Mapping[Any, Any], roles: Mapping[str, str], rows: int, time_format: str | None) -> Facts:
@@ -74,6 +88,7 @@ def options_for(table: Table, roles: Mapping[str, str], time_format: str | None)
     return Options(feature=features, time_format=time_format, gaps=gaps, **single)
 
 
+@without_options(_AS_TRAINED)
 def new_rows(source: Any, roles: Mapping[str, str], reading: Mapping[str, Any]) -> tuple[pd.Index, Facts]:
     """The labels and the facts of the lines of a frame or a file, which are rows that show no item.
 
@@ -117,6 +132,7 @@ def _labels(table: Table, places: list[int]) -> pd.Index:
     return labels
 
 
+@without_options(_AS_TRAINED)
 def _parsed(role: str, name: str, values: list[Any], argument: str, time_format: str | None = None) -> np.ndarray:
     table = Table(pd.DataFrame({name: values}, dtype=object), Source(argument))
     return parsed(role, table, [0], Options(time_format=time_format), [])

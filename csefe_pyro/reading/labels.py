@@ -1,11 +1,9 @@
-"""Turns columns of labels into positions, and finds one table's labels among another's."""
+"""Turns columns of labels into positions."""
 
 from __future__ import annotations
 
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,13 +12,12 @@ from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import is_collection
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
-from csefe_pyro.phrases import counted, listed, shown
+from csefe_pyro.phrases import listed, shown
 from csefe_pyro.reading.table import Table, distinct
 
 TOTALS = ("total", "totals", "sum", "grand total", "all")
 _WRITTEN_LIST = re.compile(r"""\[['"].*|\[\d+(,? \d+|,\d+)+\]|\(('.*'|\d+), .*\)""")
-_TRIMMINGS = re.compile(r"^x?0*(?=\d)|(?<=\d)\.0+$|[ t]00:00(:00(\.0+)?)?z?$")
-_MARKS = re.compile(r"([^\w+#]|_)+")
+_ROUNDED = re.compile(r"-?\d\.\d+[eE]\+[1-9]\d")
 _MOST_TWINNED = 200_000
 
 
@@ -52,30 +49,16 @@ def item_codes(column: pd.Series, source: Source) -> tuple[np.ndarray, pd.Index]
     return codes, items.rename(None)
 
 
-def matched(texts: np.ndarray, own: np.ndarray, notes: list[str] | None = None) -> np.ndarray:
-    """Where each of ``texts`` is among the distinct texts ``own``, or -1. A gap is found nowhere.
-
-    A label may be there in another spelling, such as 0071 for 71, 1001.0 for 1001 or Parus.major for Parus major. With
-    ``notes`` that is noted, and refused if it fits several. Where ``texts`` has the exact one too, it gets -2.
-    """
-    codes, theirs = pd.factorize(texts)
-    place = np.where(theirs == "", -1, pd.Index(own, dtype=object).get_indexer(pd.Index(theirs, dtype=object)))
-    lost, exact, spellings = np.flatnonzero((place < 0) & (theirs != "")), set(place.tolist()), defaultdict(list)
-    for at in np.flatnonzero(own != "").tolist() if len(lost) else ():
-        spellings[_plain(own[at])].append(at)
-    near = {at: found for at in lost.tolist() if (found := spellings.get(_plain(theirs[at])))}
-    for at, found in near.items():
-        left = [each for each in found if each not in exact]
-        if len(left) > 1 and notes is not None:
+def check_digits(column: pd.Series, labels: Iterable[object], source: Source) -> None:
+    """Refuses a column's distinct labels if one is a number that was too long for the float that held it."""
+    most = 2**24 if str(column.dtype).lower().startswith("float32") else 2**53
+    for label in labels:
+        if abs(label) >= most if isinstance(label, float) else type(label) is str and _ROUNDED.fullmatch(label):
             raise InputError(
-                f"{shown(theirs[at])} could stand for any of {listed(own[left])}. Write it as one of them."
+                f"The label {shown(label)} under {shown(column.name)} in {source.name} has lost digits as a float, so "
+                "different labels may have become one. Go back to its source, and keep that column as text, as with "
+                "dtype=str in pandas."
             )
-        place[at] = left[0] if left else -2
-    for verb, is_kept in [("Matched", True), ("Left out", False)]:
-        if notes is not None and (some := [at for at in near if (place[at] >= 0) == is_kept]):
-            pair = f"{shown(theirs[some[0]])} for {shown(own[near[some[0]][0]])}"
-            notes.append(f"{verb} {counted(len(some), 'label')} in another spelling, such as {pair}.")
-    return place[codes]
 
 
 def near_twins(labels: pd.Index, what: str) -> list[str]:
@@ -87,13 +70,10 @@ def near_twins(labels: pd.Index, what: str) -> list[str]:
     return []
 
 
-def _plain(text: str) -> str:
-    return _MARKS.sub(" ", _TRIMMINGS.sub("", unicodedata.normalize("NFKC", text).casefold())).rstrip()
-
-
 def _codes(column: pd.Series, source: Source, of_items: str | None = None) -> tuple[np.ndarray, pd.Index]:
     """Each line's position among the distinct labels, or -1 where the label is missing or empty."""
     codes, labels = distinct(column, of_items)
+    check_digits(column, labels, source)
     for at, label in enumerate(labels if source.unit == "line" and source.lines is not None else ()):
         if isinstance(label, str) and "\n" in label:
             raise InputError(

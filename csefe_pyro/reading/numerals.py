@@ -45,6 +45,11 @@ def is_value(text: str) -> bool:
     return is_number(text) or text.casefold() in (*_WORDS, *_ANSWERS, "x")
 
 
+def is_zero(text: str) -> bool:
+    """Whether ``text`` is a value that stands for absence."""
+    return (_WORDS | _ANSWERS).get(text.casefold()) == 0 or bool(re.fullmatch(r"0([.,]0*)?", text))
+
+
 def rising(texts: Sequence[str]) -> bool:
     """Whether these are whole numbers, each above the one before, as labels often are."""
     return all(map(str.isdecimal, texts)) and all(a < b for a, b in pairwise(map(int, texts)))

@@ -14,12 +14,13 @@ from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
 from csefe_pyro.data.dataset import Dataset, one_row
 from csefe_pyro.data.source import Source
+from csefe_pyro.data.value_kinds import names_ratings
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.baskets import NUMBERS, basket_entries, contents, is_pair, unwrapped
 from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.formats.matrices import matrix_entries
-from csefe_pyro.reading.given import options_for
+from csefe_pyro.reading.given import options_for, without_options
 from csefe_pyro.reading.layouts import entries_of
 from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, is_frame, matches, names_rows
@@ -63,7 +64,8 @@ def as_rows(
         return _aligned(asked, known)
     if is_frame(asked):
         table = Table.of_frame(asked, _SOURCE)
-        return _of_frame(table, known, options_for(table, roles or {}, time_format))
+        with without_options("Give them to Dataset.from_frame, and ask about the data set that it makes."):
+            return _of_frame(table, known, options_for(table, roles or {}, time_format))
     if sparse.issparse(asked):
         return _many(_of_matrix(asked, items), known)
     if hasattr(asked, "ndim") and not isinstance(asked, pd.Series | pd.Index):
@@ -96,7 +98,7 @@ def _many(entries: Entries, known: Catalogue) -> Query:
     if (entries.item < 0).any() or (entries.row < 0).any():
         place = entries.locate(int(np.minimum(entries.item, entries.row).argmin()))
         raise InputError(f"A label is missing at {place}. Fill it in, or leave that entry out.")
-    options = Options(duplicates="last" if entries.are_ratings else "sum")
+    options = Options(duplicates="last" if names_ratings(entries.facts.heading) else "sum")
     return _aligned(_by_label(entries, known).settled(options), known)
 
 
@@ -160,7 +162,7 @@ def _of_matrix(matrix: Any, items: pd.Index) -> Entries:
 def _of_frame(table: Table, known: Catalogue, about: Options) -> Query:
     """A frame is wide if its columns are the model's items, and long if one of them is called item."""
     frame, header = table.frame, table.header
-    others = [name for name in header if known.text(name) not in known]
+    others = [name for name, at in zip(header, known.find(header)[0], strict=True) if at < 0]
     if matches(others, "item"):
         if set(header) <= {"item", "value"} and frame.index.names == [None]:
             amounts = frame["value"].tolist() if "value" in header else [1] * len(frame)

@@ -12,6 +12,7 @@ from scipy import sparse
 from csefe_pyro.data.catalogue import several
 from csefe_pyro.data.cells import CellFeature, Cells
 from csefe_pyro.data.scales import numbers_of
+from csefe_pyro.data.spelling import matched
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.describing.columns import is_category, parsed
@@ -19,7 +20,6 @@ from csefe_pyro.reading.describing.items import side_items
 from csefe_pyro.reading.describing.joins import Joined, Key, joined, open_side, unjoined
 from csefe_pyro.reading.describing.rows import RowColumns
 from csefe_pyro.reading.entries import Entries
-from csefe_pyro.reading.labels import matched
 from csefe_pyro.reading.numerals import numbers
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, matches

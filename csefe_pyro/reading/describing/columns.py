@@ -13,6 +13,7 @@ from csefe_pyro.data.facts import ROLES, Facts
 from csefe_pyro.data.scales import numbers_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import listed, shown
+from csefe_pyro.reading.labels import check_digits
 from csefe_pyro.reading.numerals import GAPS, is_number, numbers
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, cell_text, distinct, matches
@@ -40,6 +41,7 @@ def parsed(role: str, table: Table, columns: Sequence[int], options: Options, no
             stamps = np.where((stamps == "") | (texts == "")[codes], stamps, stamps + " " + texts[codes])
         return days_of(stamps, options.time_format, place, notes)
     if role in ("owner", "category") or (role == "feature" and is_category(table, columns[0], options)):
+        check_digits(table.column(columns[0]), cells, table.source)
         return texts[codes]
     unsigned = [_SIGNS.sub("", text).strip() or text for text in texts]
     words = [code for code, text in enumerate(unsigned) if text and not is_number(text)]

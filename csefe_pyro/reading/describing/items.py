@@ -11,11 +11,12 @@ import pandas as pd
 
 from csefe_pyro.data.catalogue import is_collection, several
 from csefe_pyro.data.scales import numbers_of
+from csefe_pyro.data.spelling import matched
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, shown
 from csefe_pyro.reading.describing.columns import parsed
 from csefe_pyro.reading.describing.joins import Joined, Key, column_of, open_side, unjoined
-from csefe_pyro.reading.labels import TOTALS, matched
+from csefe_pyro.reading.labels import TOTALS
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, cell_text, folded
 
@@ -26,7 +27,8 @@ def side_items(side: Table, key: Key, option: str, notes: list[str], place: int)
     """A side table's column of items, each line's item or -1, and those items, sorted and spelled as in the data."""
     if (at := column_of(side, key, place)) is None:
         raise unjoined(side, option, [key])
-    found, texts = matched(side.texts(at), key.texts, notes), parsed("owner", side, [at], Options(), notes)
+    texts = parsed("owner", side, [at], Options(), notes)
+    found = matched(side.texts(at), key.texts, notes, refuse=True)
     if (found < 0).all() and option != "unobserved":
         raise unjoined(side, option, [key])
     texts = np.where(found >= 0, key.texts[np.maximum(found, 0)], np.where(found == -1, texts, ""))

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.catalogue import several
+from csefe_pyro.data.spelling import matched
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.formats.opening import open_table
-from csefe_pyro.reading.labels import matched
+from csefe_pyro.reading.labels import check_digits
 from csefe_pyro.reading.numerals import is_number
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, folded, matches, names_items, names_rows
@@ -192,7 +193,7 @@ def _named(side: Table, key: Key) -> int | None:
 def _hits(side: Table, at: int, key: Key) -> np.ndarray:
     """The distinct cells of a column that are among the texts of ``key``."""
     cells = np.zeros(0, object) if side.holds_lists(at) else pd.unique(side.texts(at))
-    return cells[matched(cells, pd.unique(key.texts)) >= 0]
+    return cells[matched(cells, pd.unique(key.texts)) != -1]
 
 
 def _heads_labels(side: Table, at: int) -> bool:
@@ -225,10 +226,11 @@ def _on(side: Table, keys: Mapping[Any, Key], notes: list[str], item: int | None
     line, group, columns = np.zeros(len(side.frame), np.int64), np.zeros(1, np.int64), sorted(keys)
     for at in columns:
         theirs, own = side.texts(at), keys[at].texts
+        check_digits(side.column(at), side.column(at).unique().tolist(), side.source)
         if all(map(_is_date, filter(None, pd.unique(theirs)))):
             own = np.array([text[:10] if _is_date(text[:10]) else text for text in own], object)
         codes, labels = pd.factorize(own)
-        place = matched(theirs, labels, notes)
+        place = matched(theirs, labels, notes, refuse=True)
         if (place < 0).all():
             raise InputError(
                 f"No line of {side.source.name} is about a row: under {shown(side.header[at])} it has "

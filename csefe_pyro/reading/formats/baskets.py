@@ -67,7 +67,11 @@ def _start(name: str, records: list[Record], options: Options) -> tuple[int, boo
     counts = Counter(chain.from_iterable(record.fields for record in rest))
     found_again = any(field in counts for field in heads)
     # pandas writes the heading 0,1,2 and R writes V1,V2,V3, above lines of the same width.
-    numbered = len(heads) > 1 and any(heads == [f"{heads[0][:-1]}{n + at}" for at in range(len(heads))] for n in (0, 1))
+    unpadded = [re.sub(r"(?<=\D)0+(?=\d)", "", head) for head in heads]
+    numbered = len(heads) > 1 and any(
+        unpadded == [f"{unpadded[0][:-1]}{n + at}" for at in range(len(heads))] for n in (0, 1)
+    )
+    is_series = numbered and any(map(str.isalpha, heads[0]))
     numbered &= {len(record.fields) for record in rest} == {len(first.fields)}
     if numbered and (header or heads != fields or (not found_again and heads[0] in ("0", "V1", "X1"))):
         return (max(start, 1) if header else start + 1), labelled or (not options.row and heads != fields)
@@ -80,7 +84,7 @@ def _start(name: str, records: list[Record], options: Options) -> tuple[int, boo
         )
     one_offs_are_rare = list(counts.values()).count(1) + len(fields) < counts.total() / 100
     is_phrase = len(fields) == 1 and len(fields[0].split()) > 2
-    is_odd = numbered or one_offs_are_rare or is_phrase or heads != fields or _HEADING.fullmatch(fields[0])
+    is_odd = numbered or is_series or one_offs_are_rare or is_phrase or heads != fields or _HEADING.fullmatch(fields[0])
     if (numbered and heads[0] == "0") or (rest and is_odd and not any(field in counts for field in fields[labelled:])):
         raise InputError(
             f"Line {first.line} of {name} may be a heading or a basket: {listed(fields)}. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import math
 from collections.abc import Callable, Hashable, Sequence
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pandas as pd
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, shown
-from csefe_pyro.reading.formats.text import open_binary, refusing
+from csefe_pyro.reading.formats.text import open_binary, open_text, refusing
 from csefe_pyro.reading.table import Table, matches
 
 _BASIC = {
@@ -52,17 +53,17 @@ def read_ebird(
     mean of the species' other counts, and so does an X unless ``uncounted`` gives its value.
     """
     basic = is_basic_dataset(file)
-    options: dict[str, Any] = {"dtype": object, "na_filter": False, "index_col": False, "encoding": encoding}
+    options: dict[str, Any] = {"dtype": object, "na_filter": False, "index_col": False}
     options |= {"sep": "\t", "quoting": csv.QUOTE_NONE} if basic else {}
-    with refusing(file, "an eBird file"):
-        header = list(pd.read_csv(file, nrows=0, **options).columns)
+    with open_text(file, encoding) as text, refusing(file, "an eBird file"):
+        header = list(pd.read_csv(StringIO(text.head[0]), **options).columns)
         for name in _BASIC if basic else _PERSONAL:
             if name not in header:
                 raise InputError(f"{file.name} has no column {shown(name)}. Use the file as eBird sent it.")
         used = {name: role for name, role in (_BASIC | _PERSONAL | _IF_PRESENT).items() if name in header}
         further = list(dict.fromkeys(header[at] for name in also for at in matches(header, name)))
         # The whole file may be far larger than memory.
-        with pd.read_csv(file, usecols=list({*used, *further}), chunksize=200_000, **options) as parts:
+        with pd.read_csv(text, usecols=list({*used, *further}), chunksize=200_000, **options) as parts:
             renamed = (part[further].assign(**{role: part[name] for name, role in used.items()}) for part in parts)
             seen = pd.concat(_species(part, file, keep) for part in renamed)
     checklists = seen["row"].nunique()

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import zipfile
 from collections.abc import Container
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -106,6 +109,8 @@ def _sheet(file: Path, kind: str, options: Options, labels: Container[str] | Non
         way = "`sheet=`" if labels is None else f"a path such as {file.name}#{filled[-1]}"
         raise InputError(f"The sheets of {file.name} are {listed(filled)}. Choose one with {way}.")
     sheet = filled[0] if sheet is None else sheet
+    if kind in _WORKBOOKS[:2]:
+        _check_worked_out(file, sheet)
     typed = sheets[sheet].loc[:, sheets[sheet].ne("").any().cummax()].to_numpy(object)
     records = enumerate((list(map(cell_text, line)) for line in typed.tolist()), 1)
     table = _of_records(file.name, ((line, fields) for line, fields in records if any(fields)), options, labels)
@@ -115,6 +120,23 @@ def _sheet(file: Path, kind: str, options: Options, labels: Container[str] | Non
     cells = np.where(np.frompyfunc(lambda cell: isinstance(cell, float), 1, 1)(typed).astype(bool), typed, cells)
     cells[(cells == "") & is_wide & (engine == "calamine")] = np.nan
     return sheet, replace(table, frame=pd.DataFrame(cells, table.frame.index, table.frame.columns, object))
+
+
+def _check_worked_out(file: Path, sheet: str) -> None:
+    """Refuses formulas that a script wrote. It stores no result, or stores zeros and asks for them to be worked out."""
+    with refusing(file, "a workbook"), zipfile.ZipFile(file) as archive:
+        parts = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        is_stale = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
+        if not any((b"</f>" if is_stale else b"</f></c>") in part for part in parts):
+            return
+    from openpyxl import load_workbook
+
+    with closing(load_workbook(file, read_only=True)) as book:
+        for cell in (cell for line in book[sheet].iter_rows() for cell in line if cell.data_type == "f"):
+            raise InputError(
+                f"The cell {cell.coordinate} of {file.name} has a formula that was never worked out. Open the workbook "
+                "in a spreadsheet and save it, or write the values themselves."
+            )
 
 
 def _json_lines(text: Text, layout: str | None) -> Table:

@@ -41,7 +41,7 @@ class Record(NamedTuple):
         return next(at for at in range(len(self.fields), 0, -1) if self.fields[at - 1])
 
 
-class Text:
+class Text(io.TextIOBase):
     """A text file that is read once, from start to end. Its first lines can be tried beforehand."""
 
     def __init__(self, name: str, chunks: Iterator[str]) -> None:
@@ -53,6 +53,10 @@ class Text:
         self.name, self.head, self.chunks = name, top.split("\n", SAMPLE_LINES)[:SAMPLE_LINES], chain([top], chunks)
         self.declared_sep = declared[1] if declared else None
         """The separator named by a first line such as ``sep=;``, which is a custom of Excel's."""
+
+    def read(self, size: int | None = None) -> str:
+        """The next whole lines, as pandas asks for them."""
+        return next(self.chunks, "")
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of every line that is not empty."""

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.data.spelling import matched
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.describing import described
 from csefe_pyro.reading.entries import Entries
-from csefe_pyro.reading.labels import matched, row_codes
+from csefe_pyro.reading.labels import row_codes
 from csefe_pyro.reading.layouts import baskets, long, wide
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, matches
@@ -39,12 +40,9 @@ def _chosen(table: Table, options: Options, is_long: bool) -> Table:
     for key, wanted in ((key, wanted) for key, wanted in options.where.items() if wanted != ["*"]):
         cells = flat.texts(flat.find(key))
         if is_long and "" not in wanted and (cells == "").any():
-            # An export may write what holds for a whole order on its first line alone.
-            row = row_codes(table, [table.find(part) for part in long.row_keys(table, options)])[0]
-            _, first, row = np.unique(row, return_index=True, return_inverse=True)
-            cells = cells[first[row]] if (np.delete(cells, first) == "").all() else cells
+            cells = _spread(cells, row_codes(table, [table.find(part) for part in long.row_keys(table, options)])[0])
         known = np.array(list(dict.fromkeys(cells)), object)
-        found = matched(np.array(wanted, object), known, notes)
+        found = matched(np.array(wanted, object), known, notes, refuse=True)
         for text in [text for text, at in zip(wanted, found, strict=True) if at < 0 and text not in known][:1]:
             raise InputError(
                 f"No line of {table.source.name} has {shown(text)} under {shown(key)}; they have {listed(known)}. "
@@ -53,3 +51,12 @@ def _chosen(table: Table, options: Options, is_long: bool) -> Table:
         before, kept = int(kept.sum()), kept & pd.Series(cells).isin([*wanted, *known[found[found >= 0]]]).to_numpy()
         notes.append(f"Kept {kept.sum():,} of {counted(before, 'line')}, by {shown(key)}.")
     return replace(table.take(kept), notes=notes) if options.where else table
+
+
+def _spread(cells: np.ndarray, row: np.ndarray) -> np.ndarray:
+    """An export may write what holds for a whole order on one line: the first, the last, or any in every order."""
+    held, rows = cells != "", pd.Series(row)
+    at_an_end = any(not rows.duplicated(end)[held].any() for end in ("first", "last"))
+    if rows[held].is_unique and (at_an_end or held.sum() == rows.nunique()):
+        return rows.map(pd.Series(cells[held], row[held])).fillna("").to_numpy(object)
+    return cells

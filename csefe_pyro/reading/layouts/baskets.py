@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, names_rows
 
 _ENOUGH_LINES = 20
+_opens_list = re.compile(r"\{[^}]*|\[[^\]]*|c?\([^)]*|\{.*,.*\}").fullmatch
 
 
 def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, Joined]:
@@ -48,6 +50,11 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
         baskets = [[part.strip() for cell in one for part in str(cell).split(mark) if part.strip()] for one in baskets]
         notes.append(f"Split each basket's one cell on {mark!r}.")
     found = basket_entries(baskets, source=table.source)
+    for label in filter(_opens_list, map(str, found.items) if is_written else ()):
+        raise InputError(
+            f"A basket of {table.source.name} stands in brackets, which would become a part of {shown(label)}. "
+            "Write its items without them, as in tea,jam."
+        )
     if not (keys or options.row or (lists and table.headed)):
         _check_unlabelled(found)
     line, rows = row_codes(table, keys) if keys else (np.arange(len(baskets)), as_index(table.frame.index, "row"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +9,20 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.catalogue import text_of
+from csefe_pyro.data.facts import Facts
+from csefe_pyro.data.scales import numbers_of
+from csefe_pyro.data.value_kinds import names_counts
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.describing.joins import Joined
 from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.labels import item_codes, row_codes
 from csefe_pyro.reading.layouts.baskets import joining_mark
+from csefe_pyro.reading.numerals import is_value, is_zero
 from csefe_pyro.reading.options import NO_COLUMN, Options
-from csefe_pyro.reading.table import NoSuchColumnError, Table, folded, matches
+from csefe_pyro.reading.table import NoSuchColumnError, Table, folded, matches, names_rows
 from csefe_pyro.reading.times import LEAST_UNIX_TIME
 
-_RATINGS = re.compile(r"rating|stars|^(review)?score$")
 _ABSENT = r"(?i)absent$|not[ _]?detected$"
 _EBIRD = ("All Obs Reported", "ALL SPECIES REPORTED")
 
@@ -58,7 +60,7 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
         if (absent := pd.Series(table.texts(at)).str.contains(_ABSENT).to_numpy(bool)).any():
             cells = cells.astype(object).mask(absent, 0)
             found = found.noting(f"Took {counted(int(absent.sum()), 'line')} whose {header[at]} is absent as zero.")
-    found = replace(found, are_ratings=value is not None and bool(_RATINGS.search(folded(header[value]))))
+    found = replace(found, facts=Facts(heading="count" if value is None else str(header[value]) * table.headed))
     own = Joined(table, row, np.arange(len(rows)), keys, {of_item, value, title}, item, header[of_item]).trimmed()
     return found.with_values(cells, options, table.semicolons), own
 
@@ -104,13 +106,17 @@ def _check_lines_are_presences(table: Table, found: Entries, spare: list[int], i
             f"Each row of {table.source.name} has one line, which may list items: {listed(found.items, 3)}. "
             f"{otherwise}, or else `layout='baskets'` with `item={item!r}`."
         )
-    top = table.take(np.arange(min(1000, len(table.frame))))
-    for at in spare:
-        if {"absent"} <= {text.casefold() for text in top.texts(at)} <= {"absent", "present", ""}:
-            name = table.header[at]
-            raise InputError(
-                f"{table.source.name} has 'absent' under {shown(name)}. {otherwise}, or else `value={name!r}`."
-            )
+    for at in (at for at in spare if not (names_rows(str(table.header[at])) or table.holds_lists(at))):
+        name, (codes, cells) = table.header[at], pd.factorize(table.texts(at))
+        if all(map(is_value, cells)) and (zeros := [code for code, cell in enumerate(cells) if is_zero(cell)]):
+            # Under another name, a column that has one value in each row describes the rows, as an hour does.
+            varies = len(pd.unique(found.row * len(cells) + codes)) > len(found.rows)
+            are_whole = not (numbers_of(cells) % 1 > 0).any()
+            if names_counts(str(name)) or "absent" in map(str.casefold, cells) or (varies and are_whole):
+                found_at = f"{shown(cells[zeros[0]])} at {table.source.place(int((codes == zeros[0]).argmax()))}"
+                raise InputError(
+                    f"{shown(name)} is {found_at}, so that item may be absent. {otherwise}, or else `value={name!r}`."
+                )
 
 
 def _commonest_names(found: Entries, titles: np.ndarray) -> dict[str, str]:

@@ -24,6 +24,7 @@ _FEW_LINES, _CELLS_AT_ONCE = 5, 2_000_000
 
 def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, Joined | None]:
     """An entry for each cell that is not zero, and the lines as they describe the rows. An empty text is zero."""
+    table = table if options.transpose else _one_level(table)
     header, source, transpose = table.header, table.source, options.transpose
     if (options.item is not None and not transpose) or options.value is not None or options.name is not None:
         raise InputError("In the wide layout each column is an item. Leave out `item=`, `value=` and `name=`.")
@@ -48,6 +49,17 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
     found = replace(found, items=item_index(found.items.tolist()))
     line = np.where(line < len(found.rows), line, -1)
     return found, None if transpose else Joined(table, line, np.arange(len(found.rows)), keys, others).trimmed()
+
+
+def _one_level(table: Table) -> Table:
+    """A pivot that was not told its values puts their name above the items."""
+    heads = table.frame.columns
+    if heads.nlevels > 1 and heads.droplevel(-1).nunique() > 1:
+        raise InputError(
+            f"The columns of {table.source.name} have {heads.nlevels} levels, as in {shown(heads[-1])}. Keep the level "
+            "of the items alone, as a pivot does when it is given one column of values and keeps its index."
+        )
+    return replace(table, frame=table.frame.set_axis(heads.get_level_values(-1), axis=1))
 
 
 def _check_items(heads: pd.Index, name: str, options: Options) -> None:
