@@ -159,8 +159,8 @@ def with_earlier(record: Record, data: Dataset, earlier: Earlier) -> Dataset:
         )
     own, owners = (record.past or ()) if more or earlier is None else (), pd.unique(data.facts.owner)
     past = tuple(part.of_owners(owners) for part in (*data.facts.past, *own, *more))
-    if past and not any(len(part.rows) for part in past):
-        warn(f"No earlier row belongs to {listed(list(owners))}.")
+    if past:
+        facts.warn_of_strangers(owners, past, data)
     return with_facts(data, replace(data.facts, past=Past.agreeing(Past.of(data), past) if more else past))
 
 

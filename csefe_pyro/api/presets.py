@@ -93,7 +93,7 @@ def build_model(
         # On few rows the full penalty would shrink the vectors to zero.
         options.setdefault("penalty", max(1.0, round(15 * min(1, math.sqrt(train.matrix.nnz / 60_000)), 1)))
     if isinstance(translated := PRESETS[preset].get("likelihood", {}), dict):
-        name, trials, reason = pick_likelihood(values, chosen.get("trials"))
+        name, trials, reason = pick_likelihood(values, chosen.get("trials"), train.facts.heading)
         options["likelihood"] = chosen.get("likelihood", translated.get(name, name))
         if "likelihood" not in chosen:
             notes.append(f"Picked the {options['likelihood']} likelihood, because {reason}.")

@@ -10,7 +10,7 @@ from torch import nn
 
 from csefe_pyro.api.facts import catalogue
 from csefe_pyro.api.presets import PRESETS
-from csefe_pyro.data.catalogue import texts
+from csefe_pyro.data.catalogue import places
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
@@ -35,7 +35,7 @@ def widened(old: Record, data: Dataset, chosen: dict[str, Any], preset: str | No
     table = data.facts.item_table
     described = None if table is None else old.model.item_features
     items = catalogue(data) if described else data.items
-    new = items[~texts(items).isin(texts(old.model.items))]
+    new = items[places(items, old.model.items) < 0]
     settings = old.model.settings | {"items": old.model.items.append(new) if len(new) else old.model.items}
     if table is not None and described and len(new):
         held = tokens_of(table, settings["items"], described.tokens)[1]

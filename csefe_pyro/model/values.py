@@ -51,7 +51,7 @@ def check_values(model: Model, data: Dataset) -> None:
     else:
         trials = f"`trials={distinct[-1]:g}` or " if "trials" in model.likelihood.settings else ""
         way_out = (
-            f"The largest is {distinct[-1]:g}: train with {trials}a likelihood for counts, "
+            f"The largest is {distinct[-1]:g}: start anew and train with {trials}a likelihood for counts, "
             "or bring the values down with `shift=`, `cap=` or `presence=True`."
         )
     raise InputError(
