@@ -17,7 +17,8 @@ from csefe_pyro.data.cell_scales import CellScale
 from csefe_pyro.data.cells import CellFeature
 from csefe_pyro.data.dataset import Dataset, assembled, with_facts
 from csefe_pyro.data.facts import ROLES, Cells, Past
-from csefe_pyro.data.scales import Scale, scales_of
+from csefe_pyro.data.privacy import FEWEST_ROWS, holders
+from csefe_pyro.data.scales import RARE, Scale, scales_of
 from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.base import Model
@@ -30,6 +31,8 @@ from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.given import given_facts
 from csefe_pyro.reading.table import matches
+
+_FEW = f"under {FEWEST_ROWS} rows or one owner"
 
 
 def catalogue(train: Dataset) -> pd.Index:
@@ -46,14 +49,18 @@ def catalogue(train: Dataset) -> pd.Index:
 def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
     """The terms through which a new model on ``items`` takes the training rows' facts."""
     facts, terms = train.facts.as_observed(), list[Term]()
-    if scales := scales_of(facts):
+    if scales := scales_of(facts, private=True):
         terms.append(RowFeatures([tuple(scale) for scale in scales]))
     for scale in scales:
         if scale.kind == "number":
             notes.append(f"Took {shown(scale.column)} as a number. If it holds labels, read it with `category=`.")
         elif scale.kind == "category":
             notes.append(f"Took {shown(scale.column)} as a category, with {counted(len(scale.levels), 'level')}.")
-    if of_cells := [CellScale.of(name, feature.on(items)) for name, feature in facts.cell_features.items()]:
+            notes[-1] += f" The last pools those that {_FEW} hold." * (scale.levels[-1] == RARE)
+    if lost := [name for name in facts.features if name not in [scale.column for scale in scales]]:
+        notes.append(f"Left out {listed(lost)}, which has only values that {_FEW} hold.")
+    holder = holders(facts, len(train))
+    if of_cells := [CellScale.of(name, feature.on(items), holder) for name, feature in facts.cell_features.items()]:
         by = [tuple(scale) for scale in scales if not scale.of_time]
         terms.append(CellFeatures([tuple(scale) for scale in of_cells], by, bool((train.matrix.data != 1).any())))
         notes += [_note_on(scale, facts.cell_features[scale.column].on(items), len(items)) for scale in of_cells]
@@ -182,7 +189,7 @@ def informative(model: Model, data: Dataset) -> np.ndarray:
 
 
 def warn_of_gaps(model: Model, data: Dataset, what: str, wanted: bool = True) -> None:
-    """Warns of new categories, and if they are ``wanted``, of columns that the model reads and the rows lack."""
+    """Warns of new categories, far numbers, and if they are ``wanted``, the model's columns that the rows lack."""
     facts = data.facts
     lacking = [
         name
@@ -197,16 +204,12 @@ def warn_of_gaps(model: Model, data: Dataset, what: str, wanted: bool = True) ->
     if lacking and wanted:
         warn(f"The model was trained with {listed(lacking)}, which {what} came without.")
     for scale in scales(model):
-        if (values := scale.values(facts)) is not None and (note := scale.note_on_new(values)):
-            warn(f"In {what}, {note}")
+        # The rows of a fit have the rare levels and the extreme numbers that were kept out of its scales.
+        is_expected = what.endswith(("training rows", "validation rows")) and (scale.is_ordered or RARE in scale.levels)
+        if (values := scale.values(facts)) is not None and not is_expected:
+            for note in filter(None, [scale.note_on_new(values), scale.note_on_range(values)]):
+                warn(f"In {what}, {note}")
     for name in cell_columns(model):
         feature = facts.cell_features.get(name)
         if wanted and feature and (blank := int((~feature.any_known).sum())):
             warn(f"In {what}, {shown(name)} is unknown throughout {counted(blank, 'row')}, and counts as usual there.")
-
-
-def warn_of_ranges(model: Model, data: Dataset) -> None:
-    """Warns of numbers beyond those of the training rows."""
-    for scale in scales(model):
-        if (values := scale.values(data.facts)) is not None and (note := scale.note_on_range(values)):
-            warn(note)

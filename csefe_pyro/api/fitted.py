@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +15,23 @@ import torch
 
 from csefe_pyro.analysis.answers.simulation import SWEEPS
 from csefe_pyro.analysis.checks.posterior import DRAWS
-from csefe_pyro.api import finishing, inputs, predictions, questions, relations, scoring, simulation
+from csefe_pyro.api import (
+    finishing,
+    held_items,
+    inputs,
+    measures,
+    predictions,
+    questions,
+    relations,
+    scoring,
+    simulation,
+)
 from csefe_pyro.api.cells import effects
 from csefe_pyro.api.delivery import Out
 from csefe_pyro.api.inputs import Earlier
 from csefe_pyro.api.questions import Items, Ranking
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.foreign import PyroGuide
 from csefe_pyro.inference.devices import choose_device
@@ -32,6 +45,7 @@ from csefe_pyro.reading.titles import checked_names
 from csefe_pyro.storage import export, records, runs
 from csefe_pyro.storage.files import as_path, check_free, write_whole
 from csefe_pyro.storage.locks import locked
+from csefe_pyro.storage.sharing import public
 
 if TYPE_CHECKING:
     from csefe_pyro.reporting.diagnosis import Diagnosis
@@ -131,6 +145,16 @@ class Fit:
         """The size of the problem, the main settings, and how training went."""
         return self.record.summary()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what a saved run does, and so nobody's rows."""
+        return {"record": public(self.record)}
+
+    def __copy__(self) -> Fit:
+        return self.of(self.record)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Fit:
+        return self.of(deepcopy(self.record, memo))
+
     def __repr__(self) -> str:
         return f"<Fit\n{self.summary().to_string()}>"
 
@@ -143,6 +167,7 @@ class Fit:
         self,
         data: Dataset,
         *,
+        shown: Dataset | None = None,
         ranking: bool = False,
         zero_weight: float | None = None,
         draws: int = 1000,
@@ -165,7 +190,16 @@ class Fit:
         ``next`` predicts each row with nothing shown, as ``predict`` does, for recall, NDCG, the log-likelihood of a
         cell, and the items' mean AUC and Tjur's R². Its peers are popularity, the owner's own frequencies, EASE plus
         those, and a regression for each item, for which a loaded run needs its training rows as ``earlier``.
+
+        With ``shown``, the data holds items that were held out of those rows, as in the usual split of ratings. Each
+        row's other items are ranked as ``complete`` ranks them, given its items in ``shown``. The figures are then
+        ``recall`` over all held-out items, and the means over rows of ``row_recall`` and NDCG, with no log-likelihood.
         """
+        if shown is not None:
+            if open or next or zero_weight is not None:
+                raise InputError("`shown=` is a question of its own. Leave out `open=`, `next=` and `zero_weight=`.")
+            complete = partial(self.complete, earlier=earlier)
+            return held_items.evaluate(self.record, complete, data, shown, measures.checked_tops(k), peers)
         return scoring.evaluate(self.record, data, ranking, zero_weight, draws, k, open, next, peers, earlier)
 
     def evaluate_items(self, data: Dataset, *, next: bool | None = None, earlier: Earlier = None) -> pd.DataFrame:
@@ -534,8 +568,8 @@ class Fit:
         from csefe_pyro.reporting import diagnosis, page
 
         check_free(path := as_path(path), overwrite)
-        record, rows = self.record, inputs.held_out(self.record, data, earlier)
-        found = diagnosis.diagnose(record, rows, targets, draws, seed)
+        record, rows = public(self.record), inputs.held_out(self.record, data, earlier)
+        found = diagnosis.diagnose(self.record, rows, targets, draws, seed)
         sections = findings.sections(findings.Subject(record, rows, data.lengths))
         write_whole(path, page.rendered(record, rows, sections, found, show_row), overwrite)
         return found

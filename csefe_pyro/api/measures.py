@@ -13,7 +13,7 @@ from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows
 from csefe_pyro.analysis.scoring.ranking import TOP, PoolScorer, Ranks, hidden_ranks, model_scorer
 from csefe_pyro.batching.rows import Rows
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.support import Support
+from csefe_pyro.data.support import PUBLIC_FLOOR, Support
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.notes import warn
@@ -119,7 +119,7 @@ def all_pairs(support: Support | None) -> Support | None:
         why = "The peers are left out, since this run has no counts of its training rows."
     elif len(support.items) > peers.MOST_ITEMS:
         why = f"The peers that need a table of items by items are left out above {peers.MOST_ITEMS:,} items."
-    elif support.floor > 1:
+    elif support.floor > PUBLIC_FLOOR:
         why = f"The peers that need every pair's count are left out: the run keeps those from {support.floor} up."
     else:
         return support

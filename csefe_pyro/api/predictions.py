@@ -72,7 +72,6 @@ def asked_rows(record: Record, rows: Any, given: Any, earlier: inputs.Earlier, c
     if given is not None:
         data = facts.with_given(model, data, given, record.reading.get("time_format"))
     data = showing(inputs.with_earlier(record, with_cells(record, data, cells), earlier))
-    facts.warn_of_ranges(model, data)
     if owner and data.facts.owner is not None and data.facts.time is None:
         data = _after_their_last(record, data, [*(record.past or ()), *inputs.past_of(earlier)])
     facts.warn_of_gaps(model, data, "the rows to predict", wanted=is_table)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows, row_log_likelihoods
 from csefe_pyro.analysis.scoring.ranking import model_ranks
-from csefe_pyro.api import measures, next_measures
+from csefe_pyro.api import held_items, measures, next_measures
 from csefe_pyro.api.facts import roles
 from csefe_pyro.api.inputs import Earlier, held_out, listed_data, on_model_items, with_earlier
 from csefe_pyro.api.predictions import asks_next, check_predicts
@@ -44,7 +44,8 @@ def evaluate(
         check_predicts(record)
         earlier = earlier if "owner" in roles(model).values() else None
     aligned, unknown = on_model_items(model, with_earlier(record, data, earlier))
-    _check(aligned, ranking or open, draws)
+    _check(aligned, ranking or open, draws, held_items.ADVICE)
+    held_items.warn_of_training_rows(record, aligned)
     weight = record.settings.zero_weight if zero_weight is None else zero_weight
     sums = row_log_likelihoods(record.ensemble(), aligned, zero_weight=weight, draws=draws)
     figures: dict[str, Any] = {}
@@ -102,8 +103,9 @@ def compare(
     return pd.DataFrame(list(records.values()), index, ["value", "standard_error", "difference", "difference_error"])
 
 
-def _check(data: Dataset, ranking: bool, draws: int) -> None:
+def _check(data: Dataset, ranking: bool, draws: int, advice: str = "") -> None:
     if draws < 1:
         raise InputError(f"At least 1 draw is needed, not {draws}.")
     if ranking and data.lengths.max() < 2:
-        raise InputError("Ranking hides one item of a row and keeps the rest, but no row here has two known items.")
+        why = "Ranking hides one item of a row and keeps the rest, but no row here has two known items."
+        raise InputError(f"{why} {advice}".rstrip())

@@ -65,7 +65,6 @@ def _alike(record: Record, count: int, given: Any, cells: Any, earlier: inputs.E
     if given is not None:
         data = facts.with_given(model, data, given, record.reading.get("time_format"))
     data = inputs.with_earlier(record, with_cells(record, data, cells), earlier)
-    facts.warn_of_ranges(model, data)
     facts.warn_of_gaps(model, data, "the question", wanted=False)
     return data
 

@@ -37,13 +37,17 @@ _PEERS = ("popularity", "counting", "frequency", "ease", "regression")
 @click.argument("run", metavar="DIR")
 @click.argument("file")
 @click.option("--items", "by_item", is_flag=True, help="Give each item's AUC and Tjur's R² instead.")
-def evaluate(run: str, file: str, by_item: bool, **flags: Any) -> Any:
+@click.option("--shown", metavar="FILE", help="Rank FILE's items, given each row's items in this file.")
+def evaluate(run: str, file: str, by_item: bool, shown: str | None, **flags: Any) -> Any:
     """Score a run on the rows of FILE, which is read as the run's own file was."""
     fit = open_run(run, flags)
     data, earlier = announced(read_file(file, flags, fit.reading)), earlier_rows(flags, fit.reading)
+    if by_item and shown:
+        raise click.UsageError("--items does not go with --shown.")
     if by_item:
         return records(fit.evaluate_items(data, next=flags["next"] or None, earlier=earlier))
-    figures = fit.evaluate(data, earlier=earlier, **given(flags, SCORING, _MEASURING))
+    rest = None if shown is None else read_file(shown, flags, fit.reading)
+    figures = fit.evaluate(data, shown=rest, earlier=earlier, **given(flags, SCORING, _MEASURING))
     return Report(figures.to_dict(), _side_by_side(figures.to_dict()))
 
 

@@ -6,8 +6,10 @@ import re
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from csefe_pyro.data.cells import CellFeature
+from csefe_pyro.data.privacy import FEWEST_ROWS
 from csefe_pyro.data.spelling import matched
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import shown
@@ -28,11 +30,19 @@ class CellScale(NamedTuple):
     """A category's texts, the commonest first."""
 
     @classmethod
-    def of(cls, column: str, feature: CellFeature) -> CellScale:
-        """From the training rows. A number that is called a price, or is above zero in nearly every cell, is one."""
+    def of(cls, column: str, feature: CellFeature, holder: np.ndarray) -> CellScale:
+        """From the training rows and their (rows,) holders. A level that few rows or one holder have is unknown.
+
+        A number is a price if it is called one, or is above zero in nearly every cell.
+        """
         _, codes, rows = feature.entries()
         counts, values = np.bincount(codes, rows, len(feature.values))[1:], feature.values[1:]
         if feature.is_category:
+            lines = pd.Series(holder).groupby(feature.lines).agg(["size", "min", "max"])
+            cells = pd.DataFrame({"line": (table := feature.table.tocoo()).row, "level": table.data - 1})
+            held = cells.drop_duplicates().join(lines, on="line").groupby("level")
+            held = held.agg({"size": "sum", "min": "min", "max": "max"})
+            counts[held.index[(held["size"] < FEWEST_ROWS) | (held["min"] == held["max"])]] = 0
             commonest = np.argsort(-counts, kind="stable")[: min(_MOST_LEVELS, np.count_nonzero(counts))]
             return cls("category", column, tuple(values[commonest]))
         positive = counts[values > 0]

@@ -123,7 +123,7 @@ class Dataset:
         if not each or not all(isinstance(part, Dataset) for part in each):
             raise InputError("Dataset.concat takes a list or a dict of data sets, such as [old, new].")
         matrix, rows, items, facts, notes = joined(each, keys)
-        names = {}
+        names: dict[str, str] = {}
         for part in each:
             spelled = respellings(part.items, items)
             names |= {spelled.get(label, label): title for label, title in part.names.items()}

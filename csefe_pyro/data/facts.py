@@ -85,6 +85,8 @@ class Facts:
     """Days since 1970, or NaN."""
     owner: np.ndarray | None = None
     """Texts, or ''."""
+    person: np.ndarray | None = None
+    """Where there is no ``owner``, the texts of a column such as the customer's. Nothing is learned from them."""
     exposure: np.ndarray | None = None
     """Above zero, or NaN."""
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -118,9 +120,10 @@ class Facts:
 
     def take(self, rows: np.ndarray) -> Facts:
         """The facts of the rows at some positions."""
-        if not self:
+        if not self and self.person is None:
             return self
-        roles: dict[str, Any] = {role: getattr(self, role)[rows] for role in ROLES if getattr(self, role) is not None}
+        held = {role: getattr(self, role) for role in (*ROLES, "person")}
+        roles: dict[str, Any] = {role: column[rows] for role, column in held.items() if column is not None}
         unobserved = self.unobserved and self.unobserved.take(rows)
         features = {name: column[rows] for name, column in self.features.items()}
         of_cells = {name: feature.take(rows) for name, feature in self.cell_features.items()}

@@ -83,6 +83,8 @@ def _facts(parts: Sequence[Described], items: pd.Index, notes: list[str]) -> Fac
         for role in ROLES
         if role in columns
     }
+    if any(facts.person is not None for facts in each):
+        held["person"] = stacked([facts.person for facts in each], "")
     if any(facts.unobserved for facts in each):
         held["unobserved"] = Cells.stacked([facts.unobserved for facts in each], sizes)
     held["cell_features"] = {

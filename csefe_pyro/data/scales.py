@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.facts import Facts
+from csefe_pyro.data.privacy import holders, widely_held
 from csefe_pyro.data.spelling import TRUTHS, matched
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 
 _KNOTS, _MONTHS, _YEAR = 12, 12, 365.2425
-_LARGEST_SHARE = 8
+_LARGEST_SHARE, _FEWEST_TO_TRIM = 8, 10
+# A number is far outside a range once it is beyond an end by this share of that range.
+_FAR = 0.1
+RARE = "(rare)"
+"""The last level of a category, if it has one for all those that few hold."""
 
 
 class Scale(NamedTuple):
@@ -44,7 +50,7 @@ class Scale(NamedTuple):
         count = len(self.levels)
         if self.kind == "category":
             found = matched(values, self.levels)
-            place = np.where(found < 0, np.nan, found)
+            place = np.where(found >= 0, found, np.where((values != "") & (self.levels[-1] == RARE), count - 1, np.nan))
         elif self.kind == "season":
             place, count = (values / _YEAR * _MONTHS - 0.5) % _MONTHS, _MONTHS
         else:
@@ -73,16 +79,17 @@ class Scale(NamedTuple):
         """A sentence on the categories that training did not have, if there are any."""
         if self.kind != "category":
             return None
-        new = values[(values != "") & ~self.encode(values)[1].any(1)]
-        where = f"{shown(self.column)} has a category that the model has not seen in {counted(len(new), 'row')}"
-        return f"{where}: {listed(pd.unique(new))}. It counts as missing." if len(new) else None
+        new = values[(values != "") & (matched(values, self.levels) < 0)]
+        seen, taken = ("not seen, or only seldom,", RARE) if self.levels[-1] == RARE else ("not seen", "missing")
+        where = f"{shown(self.column)} has a category that the model has {seen} in {counted(len(new), 'row')}"
+        return f"{where}: {listed(pd.unique(new))}. It counts as {taken}." if len(new) else None
 
     def note_on_range(self, values: np.ndarray) -> str | None:
-        """A sentence on the numbers that lie outside the range of the training rows, if there are any."""
+        """A sentence on the numbers that lie far outside the range of the training rows, if there are any."""
         if self.kind != "number":
             return None
         numbers, least, most = self._numbers(values), self.levels[0], self.levels[-1]
-        outside = int(((numbers < least) | (numbers > most)).sum())
+        outside = int((abs(numbers - numbers.clip(least, most)) > _FAR * (most - least)).sum())
         where = f"{shown(self.column)} is outside its training range, {least:g} to {most:g},"
         return f"{where} in {counted(outside, 'row')}. It counts as the nearer end of that range." if outside else None
 
@@ -106,21 +113,27 @@ def numbers_of(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def scales_of(facts: Facts) -> list[Scale]:
-    """The features that vary among some training rows. One whose every value is a number is taken as a number."""
+def scales_of(facts: Facts, private: bool = False) -> list[Scale]:
+    """The features that vary among some training rows. One whose every value is a number is taken as a number.
+
+    If the rows are to stay ``private``, no level is a value that few rows or one person hold.
+    """
     scales = []
+
+    def levels(values: np.ndarray, known: np.ndarray) -> tuple[Any, ...]:
+        holder = holders(facts, len(known))[known] if private else None
+        return (_categories if values.dtype == object else _knots)(values[known], holder)
+
     for name, values in facts.features.items():
-        filled = values[values != ""]
-        numbers = numbers_of(filled)
-        if name in facts.categories or np.isnan(numbers).any():
-            scales.append(Scale("category", name, tuple(sorted(set(filled)))))
+        numbers, known = numbers_of(values), values != ""
+        if name in facts.categories or np.isnan(numbers[known]).any():
+            scales.append(Scale("category", name, levels(values, known)))
         else:
-            scales.append(Scale("number", name, _knots(numbers)))
+            scales.append(Scale("number", name, levels(numbers, known)))
     if facts.time is not None:
-        knots = _knots(facts.time[~np.isnan(facts.time)])
         if (dates_of(facts.time).day_of_year > 1).any():  # Times that are years alone have no season.
             scales.append(Scale("season", facts.columns["time"], tuple(range(2 * _MONTHS))))
-        scales.append(Scale("trend", facts.columns["time"], knots))
+        scales.append(Scale("trend", facts.columns["time"], levels(facts.time, ~np.isnan(facts.time))))
     return [scale for scale in scales if scale.levels]
 
 
@@ -132,8 +145,33 @@ def spread_out(numbers: np.ndarray) -> np.ndarray:
     return np.repeat(distinct, counts)
 
 
-def _knots(numbers: np.ndarray) -> tuple[float, ...]:
-    distinct = np.unique(numbers)
-    if len(distinct) > _KNOTS:
-        distinct = np.unique(np.quantile(spread_out(numbers), np.linspace(0, 1, _KNOTS), method="nearest"))
-    return tuple(distinct.tolist())
+def _categories(texts: np.ndarray, holder: np.ndarray | None) -> tuple[str, ...]:
+    every = set(texts)
+    kept = sorted(every if holder is None else widely_held(texts, holder))
+    return (*kept, *[RARE] * (0 < len(kept) < len(every) and RARE not in kept))
+
+
+def _knots(numbers: np.ndarray, holder: np.ndarray | None) -> tuple[float, ...]:
+    within = numbers
+    if holder is not None and len(ends := pd.Series(numbers).groupby(holder).agg(["min", "max"])) >= _FEWEST_TO_TRIM:
+        within = numbers.clip(np.sort(ends["min"])[1], np.sort(ends["max"])[-2])
+    knots = np.unique(within)
+    if len(knots) > _KNOTS:
+        knots = np.unique(np.quantile(spread_out(within), np.linspace(0, 1, _KNOTS), method="nearest"))
+    return (
+        tuple(knots.tolist()) if holder is None else _rounded(knots, set(numbers) - set(widely_held(numbers, holder)))
+    )
+
+
+def _rounded(knots: np.ndarray, secret: set[float]) -> tuple[float, ...]:
+    """Rising knots, with a round number that nobody holds for each ``secret`` one. The two ends move outward."""
+    found, gaps = knots.tolist(), np.pad(np.diff(knots), 1, constant_values=np.inf)
+    for at in (at for at, knot in enumerate(knots) if knot in secret):
+        if len(knots) == 1:
+            return ()
+        digits, way = -math.floor(math.log10(min(gaps[at : at + 2]) / 5)), 1 if at else -1
+        step = way * 10.0**-digits
+        found[at] = round(math.ceil(knots[at] / step) * step, digits)
+        while found[at] in secret and found[at] + (step := step / 2) != found[at]:
+            found[at] += step
+    return tuple(found)

@@ -17,6 +17,7 @@ from csefe_pyro.phrases import counted, listed, shown
 _TRIMMINGS = re.compile(r"^x?0*(?=\d)|(?<=\d)\.0+$|[ t]00:00(:00(\.0+)?)?z?$")
 _MARKS = re.compile(r"([^\w+#<>-]|_|(?<=.)-(?=.))+")
 _ROUND_NUMBER = re.compile(r"\d(\.\d+)?e\+\d\d")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+")
 TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -62,5 +63,6 @@ def respelled(texts: np.ndarray, like: np.ndarray, notes: list[str] | None = Non
 def plain(text: str) -> str:
     """What the spellings of one label have in common."""
     text = unicodedata.normalize("NFKC", text).casefold().strip()
+    text = re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else text
     text = repr(float(text)) if _ROUND_NUMBER.fullmatch(text) else TRUTHS.get(text, text)  # R writes 1e+05.
     return _MARKS.sub(" ", _TRIMMINGS.sub("", text)).rstrip() or text

@@ -11,8 +11,9 @@ from scipy import sparse
 
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.facts import Described
+from csefe_pyro.data.privacy import holders
 
-MOST_PAIRS = 5_000_000
+MOST_PAIRS, PUBLIC_FLOOR = 5_000_000, 2
 _PRODUCTS_AT_ONCE = 20_000_000
 
 
@@ -34,13 +35,17 @@ class Support:
     """(2, n): the same for the rows that looked for neither item, which may be one item twice."""
     owners: Support | None = None
     """The same counts over the owners who have several rows, each taken as one row of all that they had."""
+    shared: np.ndarray | None = None
+    """(pairs,), where rows have owners: whether several of those hold each pair. It is never saved."""
 
     @classmethod
     def of(cls, data: Described) -> Support:
         """The counts of a data set's rows, and of the cells that they did not look for."""
-        counts, facts = cls.count(data.matrix), data.facts
+        facts, has_people = data.facts, data.facts.owner is not None or data.facts.person is not None
+        counts = cls.count(data.matrix, holders(facts, len(data.rows))) if has_people else cls.count(data.matrix)
         if facts.owner is not None and (by_owner := _by_owner(data.matrix, facts.owner)).nnz:
-            counts = replace(counts, owners=cls.count(by_owner))
+            owners = cls.count(by_owner)
+            counts = replace(counts, owners=replace(owners, shared=owners.counts > 1))
         if facts.unobserved is None and not facts.unobserved_items:
             return counts
         never = texts(data.items).isin(facts.unobserved_items)
@@ -50,53 +55,79 @@ class Support:
         return replace(counts, missed=_coded((data.matrix > 0).T @ cells), neither=_coded(neither))
 
     @classmethod
-    def count(cls, matrix: sparse.csr_array) -> Support:
-        """From a rows-by-items matrix, in bounded memory."""
+    def count(cls, matrix: sparse.csr_array, holder: np.ndarray | None = None) -> Support:
+        """From a rows-by-items matrix, in bounded memory. ``holder`` (rows,) numbers the people whose rows they are."""
         present = sparse.csr_array((np.ones(matrix.nnz, np.int32), matrix.indices, matrix.indptr), matrix.shape)
         by_item, width = present.T.tocsr(), matrix.shape[1]
         items = np.diff(by_item.indptr).astype(np.int64)
         cost = np.minimum(by_item @ np.diff(matrix.indptr).astype(np.int64), width).cumsum()
-        codes, counts, floor = np.empty(0, np.int64), np.empty(0, np.int32), 1
+        if holder is not None:
+            # Each person adds a random mark, as an imaginary part. A pair's mean mark is a mark only if it is one's.
+            marks = np.random.default_rng(0).integers(2**36, size=holder.max(initial=0) + 1)[holder]
+            present = sparse.csr_array(present * (1 + 1j * marks)[:, None])
+        codes, sums, floor = np.empty(0, np.int64), np.empty(0, present.dtype), 1
         for block in np.split(np.arange(width), np.flatnonzero(np.diff(cost // _PRODUCTS_AT_ONCE)) + 1):
             block = block[items[block] >= floor]
             found = (by_item[block] @ present).tocoo()
-            kept = (block[found.row] < found.col) & (found.data >= floor)
+            kept = (block[found.row] < found.col) & (found.data.real >= floor)
             codes = np.append(codes, block[found.row[kept]] * width + found.col[kept])
-            counts = np.append(counts, found.data[kept])
-            codes, counts, floor = _commonest(codes, counts, floor)
+            codes, sums, floor = _commonest(codes, np.append(sums, found.data[kept]), floor)
         order = codes.argsort()
-        return cls(matrix.shape[0], items, _narrow(codes[order], width), counts[order], floor)
+        shared = None if holder is None else ~pd.Index(sums.imag / sums.real).isin(marks.astype(float))[order]
+        counts = sums.real[order].astype(np.int32)
+        return cls(matrix.shape[0], items, _narrow(codes[order], width), counts, floor, shared=shared)
 
-    def times(self, share: float) -> Support:
-        """The counts that a random ``share`` of the rows would have, to the nearest row."""
-        items, counts = (np.rint(share * each).astype(each.dtype) for each in (self.items, self.counts))
-        missed, neither = (np.array([at, np.rint(share * rows)], np.int64) for at, rows in (self.missed, self.neither))
-        owners = self.owners and self.owners.times(share)
-        return Support(round(share * self.rows), items, self.codes, counts, self.floor, missed, neither, owners)
-
-    def plus(self, later: Support) -> Support:
+    def plus(self, later: Support, sign: int = 1) -> Support:
         """The counts of both sets of rows. ``later`` has these items first, and any more are absent from these rows.
 
-        Where either has a ``floor``, a pair's count lacks what fell below it. An owner in both counts twice.
+        With a ``sign`` of -1, its rows are among these and are taken out. Where either has a ``floor``, a pair's count
+        lacks what fell below it. An owner in both counts twice.
         """
         old, width = len(self.items), len(later.items)
 
-        def added(mine: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-            first, second = np.divmod(np.append(mine[0] // old * width + mine[0] % old, theirs[0]), width)
-            return _coded(sparse.coo_array((np.append(mine[1], theirs[1]), (first, second)), (width, width)))
+        def widened(codes: np.ndarray) -> np.ndarray:
+            return codes.astype(np.int64) // old * width + codes % old
 
-        pairs = added(*(np.array([each.codes, each.counts], np.int64) for each in (self, later)))
-        codes, counts, floor = _commonest(pairs[0], pairs[1], self.floor + later.floor - 1)
+        def added(mine: Any, theirs: Any) -> np.ndarray:
+            cells = np.divmod(np.append(widened(mine[0]), theirs[0]), width)
+            table = _coded(sparse.coo_array((np.append(mine[1], sign * theirs[1]), cells), (width, width)))
+            return table.compress(table[1] > 0, 1)
+
+        pairs = added((self.codes, self.counts), (later.codes, later.counts))
+        codes, counts, floor = _commonest(pairs[0], pairs[1], 1)
+        shared = None
+        if self.shared is not None or later.shared is not None:
+            shared = np.isin(codes, np.append(widened(self.codes[self._of_several]), later.codes[later._of_several]))
+        lone = later.owners if sign > 0 else self.owners
         return Support(
-            self.rows + later.rows,
-            np.pad(self.items, (0, width - old)) + later.items,
+            self.rows + sign * later.rows,
+            np.pad(self.items, (0, width - old)) + sign * later.items,
             _narrow(codes, width),
             counts.astype(np.int32),
-            floor,
+            max(floor, self.floor + (later.floor - 1) * (sign > 0)),
             added(self.missed, later.missed),
             added(self.neither, later.neither),
-            self.owners.plus(later.owners) if self.owners and later.owners else later.owners,
+            self.owners.plus(later.owners, sign) if self.owners and later.owners else lone,
+            shared,
         )
+
+    def public(self) -> Support:
+        """The counts that may be saved or shown to others: none of a pair that one row or one owner alone holds."""
+        kept, (first, second) = self._of_several, np.divmod(self.neither[0], len(self.items))
+        return replace(
+            self,
+            codes=self.codes[kept],
+            counts=self.counts[kept],
+            floor=self.floor if kept.all() else max(self.floor, PUBLIC_FLOOR),
+            missed=self.missed.compress(self.missed[1] > 1, 1),
+            neither=self.neither.compress((self.neither[1] > 1) | (first == second), 1),
+            owners=self.owners and self.owners.public(),
+            shared=None,
+        )
+
+    @property
+    def _of_several(self) -> np.ndarray:
+        return self.counts >= PUBLIC_FLOOR if self.shared is None else self.shared
 
     @property
     def looked(self) -> np.ndarray:
@@ -171,8 +202,8 @@ def _coded(table: Any) -> np.ndarray:
 def _commonest(codes: np.ndarray, counts: np.ndarray, floor: int) -> tuple[np.ndarray, np.ndarray, int]:
     """The pairs from ``floor`` up, and the floor, which rises until at most ``MOST_PAIRS`` are left."""
     if len(counts) > MOST_PAIRS:
-        floor = max(floor, int(np.partition(counts, -MOST_PAIRS - 1)[-MOST_PAIRS - 1]) + 1)
-    return codes[counts >= floor], counts[counts >= floor], floor
+        floor = max(floor, int(np.partition(counts.real, -MOST_PAIRS - 1)[-MOST_PAIRS - 1]) + 1)
+    return codes[counts.real >= floor], counts[counts.real >= floor], floor
 
 
 def _narrow(codes: np.ndarray, width: int) -> np.ndarray:

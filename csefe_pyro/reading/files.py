@@ -102,7 +102,8 @@ def read(
         gaps: for some of those columns, more values that mean missing, such as ``{"customer": 0}``. If ``""`` is among
             them, then ``NA`` and the like do not.
         row_table: a file or frame that has such columns. It is joined on the columns whose names it shares with the
-            data, such as the row's or the owner's. If none of its other columns is named, they all are features.
+            data, such as the row's or the owner's. If none of its other columns is named, they are features, but
+            for those that identify someone, such as a name or an email address.
         item_table: a file or frame of items, with their categories, numbers, names or tags.
         cell_table: a file or frame of the facts of an item in a row, such as its price. Its keys are the item and any
             of the row's columns, such as the week.

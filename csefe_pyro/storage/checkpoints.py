@@ -115,13 +115,22 @@ class Checkpoints:
             if name.endswith("data")
             else f"{name} was {before.get(name)} and is now {now.get(name)}"
             for name in now | before
-            if before.get(name) != now.get(name)
+            if _without_knots(before.get(name)) != _without_knots(now.get(name))
         ]
         if differences:
             raise InputError(
                 f"Cannot resume {self.folder}: {'; '.join(differences)}. Repeat the first command with `resume=True`, "
                 "or start anew from its weights with `warm_start=`."
             )
+
+
+def _without_knots(value: Any) -> Any:
+    """Encoded settings less the places of a number's levels, which follow from the data and differ by version."""
+    if isinstance(value, dict):
+        return {name: _without_knots(each) for name, each in value.items()}
+    if isinstance(value, list) and len(value) == 3 and value[0] in ("number", "trend") and isinstance(value[2], dict):
+        return [*value[:2], len(value[2]["parts"])]
+    return list(map(_without_knots, value)) if isinstance(value, list) else value
 
 
 def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:

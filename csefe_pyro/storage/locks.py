@@ -14,7 +14,8 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.storage.files import as_path
 
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 # In seconds: long enough for another's save to end, and not for a fit.
 _PATIENCE = 10.0
 

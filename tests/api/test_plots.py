@@ -1,11 +1,14 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import csefe_pyro as cs
+from tests.shop import QUICK, read, sales
+from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled
 
 DATA = random_rows([2, 3, 5, 8], items=10)
@@ -131,3 +134,20 @@ def test_the_heat_map_and_the_network_show_what_callers_gives(model):
     ends = [arrow._path_original.vertices[[-1, 0]] for arrow in second.patches]
     drawn = {tuple(labels[at] for at in (pair @ np.array(places).T).argmax(1)) for pair in ends}
     assert drawn == set(fit.callers([4, 2], 2).index)
+
+
+def test_a_users_text_is_never_taken_for_mathematics(tmp_path):
+    odd, lines = "$ off (% of $)", sales()
+    lines = lines.assign(product=odd + lines["product"].astype(str), **{odd: lines["order"] % 9})
+    data = read(lines.assign(**{f"{odd}!": odd + (lines["order"] % 2).astype(str)}), feature=[odd, f"{odd}!"])
+    with brief_open_rows():
+        fit, (first, second, *_) = cs.fit(data, **QUICK), data.items
+    fit.report(data, tmp_path / "page.html", targets=20, draws=50)
+    assert f"What {odd} does" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    for axes in [
+        cs.plots.response(fit, first, f"{odd}!"),
+        cs.plots.explanation(fit, [second], first),
+        cs.plots.callers(fit),
+        cs.plots.item_map(fit, colours=pd.Series(odd, data.items, name=odd)),
+    ]:
+        axes.figure.draw_without_rendering()

@@ -40,20 +40,27 @@ class Ease:
         self.weights = lru_cache(3)(self._weights)
 
     def tuned(self, measure: Callable[[PoolScorer], float]) -> tuple[PoolScorer, int]:
-        """The scorer and its penalty, which moves from the middle of a ladder for as long as ``measure`` rises."""
-        at_step = cache(lambda step: measure(_summing(self.weights(_PENALTIES[step]))))
-        best = len(_PENALTIES) // 2
-        for move in (1, -1):
-            while 0 <= best + move < len(_PENALTIES) and at_step(best) < at_step(best + move):
-                best += move
-        return _summing(self.weights(_PENALTIES[best])), _PENALTIES[best]
+        """The scorer at the penalty that is best by ``measure``, and that penalty."""
+        penalty = best_penalty(lambda penalty: measure(_summing(self.weights(penalty))))
+        return _summing(self.weights(penalty)), penalty
 
     def _weights(self, penalty: float) -> Tensor:
         """(items, items): what each item adds to each target's score."""
         ridged = self._gram.clone()
         ridged.diagonal().add_(penalty)
-        precision = torch.cholesky_inverse(torch.linalg.cholesky(ridged))
+        # Counts that lack their rarest pairs need not be positive definite.
+        factor, failed = torch.linalg.cholesky_ex(ridged)
+        precision = torch.linalg.inv(ridged) if failed else torch.cholesky_inverse(factor)
         return (precision / -precision.diagonal()).fill_diagonal_(0).float().contiguous()
+
+
+def best_penalty(measure: Callable[[int], float]) -> int:
+    """EASE's penalty, which moves from the middle of a ladder for as long as ``measure`` rises."""
+    at_step, best = cache(lambda step: measure(_PENALTIES[step])), len(_PENALTIES) // 2
+    for move in (1, -1):
+        while 0 <= best + move < len(_PENALTIES) and at_step(best) < at_step(best + move):
+            best += move
+    return _PENALTIES[best]
 
 
 def _summing(weights: Tensor) -> PoolScorer:

@@ -47,6 +47,8 @@ def described(entries: Entries, options: Options, own: Joined | None = None) -> 
             facts = facts.updated(found)
     if facts.owner is not None and facts.time is None:
         raise InputError("A history is an owner's earlier rows, so `owner=` needs `time=` too.")
+    if facts.owner is None and facts.person is None:
+        facts = replace(facts, person=rows.people(facts))
     for source, at in map(rows.find, of_lines):
         feature = of_sales_lines(source, at, items, facts.time, row_texts(entries.rows), options, notes)
         facts = replace(facts, cell_features={**facts.cell_features, str(source.table.header[at]): feature})

@@ -43,10 +43,10 @@ def parsed(role: str, table: Table, columns: Sequence[int], options: Options, no
     if role in ("owner", "category") or (role == "feature" and is_category(table, columns[0], options)):
         check_digits(table.column(columns[0]), cells, table.source)
         return texts[codes]
+    if role == "feature" and not mostly_numbers(texts):
+        return texts[codes]
     unsigned = [_SIGNS.sub("", text).strip() or text for text in texts]
     words = [code for code, text in enumerate(unsigned) if text and not is_number(text)]
-    if role == "feature" and 2 * len(words) >= (texts != "").sum():
-        return texts[codes]
     as_labels = f" If the column holds labels, pass `category={name!r}`." if role == "feature" else ""
     if words:
         raise InputError(
@@ -65,6 +65,12 @@ def parsed(role: str, table: Table, columns: Sequence[int], options: Options, no
     respelled = np.flatnonzero((numbers_of(texts) != values) & (texts != ""))
     texts[respelled] = list(map(cell_text, values[respelled]))
     return texts[codes]
+
+
+def mostly_numbers(texts: np.ndarray) -> bool:
+    """Whether most of a column's distinct texts are numbers, with or without a sign such as $."""
+    filled = set(texts) - {""}
+    return 2 * sum(is_number(_SIGNS.sub("", text).strip()) for text in filled) > len(filled)
 
 
 def is_category(table: Table, at: int, options: Options) -> bool:

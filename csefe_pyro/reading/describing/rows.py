@@ -9,11 +9,12 @@ import pandas as pd
 
 from csefe_pyro.data.catalogue import several
 from csefe_pyro.data.facts import ONE_VISIT, Facts
+from csefe_pyro.data.privacy import identifies, names_people
 from csefe_pyro.data.scales import dates_of
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
-from csefe_pyro.reading.describing.columns import AND, facts_of, given_gaps, is_category, parsed
+from csefe_pyro.reading.describing.columns import AND, facts_of, given_gaps, is_category, mostly_numbers, parsed
 from csefe_pyro.reading.describing.joins import Joined, Key, joined, open_side, unjoined
 from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.options import Options
@@ -59,12 +60,28 @@ class RowColumns:
         return any(matches(source.table.header, key) for source in self._sources)
 
     def unnamed(self) -> list[Any]:
-        """The columns of a row table of which the options name none. Those that the data has too are the data's."""
+        """The columns of a row table of which the options name none, but for those that identify someone.
+
+        Those that the data has too are the data's.
+        """
         named = [self.find(key)[0] for key in self._options.describing if self.has(key)]
         if self.side is None or self.side in named:
             return []
-        heads = sorted((self.side.table.header[at] for at in self.side.spare), key=str)
-        return [head for head in heads if self.find(head)[0] is self.side]
+        table = self.side.table
+        own = {
+            table.header[at]: table.texts(at) for at in self.side.spare if self.find(table.header[at])[0] is self.side
+        }
+        if telling := [head for head, texts in own.items() if identifies(str(head), texts, mostly_numbers(texts))]:
+            self._notes.append(f"Left out {listed(telling)}, which may identify someone. Name any that is a feature.")
+        return sorted(own.keys() - set(telling), key=str)
+
+    def people(self, facts: Facts) -> np.ndarray | None:
+        """(rows,): whose each row is, if a column that is no feature is called the customer or the like."""
+        for source in self._sources:
+            for at, head in enumerate(source.table.header):
+                if names_people(str(head)) and head not in facts.features and at not in source.taken:
+                    return source.agreed(source.table.texts(at))[0]
+        return None
 
     def find(self, key: Any) -> tuple[Joined, int]:
         """The table and the position of the column called ``key``, or numbered so in the data's own table."""

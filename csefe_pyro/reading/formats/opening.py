@@ -117,9 +117,14 @@ def _sheet(file: Path, kind: str, options: Options, labels: Container[str] | Non
     if options.layout == "baskets":
         return sheet, table
     cells, typed = table.frame.to_numpy(object), typed[np.asarray(table.source.lines) - 1, : len(table.header)]
-    cells = np.where(np.frompyfunc(lambda cell: isinstance(cell, float), 1, 1)(typed).astype(bool), typed, cells)
+    cells = np.frompyfunc(_number_or, 2, 1)(typed, cells)
     cells[(cells == "") & is_wide & (engine == "calamine")] = np.nan
     return sheet, replace(table, frame=pd.DataFrame(cells, table.frame.index, table.frame.columns, object))
+
+
+def _number_or(cell: object, text: str) -> float | str:
+    """A sheet holds every number as a float, though pandas makes integers of the whole ones."""
+    return float(cell) if isinstance(cell, float) or (isinstance(cell, int) and abs(cell) >= 2**53) else text
 
 
 def _check_worked_out(file: Path, sheet: str) -> None:

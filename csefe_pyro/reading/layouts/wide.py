@@ -12,7 +12,7 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.describing.joins import Joined
 from csefe_pyro.reading.entries import Entries
-from csefe_pyro.reading.labels import TOTALS, row_codes
+from csefe_pyro.reading.labels import TOTALS, check_digits, row_codes
 from csefe_pyro.reading.numerals import is_value, rising
 from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, names_items, names_rows
@@ -37,6 +37,7 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
     _check_items(heads, source.name, options)
 
     line, labels = row_codes(table, keys) if keys else (np.arange(len(table.frame)), as_index(table.frame.index, "row"))
+    check_digits(labels.to_series(), labels.tolist(), source)
     index = "the lines' numbers" if source.unit == "line" else "the index"
     origin = listed(header[at] or f"column {at + 1}" for at in keys) or index
     lines, column = ("Items", "a row") if transpose else ("Rows", "an item")
