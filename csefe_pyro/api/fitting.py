@@ -21,6 +21,7 @@ from csefe_pyro.api.presets import MODEL_OPTIONS, build_model, choose_preset, tr
 from csefe_pyro.api.warm_start import carry_over, widened
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.overlap import without_rows_of
+from csefe_pyro.data.sketch import counts_apart_from
 from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.guide.foreign import autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents
@@ -129,6 +130,7 @@ def fit(
 
     if old is not None:
         model = widened(old, train, chosen, preset)
+        train = train.align(model.items)[0]
         notes.append(
             f"Started from an earlier fit, with {counted(len(model.items) - len(old.model.items), 'new item')}."
         )
@@ -142,7 +144,8 @@ def fit(
     remembered = 0.0 if old is None else refresh.share_to_remember(old, train)
     if old is not None and remembered:
         notes.append(f"These rows add to about {remembered * old.rows:,.0f} earlier ones, which are not needed again.")
-        record.earlier, train = old.support and old.support.times(remembered), inputs.with_earlier(old, train, earlier)
+        record.earlier = old.support and counts_apart_from(train, old.support, old.sketch)
+        train = inputs.with_earlier(old, train, earlier)
         if valid is None and settings.epochs is None and old.finished:
             settings = replace(settings, epochs=refresh.epochs(old, train))
     elif earlier:

@@ -37,7 +37,7 @@ def contents(record: Record) -> dict[str, Any]:
         "names": record.names,
         "reading": without_chosen_values(record.reading),
         "draws": record.draws_to_keep(),
-        "support": record.support and _stored(record.support),
+        "support": record.support and _stored(record.support.public()),
         "sketch": None if record.sketch is None else torch.from_numpy(record.sketch),
         "gaussian": record.gaussian and record.gaussian.state(),
     }

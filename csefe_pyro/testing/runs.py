@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import tempfile
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -49,9 +50,11 @@ def check_training(part: Part, example: Example, objectives: Sequence[str], guid
 
 def _answers(fit: Fit, example: Example) -> Tensor:
     fit.record.draws = fit.record.ensemble().draws[:2] or None
-    explained = fit.explain([0, 1], 2, value=1, guide=fit.guide is not None).loc[[0, 1]]
-    completed = fit.complete([0, 1], top=None)["probability"].sort_index()
-    score = fit.evaluate(example.data.take([0, 1]), zero_weight=1.0, draws=8)["log_likelihood"]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The model was trained on most of these rows|No training row holds")
+        explained = fit.explain([0, 1], 2, value=1, guide=fit.guide is not None).loc[[0, 1]]
+        completed = fit.complete([0, 1], top=None)["probability"].sort_index()
+        score = fit.evaluate(example.data.take([0, 1]), zero_weight=1.0, draws=8)["log_likelihood"]
     return torch.from_numpy(np.concatenate([[score], completed, explained.to_numpy(float).ravel()]))
 
 
