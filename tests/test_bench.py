@@ -125,6 +125,7 @@ def test_each_file_answers_every_question_as_its_own_trace_does_and_after_loadin
     short = random_rows([2, 4], items=12)
     torch.testing.assert_close(answered(fit, short), enumerated(fit.model, short, draws), atol=2e-5, rtol=1e-4)
     fit.save(tmp_path)
+    fit.record.support = fit.record.support.public()  # A run holds no pair of a single row.
     for first, second in zip(every_answer(fit), every_answer(cs.load(tmp_path, **{kind: part})), strict=True):
         assert len(first) and first.equals(second)
 

@@ -78,12 +78,16 @@ def test_owners_who_switch_show_substitutes_that_rows_cannot(tmp_path):
         fit = cs.Fit(cs.Causes(data.items))
         fit.record.support = Support.of(data)
         fit.save(tmp_path, overwrite=True)
-        first = cs.load(tmp_path).substitutes(top=1).reset_index()
+        first = fit.substitutes(top=1).reset_index()
         return first.assign(right=first["item"].str[:-1] == first["other"].str[:-1])[first["item"].str[0] != "s"]
 
     first, had = found(owner="who", time="day"), frame.groupby("item")["who"].agg(set)
     assert first.right.mean() > 0.8 > 0.2 > found().right.mean()
     assert first.owners.tolist() == [len(had[a] & had[b]) for a, b in zip(first["item"], first.other, strict=True)]
+    found(owner="who", time="day")
+    saved = cs.load(tmp_path).substitutes(top=1).reset_index()
+    both = np.array([len(had[a] & had[b]) for a, b in zip(saved["item"], saved.other, strict=True)])
+    assert saved.owners.tolist() == (both * (both > 1)).tolist()
 
 
 def test_an_item_of_few_rows_has_no_candidates():
