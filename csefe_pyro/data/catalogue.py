@@ -68,6 +68,8 @@ def row_texts(rows: pd.Index) -> np.ndarray:
 
 def places(own: pd.Index, items: pd.Index, notes: list[str] | None = None) -> np.ndarray:
     """(own,): the position of each label among ``items``, in any spelling, or -1. No two share a position."""
+    if own is items:
+        return np.arange(len(items))
     place = matched(texts(own), texts(items), notes)
     return np.where((place < 0) | (np.bincount(place + 2)[place + 2] > 1), -1, place)
 

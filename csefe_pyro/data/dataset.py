@@ -203,7 +203,7 @@ class Dataset:
         An item that ``items`` has in another spelling, such as 101 for 101.0, is matched with a warning.
         """
         items, notes = item_index(items), list[str]()
-        place = np.arange(len(items)) if items is self.items else places(self.items, items, notes)
+        place = places(self.items, items, notes)
         counts = np.bincount(self.matrix.indices, minlength=len(self.items))
         lost = (place < 0) & (counts > 0)
         unknown = pd.Series(counts[lost], index=self.items[lost].rename("item"), name="nonzeros")
