@@ -97,6 +97,8 @@ def as_text(value: Any) -> str:
 
 
 def _shown(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
     if isinstance(value, float):
         return (
             f"{value:,.0f}"
@@ -105,7 +107,7 @@ def _shown(value: Any) -> str:
             if value % 1 == 0 or abs(value) >= 10
             else f"{value:.4f}"
         )
-    return "-" if value is None else str(value)
+    return str(value)
 
 
 def _plain(value: Any, reword: Callable[[str], str]) -> Any:

@@ -211,7 +211,9 @@ class Dataset:
         aligned.facts = aligned.facts.as_observed()
         for note in notes:
             warn(note)
-            aligned.facts = aligned.facts.respelled(respellings(self.items, items))
+            spelled = respellings(self.items, items)
+            aligned.facts = aligned.facts.respelled(spelled)
+            aligned.names = {spelled.get(label, label): title for label, title in self.names.items()}
         return aligned, unknown.sort_values(ascending=False, kind="stable")
 
     def prepare(
