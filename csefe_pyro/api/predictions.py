@@ -72,7 +72,6 @@ def asked_rows(record: Record, rows: Any, given: Any, earlier: inputs.Earlier, c
     if given is not None:
         data = facts.with_given(model, data, given, record.reading.get("time_format"))
     data = showing(inputs.with_earlier(record, with_cells(record, data, cells), earlier))
-    facts.warn_of_ranges(model, data)
     if owner and data.facts.owner is not None and data.facts.time is None:
         data = _after_their_last(record, data, [*(record.past or ()), *inputs.past_of(earlier)])
     facts.warn_of_gaps(model, data, "the rows to predict", wanted=is_table)
@@ -181,5 +180,5 @@ def _written(
         rows = rows.set_names([f"{name} (row)" if name in taken else name for name in rows.names])
     safe = as_text if path.suffix.lower() == ".csv" else str
     frames = (pd.DataFrame(chances, rows[group], texts(items)).reset_index() for group, chances in pieces)
-    lines = write_table(path, (frame.rename(columns=safe) for frame in frames))
+    lines = write_table(path, (frame.rename(columns=safe) for frame in frames), overwrite)
     return pd.DataFrame([{"out": str(out), "lines": lines, "items": len(items)}])

@@ -13,6 +13,7 @@ from csefe_pyro.data.facts import ROLES, Facts
 from csefe_pyro.data.scales import numbers_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import listed, shown
+from csefe_pyro.reading.labels import check_digits
 from csefe_pyro.reading.numerals import GAPS, is_number, numbers
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, cell_text, distinct, matches
@@ -40,11 +41,12 @@ def parsed(role: str, table: Table, columns: Sequence[int], options: Options, no
             stamps = np.where((stamps == "") | (texts == "")[codes], stamps, stamps + " " + texts[codes])
         return days_of(stamps, options.time_format, place, notes)
     if role in ("owner", "category") or (role == "feature" and is_category(table, columns[0], options)):
+        check_digits(table.column(columns[0]), cells, table.source)
+        return texts[codes]
+    if role == "feature" and not mostly_numbers(texts):
         return texts[codes]
     unsigned = [_SIGNS.sub("", text).strip() or text for text in texts]
     words = [code for code, text in enumerate(unsigned) if text and not is_number(text)]
-    if role == "feature" and 2 * len(words) >= (texts != "").sum():
-        return texts[codes]
     as_labels = f" If the column holds labels, pass `category={name!r}`." if role == "feature" else ""
     if words:
         raise InputError(
@@ -63,6 +65,12 @@ def parsed(role: str, table: Table, columns: Sequence[int], options: Options, no
     respelled = np.flatnonzero((numbers_of(texts) != values) & (texts != ""))
     texts[respelled] = list(map(cell_text, values[respelled]))
     return texts[codes]
+
+
+def mostly_numbers(texts: np.ndarray) -> bool:
+    """Whether most of a column's distinct texts are numbers, with or without a sign such as $."""
+    filled = set(texts) - {""}
+    return 2 * sum(is_number(_SIGNS.sub("", text).strip()) for text in filled) > len(filled)
 
 
 def is_category(table: Table, at: int, options: Options) -> bool:
