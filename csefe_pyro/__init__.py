@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Each name in __init__.pyi is imported when first used, so that the command line can start without torch.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)

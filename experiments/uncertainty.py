@@ -48,7 +48,7 @@ def covered(fit: cs.Fit, law: Law) -> dict[str, float]:
     shown = law.rng.integers(1, longer.sum(1).clip(max=4))
     parts = (longer * law.rng.random(longer.shape)).argsort(1)[:, ::-1].argsort(1) < shown[:, None]
     answers = {
-        "closed": (fit.complete(cs.Dataset.from_sparse(contexts), None), law.closed(contexts)),
+        "closed": (fit.complete(cs.Dataset.from_sparse(contexts), None, open=False), law.closed(contexts)),
         "effects": (cs.real_pairs(fit), law.effects()),
     }
     if fit.model.answers_open_rows:

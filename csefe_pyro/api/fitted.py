@@ -266,7 +266,7 @@ class Fit:
         baskets: Baskets,
         top: int | None = 10,
         *,
-        open: bool = False,
+        open: bool | None = None,
         absent: Items | Mapping[Any, Items] | None = None,
         given: Mapping[Any, Any] | pd.DataFrame | None = None,
         cells: Mapping[Any, Mapping[str, Any]] | None = None,
@@ -279,10 +279,10 @@ class Fit:
         out: Out = None,
         overwrite: bool = False,
     ) -> pd.DataFrame:
-        """For each other item, the ``probability`` that it is in a row whose remaining items are exactly these.
+        """For each other item, the ``probability`` that a cart which holds these, and will get more, ends up with it.
 
-        With ``open`` it is the probability that it ends up in a row that holds these, whatever else does.
-        ``absent`` asks that of a row that is known to lack some items.
+        With ``open=False`` it is the probability that it is in a finished row whose other items are exactly these. That
+        is the only question of the paper's model. ``absent`` names items that the cart is known to lack.
         ``order="lift"`` adds and ranks by ``lift``, the probability over the item's share of the training rows.
 
         A basket is a list of items, each with value 1, or a dict from item to value. A list of baskets, a ``Dataset``,

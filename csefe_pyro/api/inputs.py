@@ -189,10 +189,15 @@ def warn_of_unknown(unknown: pd.Series, what: str) -> None:
         )
 
 
+def hold_out(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
+    """The other rows, and a random tenth with their copies."""
+    drawn = np.random.default_rng(seed % 2**64).permutation(len(data)) < len(data) // 10
+    held = drawn[first_copies(data.matrix)]
+    return data.take(~held), data.take(held)
+
+
 def _hold_out(data: Dataset, settings: Settings, notes: list[str]) -> tuple[Dataset, Dataset | None, Settings]:
-    drawn = np.random.default_rng(settings.seed % 2**64).permutation(len(data)) < len(data) // 10
-    held = np.flatnonzero(drawn[first_copies(data.matrix)])
-    valid, train = data.take(held), data.take(np.delete(np.arange(len(data)), held))
+    train, valid = hold_out(data, settings.seed)
     if min(part.lengths.max(initial=0) for part in (train, valid)) < 2:
         notes.append(f"There are too few rows to hold some out, so all train, for {EPOCHS_WITHOUT_VALIDATION} epochs.")
         return data, None, replace(settings, epochs=EPOCHS_WITHOUT_VALIDATION)

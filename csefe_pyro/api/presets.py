@@ -89,10 +89,6 @@ def build_model(
     ``values`` are all the non-zero values that the model must be able to produce. ``model`` names its class.
     """
     options, notes = PRESETS[preset] | chosen, []
-    from csefe_pyro.knobs import K
-    if preset == "recommended" and K.get("pen", 1):
-        # On few rows the full penalty would shrink the vectors to zero.
-        options.setdefault("penalty", max(1.0, round(15 * min(1, math.sqrt(train.matrix.nnz / 60_000)), 1)))
     if isinstance(translated := PRESETS[preset].get("likelihood", {}), dict):
         name, trials, reason = pick_likelihood(values, chosen.get("trials"), train.facts.heading)
         options["likelihood"] = chosen.get("likelihood", translated.get(name, name))

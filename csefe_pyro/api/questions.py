@@ -33,9 +33,6 @@ from csefe_pyro.reading.queries import Label, Query
 from csefe_pyro.reading.table import is_frame
 
 Items = Label | Iterable[Label]
-# A note says to ask the open question of a basket up to this long, if the training rows are far longer.
-_VERY_SHORT = 2
-_BY_KEY = "To give each row its own, pass a list for each key, as from frame.groupby('customer')['product'].agg(list)."
 
 
 @dataclass(frozen=True)
@@ -108,16 +105,17 @@ class Ranking:
         return replace(cut, allowed=allowed)
 
 
-def complete(record: Record, query: Query, ranking: Ranking, open: bool, absent: Any = None) -> Answer:
+def complete(record: Record, query: Query, ranking: Ranking, open: bool | None, absent: Any = None) -> Answer:
     """See ``Fit.complete``."""
-    open = open or absent is not None
+    if open is False and absent is not None:
+        raise InputError("A finished row lacks every item that it does not show. Leave out `absent=` or `open=False`.")
+    if open is None and absent is None and record.model.questions and not record.model.answers_open_rows:
+        warn("These probabilities are for a finished row, since this run has not learned from carts. See `fit.finish`.")
+    open = bool(open or absent is not None or (open is None and record.model.answers_open_rows))
     check_open(record, open)
     shares = record.counted("`order='lift'`").shares if ranking.order == "lift" else None
     lacked = None if absent is None else _absent(record, query, absent)
-    answer = _for_rows(record, query, ranking, partial(completion.complete, shares=shares, open=open, absent=lacked))
-    if query.single and not open:
-        _note_if_very_short(record, int(query.data.lengths[0]))
-    return answer
+    return _for_rows(record, query, ranking, partial(completion.complete, shares=shares, open=open, absent=lacked))
 
 
 def oddities(record: Record, query: Query, ranking: Ranking) -> Answer:
@@ -211,17 +209,6 @@ def check_open(record: Record, open: bool) -> None:
         raise InputError(
             "This run was trained on whole rows alone, so it cannot say what an open row ends up with. "
             "That takes the default model. One that your own loop trained needs `fit.finish(train)`."
-        )
-
-
-def _note_if_very_short(record: Record, size: int) -> None:
-    if not 0 < size <= _VERY_SHORT or record.support is None or not record.model.answers_open_rows:
-        return
-    usual = record.support.items.sum() / record.support.rows
-    if usual >= 2 * (size + 1):
-        warn(
-            f"These probabilities are for a finished row of {size + 1} items, and the training rows hold {usual:.0f} "
-            "on average. For a row that is still being filled, or for what is bought with these, use `open=True`."
         )
 
 

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ import pandas as pd
 
 from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows
 from csefe_pyro.analysis.scoring.ranking import model_ranks
+from csefe_pyro.api import inputs
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.fitting import fit
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
+from csefe_pyro.inference import closing
 from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.storage import runs
@@ -53,19 +56,21 @@ def tune(
 
     It starts from the preset, and moves one setting at a time for as long as that improves ``measure``
     (``recall_at_10`` or ``log_likelihood``) on the validation rows. Other keywords go to ``fit``, and a
-    setting given there is not searched. A trial that the budget cuts short ends with its epoch.
+    setting given there is not searched. A trial that the budget cuts short ends with its epoch. With no
+    ``valid``, a tenth of the rows is held out, and the best fit then learns from those too.
 
     ``out`` holds the best run so far and ``tuning.csv``, and is brought up to date after each trial. Ctrl-C
     in a later trial returns the best of those before it, with ``finished`` false.
     """
     if measure not in MEASURES or not seconds > 0:
         raise InputError(f"Tuning needs some seconds, and a measure from {', '.join(MEASURES)}.")
+    whole = train if valid is None else None
     if valid is None:
-        train, valid, _ = train.split(valid=0.1, test=0, seed=int(options.get("seed") or 0))
+        train, valid = inputs.hold_out(train, int(options.get("seed") or 0))
     if valid.lengths.max(initial=0) < 2:
         raise InputError("Tuning needs validation rows with two or more items. Give more rows, or `valid=`.")
-    if measure == "log_likelihood":
-        options = {"zero_weight": 0.1} | options
+    # Likelihoods at two weights of the zeros cannot be compared.
+    fixed = options | ({"zero_weight": True} if measure == "log_likelihood" else {})
     folder, deadline = None if out is None else as_path(out), time.monotonic() + seconds
     trials: list[dict[str, Any]] = []
 
@@ -92,7 +97,7 @@ def tune(
         score = team.from_leader(_score(trial, valid, measure))
         trials.append(settings | {measure: score, "epochs": len(trial.history), "cut_short": cut_short})
         if score > max((earlier[measure] for earlier in trials[:-1]), default=-math.inf):
-            best, queue = trial, list(_neighbours(settings, fixed=options))
+            best, queue = trial, list(_neighbours(settings, fixed))
             if folder:
                 best.save(folder, overwrite=True)
         queue = [move for move in queue if not any(move.items() <= earlier.items() for earlier in trials)]
@@ -103,6 +108,12 @@ def tune(
             shown = ", ".join(f"{name} {value}" for name, value in settings.items())
             print(f"Trial {len(trials)}: {measure} {score:.4f} with {shown}", file=sys.stderr)
     assert best is not None
+    if whole is not None and best.finished:
+        record, best.finished = best.record, False
+        rows = inputs.for_training(record.model, whole, None, replace(record.settings, epochs=None), [])[0]
+        closing.finish(record, rows, record.has_intervals)
+        if folder:
+            best.save(folder, overwrite=True)
     return best, table
 
 

@@ -41,7 +41,7 @@ def cross_validate(
     if any(hasattr(options.get(part), "state_dict") for part in ("model", "guide")):
         raise InputError("A built model or guide would carry one fold into the next. Give its class or its options.")
     held_out, chances = [], []
-    for number, (training, held) in enumerate(folds_of(data.rows, data.facts, folds, by, seed), 1):
+    for number, (training, held) in enumerate(folds_of(data, folds, by, seed), 1):
         if progress:
             tell(f"Fold {number} of {folds}: training on {len(training):,} rows, to predict {len(held):,}.")
         record = fit(data.take(training), seed=seed, progress=False, **options).record

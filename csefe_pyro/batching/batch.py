@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -108,6 +109,14 @@ class Batch(Contexts):
         """The list of the targets that count."""
         return self.take((self.weight > PADDING * max(1, self.zero_weight)).nonzero()[:, 0])
 
+    def on(self, device: torch.device) -> Batch:
+        """The batch on a model's device. It is moved once, however often it is asked for."""
+        if self._layout.device == device:
+            return self
+        if (moved := vars(self).get("_moved")) is None or moved.layout.device != device:
+            moved = vars(self)["_moved"] = mapped(self, lambda tensor: tensor.to(device))
+        return moved
+
     def with_targets(
         self, line: Places, item: Places, value: Places | None = None, *, left_out: Places | None = None
     ) -> Batch:
@@ -169,3 +178,23 @@ class Batch(Contexts):
 
     def _laid_out(self, layout: Layout, values: Tensor | None = None, weights: Tensor | None = None) -> Batch:
         return replace(self, _layout=layout, values=values, weights=weights, grid_weights=None, amounts=None)
+
+
+def mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    """A batch with a function applied to each of its own tensors, and with nothing worked out from them yet."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(mapped(each, function) for each in value)
+    if not isinstance(value, Batch | Layout):
+        return value
+    own = {name: mapped(getattr(value, name), function) for name in own_fields(type(value))}
+    if own.get("facts") is not None:
+        own["facts"] = own["facts"].on(own["_layout"].device)
+    return type(value)(**own)
+
+
+@cache
+def own_fields(kind: Any) -> list[str]:
+    """The arguments that a batch or a layout is made from."""
+    return [field.name for field in fields(kind) if field.init]

@@ -101,7 +101,7 @@ class ListBatcher(Batcher):
         item = nth_absent + torch.searchsorted(absent_before, nth_absent, right=True)
         item, value = torch.where(present, items.gather(1, slot), item), values.gather(1, slot) * present
         contexts = 1 + length * (length == self._min_row_items) * (self._min_row_items > 1)
-        left_out = torch.where(present, slot, (luck[1] * contexts).long() - 1)
+        left_out = torch.where(present, slot + 1, (luck[1] * contexts).long()) * real - 1
         weight = torch.where(present, 1, stride * contexts).to(values) * real * lines.weight[:, None]
         if (facts := self._rows.facts) is not None and facts.looked is not None:
             weight = torch.where(present, weight, weight * facts.looked(layout.row[:, None], item))

@@ -31,6 +31,10 @@ class RowFacts:
         self._tensors: dict[Hashable, Any] = {}
         self._withheld: Hashable = None
 
+    def on(self, device: torch.device) -> RowFacts:
+        """The same facts on any device."""
+        return self if device == self._device else self._once(device, lambda: RowFacts(self._data, device, self._dtype))
+
     def without(self, fact: Hashable) -> RowFacts:
         """The facts with a scale, the ``exposure`` or the ``history`` withheld, as if it were missing."""
         fewer = copy.copy(self)

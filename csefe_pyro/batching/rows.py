@@ -35,7 +35,7 @@ class Rows:
         dtype: torch.dtype | None = None,
     ) -> None:
         self.matrix, self.items, self._labels = matrix, matrix.shape[1], labels
-        self.device, self.dtype = torch.device(device), dtype or torch.get_default_dtype()
+        self.device, self.dtype = torch.empty(0, device=device).device, dtype or torch.get_default_dtype()
         self.lengths = np.diff(matrix.indptr).astype(np.int64)
 
     @classmethod

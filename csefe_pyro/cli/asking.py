@@ -26,7 +26,7 @@ _LISTS = [
 LEVEL = click.Option(
     ["--level"], type=float, metavar="X", help="Of the intervals, in a run that has them.  [default: 0.9]"
 )
-OPEN = click.Option(["--open"], is_flag=True, default=None, help="The row may hold more than is shown.")
+OPEN = click.Option(["--open/--finished"], default=None, help="The row will get more than is shown, or it will not.")
 WRITING = [
     click.Option(["--out"], metavar="FILE", help="Write the answer to a .csv or .parquet file."),
     click.Option(["--overwrite"], is_flag=True, default=None, help="Replace that file if it exists."),

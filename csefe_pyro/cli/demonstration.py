@@ -37,7 +37,7 @@ def demo(out: str | None, **flags: Any) -> Report:
         "similar": ("Categories most like BABY FOODS", result.similar("BABY FOODS", 5)),
         "complete": (
             f"What is a cart with {' and '.join(basket)} unusually likely to end up with?",
-            result.complete(basket, 5, open=True, order="lift"),
+            result.complete(basket, 5, order="lift"),
         ),
         "explain": (f"Which of these called up {target}?", result.explain(mixed, target).drop(columns="error")),
     }

@@ -20,7 +20,7 @@ from csefe_pyro.data.facts import Facts, Past
 from csefe_pyro.data.joining import joined
 from csefe_pyro.data.preparation import Preparation
 from csefe_pyro.data.source import Source
-from csefe_pyro.data.splitting import Groups, groups_named, split_by_time, split_rows, times_named
+from csefe_pyro.data.splitting import Groups, groups_named, split_by_time, split_rows, times_named, with_their_copies
 from csefe_pyro.errors import InputError
 from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, shown
@@ -188,12 +188,13 @@ class Dataset:
         by row label), or the name of one of the columns that identify a row, or of a feature or the owner.
         ``by="time"`` takes the latest rows for testing, and those before them for validation.
 
-        A part keeps the parts before it as history.
+        With no ``by``, the copies of a row stay together. A part keeps the parts before it as history.
         """
         if (time := times_named(self.rows, self.facts, by)) is not None:
             parts = split_by_time(time, valid, test)
         else:
             parts = split_rows(self.rows, valid, test, seed, groups_named(self.facts, by))
+            parts = with_their_copies(parts, self.matrix) if by is None else parts
         train, validation, held_out = map(self._select, parts)
         return train, validation.after(train), held_out.after(train, validation)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from csefe_pyro.data.facts import Facts
+from csefe_pyro.data.facts import Described, Facts
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
 
@@ -39,22 +39,33 @@ def first_copies(matrix: sparse.csr_array) -> np.ndarray:
     return np.where((by_chance < 0.1) & (size[group] <= max(3, rows / 100)), first[group], np.arange(rows))
 
 
+def with_their_copies(parts: list[np.ndarray], matrix: sparse.csr_array) -> list[np.ndarray]:
+    """Some parts of the rows, with each copy of a row moved to that row's part, unless that would empty one."""
+    part = np.empty(matrix.shape[0], int)
+    for number, rows in enumerate(parts):
+        part[rows] = number
+    part = part[first_copies(matrix)]
+    moved = [np.flatnonzero(part == number) for number in range(len(parts))]
+    return moved if all(len(now) or not len(was) for now, was in zip(moved, parts, strict=True)) else parts
+
+
 def split_by_time(time: np.ndarray, valid: float, test: float) -> list[np.ndarray]:
     """The same, with the latest of (rows,) times last. Rows of one time stay together, and those of none train."""
     moments, group = np.unique(np.nan_to_num(time, nan=-np.inf), return_inverse=True)
     return _dealt(group, np.arange(len(moments))[::-1], valid, test, "distinct time")
 
 
-def folds_of(
-    rows: pd.Index, facts: Facts, folds: int, by: Groups | None, seed: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
+def folds_of(data: Described, folds: int, by: Groups | None, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """The positions of each fold's training rows and held-out rows. See ``cs.cross_validate``."""
+    rows, facts = data.rows, data.facts
     if not isinstance(folds, int | np.integer) or folds < 2:
         raise InputError(f"`folds=` must be a whole number from 2 up, not {folds!r}.")
     word = by if isinstance(by, str) and by not in facts.features and (by == "row" or by not in rows.names) else None
     if (time := times_named(rows, facts, by)) is not None:
         group = np.unique(np.nan_to_num(time, nan=-np.inf), return_inverse=True)[1]
-    elif by is None or word in ("row", "block"):
+    elif by is None or word == "row":
+        group = pd.factorize(first_copies(data.matrix))[0]
+    elif word == "block":
         group = np.arange(len(rows))
     else:
         group = _groups(rows, groups_named(facts, by))

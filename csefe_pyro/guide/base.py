@@ -86,7 +86,7 @@ class BoundGuide:
         self.part, self.model, self.latents = guide, model, latents
 
     def __call__(self, batch: Batch, observe: bool = True) -> Any:
-        part = sites.register("csefe_guide", self.part)
+        part, batch = sites.register("csefe_guide", self.part), batch.on(self.model.intercept.device)
         values = self.sample_globals(batch, part)
         with torch.no_grad():
             conditional = conditional_given(self.model, batch, values)

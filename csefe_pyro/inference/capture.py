@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import gc
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.batch import Batch, mapped, own_fields
 from csefe_pyro.batching.layout import Layout
 from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.validation import unvalidated
@@ -21,8 +20,6 @@ from csefe_pyro.notes import warn
 
 Results = dict[str, Tensor]
 Step = Callable[[Batch], Results]
-# A replay is set against a plain step at first, and then each time that the replays have grown by this factor.
-_CHECKS_APART = 64
 # So many graphs are kept, and a step is given up once its Python values have changed so often before a replay.
 _MOST_GRAPHS, _MOST_CHANGES = 32, 3
 
@@ -35,10 +32,11 @@ class Capture:
     the same random numbers. A step that cannot be recorded, or whose replay differs, runs plainly from then on.
 
     :param wanted: by default steps are captured on CUDA alone. On a CPU, ``Recording`` stands in for the CUDA graph.
+    :param checks_apart: the comparison is repeated each time that a graph's replays have grown by this factor.
     """
 
-    def __init__(self, wanted: bool | None = None) -> None:
-        self.wanted = wanted
+    def __init__(self, wanted: bool | None = None, checks_apart: int = 64) -> None:
+        self.wanted, self._checks_apart = wanted, checks_apart
         self.refusal: str | None = None
         """Why it has given up."""
         self.replays = 0
@@ -62,7 +60,7 @@ class Capture:
         :param modules: gives those whose attributes and tensors it reads.
         """
         tensors: list[Tensor] = []
-        key = (*map(id, owners), _shape(batch, tensors))
+        key = (*map(id, owners), shape_of(batch, tensors))
         graph = self._graphs.get(key)
         if graph is not None and (changed := graph.watch.changed()):
             self._changes = 0 if graph.replays else self._changes + 1
@@ -100,9 +98,11 @@ class Capture:
                 self._give_up(str(error))
             generator.set_state(state)
             results = step(batch)
-            if replayed is not None and not _agree(replayed, results):
+            if changed := graph.watch.changed():
+                self._give_up(f"{changed} changes from step to step")
+            elif replayed is not None and not _agree(replayed, results):
                 self._give_up("a replay differed from a plain step, so it uses a Python or NumPy value that changes")
-        graph.next_check = graph.replays * _CHECKS_APART
+        graph.next_check = graph.replays * self._checks_apart
         return results
 
     def _give_up(self, why: str) -> None:
@@ -116,8 +116,8 @@ class _Graph:
 
     def __init__(self, batch: Batch, watch: _Watch, owners: Sequence[Any]) -> None:
         self.watch, self.replays, self.next_check = watch, 0, 0
-        self._batch, self._owners, self._inputs = _copied(batch), owners, list[Tensor]()
-        _shape(self._batch, self._inputs)
+        self._batch, self._owners, self._inputs = mapped(batch, torch.clone), owners, list[Tensor]()
+        shape_of(self._batch, self._inputs)
 
     def record(self, step: Step) -> None:
         device = self._batch.layout.device
@@ -129,7 +129,7 @@ class _Graph:
             # A real capture that fails can leave the device unusable, so anything unfamiliar is tried by its rules.
             if not (self.watch.familiar and self._batch.layout.bounds and self._batch.amounts is not None):
                 with Rules():
-                    step(_copied(self._batch))
+                    step(mapped(self._batch, torch.clone))
             self._recording: Any = torch.cuda.CUDAGraph()
             with _uncollected():
                 self._recording.capture_begin(capture_error_mode="thread_local")
@@ -174,30 +174,16 @@ class _Watch:
         return [(tensor.data_ptr(), tensor.requires_grad) for tensor in self._tensors]
 
 
-def _shape(value: Any, tensors: list[Tensor]) -> Hashable:
+def shape_of(value: Any, tensors: list[Tensor]) -> Hashable:
     """All of a batch that a recording freezes. Its tensors are added to a list."""
     if isinstance(value, Tensor):
         tensors.append(value)
         return value.shape, value.dtype
     if isinstance(value, Batch | Layout):
-        value = tuple(getattr(value, name) for name in _fields(type(value)))
+        value = tuple(getattr(value, name) for name in own_fields(type(value)))
     if isinstance(value, tuple):
-        return tuple([_shape(each, tensors) for each in value])
+        return tuple([shape_of(each, tensors) for each in value])
     return value if isinstance(value, int | float) else id(value)
-
-
-def _copied(value: Any) -> Any:
-    """A batch with tensors of its own, and with nothing worked out from them yet."""
-    if isinstance(value, Tensor):
-        return value.clone()
-    if isinstance(value, Batch | Layout):
-        return type(value)(*(_copied(getattr(value, name)) for name in _fields(type(value))))
-    return getattr(value, "_make", tuple)(map(_copied, value)) if isinstance(value, tuple) else value
-
-
-@cache
-def _fields(kind: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind) if field.init]
 
 
 def _agree(replayed: Results, plain: Results) -> bool:

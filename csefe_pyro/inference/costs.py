@@ -24,7 +24,7 @@ def check_training(modules: nn.Module, loss: Any, batch: Batch, selects_slots: b
     mere sample of the targets, do not hold a selection for each target."""
     device, weights = batch.item.device, sum(each.numel() for each in modules.parameters() if each.requires_grad)
     check_room(f"Training {weights:,} weights", _COPIES * weights, "Lower `dim=`, or keep fewer items.", device)
-    particles = int(getattr(loss, "num_particles", getattr(loss, "particles", 1)))
+    particles = int(getattr(loss, "num_particles", 1))
     each = len(batch) * (_OF_A_TARGET + batch.width * selects_slots)
     check_room(f"A step with {particles:,} particles", particles * each, "Lower `particles=`.", device)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -10,12 +11,14 @@ import pyro
 import torch
 from pyro import poutine
 from pyro.poutine.runtime import _PYRO_STACK
+from pyro.poutine.trace_messenger import TraceMessenger
 from pyro.util import warn_if_nan
 from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.guide.foreign import autoguides_of, part_of
 from csefe_pyro.inference.capture import Capture, Results
+from csefe_pyro.model.base import Model
 
 
 class Loss(pyro.infer.ELBO):
@@ -27,7 +30,7 @@ class Loss(pyro.infer.ELBO):
     def __init__(self, capture: bool | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.capture = Capture(capture)
-        self._leaves: dict[str, Tensor] = {}
+        self._sites: dict[str, Any] = {}
 
     def terms(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         """The loss, and the surrogate whose gradient estimates its own."""
@@ -44,24 +47,30 @@ class Loss(pyro.infer.ELBO):
 
     def backward(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> Tensor:
         """The same with the loss left on the device, which then need not be waited for."""
+        if len(args) == 1 and isinstance(args[0], Batch) and isinstance(model, Model):
+            args = (args[0].on(model.intercept.device),)
         # A replay runs no handler. The one that SVI puts around a step only collects the parameters.
-        if len(args) != 1 or kwargs or len(_PYRO_STACK) > 1 or not self.capture.applies(args[0]):
+        collecting = [each for each in _PYRO_STACK if isinstance(each, TraceMessenger) and each.param_only]
+        if len(args) != 1 or kwargs or len(_PYRO_STACK) > len(collecting) or not self.capture.applies(args[0]):
             loss, surrogate = self.terms(model, guide, *args, **kwargs)
             if getattr(surrogate, "requires_grad", False):
                 surrogate.backward(retain_graph=self.retain_graph)
             return torch.as_tensor(loss).detach()
         stored = pyro.get_param_store()._params
-        if any(stored.get(name) is not leaf for name, leaf in self._leaves.items()):
+        if any(stored.get(name) is not site["value"] for name, site in self._sites.items()):
             self.capture.forget()
-            self._leaves.clear()
+            self._sites.clear()
         modules = partial(self._modules, model, guide)
-        results = self.capture(partial(self._gradients, model, guide), args[0], (model, guide), modules)
-        for name, gradient in results.items():
-            if name:
-                pyro.param(name)  # SVI steps the parameters that it sees.
-                leaf = self._leaves[name]
-                leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad.add_(gradient)
-        return results[""]
+        gradients = dict(self.capture(partial(self._gradients, model, guide), args[0], (model, guide), modules))
+        loss, leaves = gradients.pop(""), [self._sites[name]["value"] for name in gradients]
+        for site in self._sites.values():
+            site["value"].unconstrained = weakref.ref(site["value"])  # As pyro.param does, at a tenth of its cost.
+        for handler in collecting:
+            handler.trace.nodes.update(self._sites)
+        # The next replay overwrites its results, so they are copied.
+        for leaf, gradient in zip(leaves, torch._foreach_mul([*gradients.values(), loss], 1), strict=False):
+            leaf.grad = gradient if leaf.grad is None else gradient.add_(leaf.grad)
+        return loss
 
     def _gradients(self, model: Any, guide: Any, batch: Batch) -> Results:
         """By the names of their parameters, and the loss under the empty name."""
@@ -69,7 +78,7 @@ class Loss(pyro.infer.ELBO):
             loss, surrogate = self.terms(model, guide, batch)
         nodes: Any = seen.trace.nodes
         leaves = {name: leaf for name, site in nodes.items() if (leaf := site["value"].unconstrained()).requires_grad}
-        self._leaves |= leaves
+        self._sites |= {name: {"type": "param", "name": name, "value": leaf} for name, leaf in leaves.items()}
         found = torch.autograd.grad(surrogate, [*leaves.values()], allow_unused=True) if surrogate.requires_grad else ()
         return {"": loss.detach()} | {name: each for name, each in zip(leaves, found, strict=False) if each is not None}
 

@@ -118,22 +118,21 @@ class ImportanceLoss(Loss):
     def __init__(self, particles: int = 8, capture: bool | None = None) -> None:
         if particles < 2:
             raise InputError(f"Importance weights need at least 2 particles, not {particles}.")
-        super().__init__(capture)
-        self.particles = particles
+        super().__init__(capture, num_particles=particles)
 
     def __call__(self, model: Model, guide: Callable[[Batch], Any], batch: Batch) -> Tensor:  # type: ignore[override]
-        particles = pyro.plate("particles", self.particles, dim=-2)
-        programs = _PresenceOnce(self.particles)(particles(model)), particles(SharedGlobals()(guide))
+        particles = pyro.plate("particles", self.num_particles, dim=-2)
+        programs = _PresenceOnce(self.num_particles)(particles(model)), particles(SharedGlobals()(guide))
         model_trace, guide_trace = get_importance_trace("flat", 2, *programs, (batch,), {})
-        shared = (_summed_exactly(model_trace) - _summed_exactly(guide_trace)) / self.particles
+        shared = (_summed_exactly(model_trace) - _summed_exactly(guide_trace)) / self.num_particles
         if "selection" not in model_trace.nodes:
             return -shared
         log_p = sum(model_trace.nodes[name]["unscaled_log_prob"] for name in ("selection", "value"))
         log_q = guide_trace.nodes["selection"]["unscaled_log_prob"]
         log_ratio = log_p - log_q.detach()
-        bound = log_ratio.logsumexp(0) - torch.full_like(log_ratio[0], self.particles).log()
+        bound = log_ratio.logsumexp(0) - torch.full_like(log_ratio[0], self.num_particles).log()
         # Taking the mean weight away leaves the expected gradient, since E[grad log q] is zero.
-        wake = ((log_ratio.detach().softmax(0) - 1 / self.particles) * (log_q - log_q.detach())).sum(0)
+        wake = ((log_ratio.detach().softmax(0) - 1 / self.num_particles) * (log_q - log_q.detach())).sum(0)
         return -((model_trace.nodes["value"]["scale"] * (bound + wake)).sum() + shared)
 
 
@@ -147,14 +146,13 @@ class MarginalLoss(Loss):
     def __init__(self, particles: int = 32, capture: bool | None = None) -> None:
         if particles < 1:
             raise InputError(f"The marginal objective needs at least 1 particle, not {particles}.")
-        super().__init__(capture)
-        self.particles = particles
+        super().__init__(capture, num_particles=particles)
 
     def __call__(self, model: Model, guide: Callable[[Batch], Any] | None, batch: Batch) -> Tensor:  # type: ignore[override]
         guide_trace = poutine.Trace() if guide is None else poutine.trace(guide).get_trace(batch)
         if "selection" in guide_trace.nodes:
             raise InputError("The marginal objective draws from the prior, and uses no guide. Pass None for it.")
-        with poutine.trace() as tracer, poutine.replay(trace=guide_trace), _DrawSelections(self.particles) as draws:
+        with poutine.trace() as tracer, poutine.replay(trace=guide_trace), _DrawSelections(self.num_particles) as draws:
             model(batch)
         trace = prune_subsample_sites(tracer.trace)
         if unguided := [name for name, site in trace.nodes.items() if is_global(site) and name not in guide_trace]:

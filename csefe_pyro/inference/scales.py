@@ -50,12 +50,12 @@ def rescale(
             with _stretched(each):
                 prior, seen, unseen = ((now - was) / _STRETCH for now, was in zip(measured(), before, strict=True))
             error = sum((side - side.mean()).square().sum() for side in (seen, unseen)) ** 0.5
-            factors.append((each.tightness, torch.stack([seen.sum() - unseen.sum(), error]) / -prior))
-    for tightness, found in factors:
+            factors.append((each, torch.stack([seen.sum() - unseen.sum(), error]) / -prior))
+    for (question, tightness, *_), found in factors:
         factor, error = (total / team.size for total in team.total(*found.nan_to_num(1, 1, 1).tolist()))
         if K.get("show"): print(f"{float(tightness):.2f}: {factor:.2f}+-{error:.2f}", end=" | ")
         factor = min(max(1.0, factor - K["se"] * error), factor + K["se"] * error)
-        tightness.mul_(min(K["up"], max(K["loose"], factor)) ** K["eta"]).clamp_(K.get("floor", _LOOSEST), _TIGHTEST)
+        tightness.mul_(min(K["up"], max(K["loose"], factor)) ** K["eta"]).clamp_(K.get("pfloor", 1) if question == 1 else K.get("floor", _LOOSEST), _TIGHTEST)
     if K.get("show"): print()
 
 

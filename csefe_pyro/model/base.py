@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
 CONTEXT_VALUES: dict[str, Weight] = {"raw": torch.clone, "log": torch.log1p, "presence": None}
+_DEALING: WeakKeyDictionary[Model, Any] = WeakKeyDictionary()
 _DRAWN = ContextVar("drawn", default=False)
 
 
@@ -58,6 +60,8 @@ class Model(Part):
     """Whether presence is a site of its own, whose probability needs no draws. Only a present target then selects."""
     questions: Any
     """What differs in rows that are not finished, or None if it is asked of finished rows alone."""
+    tuned_penalty = False
+    """Whether the data sets the scale of the prior on ``rho`` and ``alpha``."""
     zero_weight: float
     """The weight that zeros had in training, which probabilities must undo. The first gradient sets it."""
     earlier_rows: Callable[[Model], Tensor] | None = None
@@ -183,7 +187,7 @@ class Model(Part):
             "trials": self.likelihood.settings.get("trials"),
             "prior": self.prior.name,
             "beta": self.prior.settings.get("beta", getattr(self.prior, "beta", None)),
-            "penalty": self.penalty,
+            "penalty": float(f"{self.penalty * self.tightness[0]:.3g}") if self.tuned_penalty else self.penalty,
             "pooling": self.pooling.name if isinstance(self.pooling, Pooling) else self.pooling,
             "size_effect": self.size_effect is not None,
             "context_values": self.context_values,
@@ -219,13 +223,17 @@ class Model(Part):
         A new model first takes its starting values from the data. The ``options`` are ``zero_weight``, ``max_zeros``
         and ``batch_pairs``, as in ``cs.fit``.
         """
-        data, unknown = data.align(self.items)
+        given, (data, unknown) = data, data.align(self.items)
         if len(unknown):
             raise InputError(f"The model lacks {listed(unknown.index)}. Give it data.align(model.items)[0].")
         options = {"zero_weight": self.zero_weight, "max_zeros": self.recipe.settings.get("max_zeros", 200)} | options
         if not self.started:
             self.initialize(data, options["zero_weight"])
-        return self.batcher(data, **options).epoch(seed)
+        # A recorded step reads the facts where they lie, so the epochs of one data set must share them.
+        key = id(given), self.rho.device, self.rho.dtype, options
+        if _DEALING.get(self, [None])[0] != key:
+            _DEALING[self] = key, given, self.batcher(data, **options)
+        return _DEALING[self][-1].epoch(seed)
 
     @property
     def min_row_items(self) -> int:
@@ -260,6 +268,7 @@ class Model(Part):
             self.item_features.place(self, support.items == 0)
 
     def __call__(self, batch: Batch, *args: Any, **kwargs: Any) -> Any:
+        batch = batch.on(self.intercept.device)
         with SharedGlobals():
             model = self.drawn(batch)
             with as_it_stands():

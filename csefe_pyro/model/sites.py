@@ -24,6 +24,9 @@ PLATES = ("targets", "nonzeros")
 """The plates over a batch's targets. Every other site is global."""
 PYRO_LOCK = threading.RLock()
 """Pyro has one stack of handlers and one parameter store for all threads. The library holds this to use them."""
+if hasattr(os, "register_at_fork"):
+    # A fork waits for another thread's step. The child would otherwise get that step's handlers, and a held lock.
+    os.register_at_fork(before=PYRO_LOCK.acquire, after_in_parent=PYRO_LOCK.release, after_in_child=PYRO_LOCK.release)
 
 
 @contextmanager

@@ -5,9 +5,10 @@ It works on a copy whose weights are moved off their starting values, and leaves
 Each ends with a short ``cs.fit``, some answers and a reload, so that what passes can be trained.
 """
 
+from csefe_pyro.testing.capture import check_capture
 from csefe_pyro.testing.guides import check_guide
 from csefe_pyro.testing.likelihoods import check_likelihood
 from csefe_pyro.testing.models import check_model
 from csefe_pyro.testing.priors import check_prior
 
-__all__ = ["check_guide", "check_likelihood", "check_model", "check_prior"]
+__all__ = ["check_capture", "check_guide", "check_likelihood", "check_model", "check_prior"]

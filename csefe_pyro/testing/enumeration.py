@@ -39,7 +39,7 @@ def answered(fit: Fit, data: Dataset) -> Answers:
     probabilities, posteriors = np.zeros(matrix.shape), np.zeros((2, len(data), 2, len(data.items)))
     for row, values in enumerate(matrix):
         basket = {data.items[item]: values[item] for item in np.flatnonzero(values)}
-        found = fit.complete(basket, top=None)["probability"]
+        found = fit.complete(basket, top=None, open=False)["probability"]
         probabilities[row] = found.reindex(data.items, fill_value=0)
         for place, target in enumerate(_explained(values)):
             for given, value in enumerate([None, values[target] or 1]):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -65,9 +64,7 @@ class Example:
 @contextmanager
 def isolated() -> Iterator[None]:
     """Random numbers, a parameter store and a gradient mode that are the check's own."""
-    with seeded(0, CPU), pyro.get_param_store().scope(), unvalidated(), torch.enable_grad(), warnings.catch_warnings():
-        # The library's advice on the check's own rows would mean nothing to the caller.
-        warnings.filterwarnings("ignore", "These probabilities are for a finished row")
+    with seeded(0, CPU), pyro.get_param_store().scope(), unvalidated(), torch.enable_grad():
         yield
 
 

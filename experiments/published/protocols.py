@@ -58,7 +58,7 @@ def hidden_item(folder: Path, name: str, train: Train) -> Figures:
     training, test = files.baskets(folder, name)
     fit, rows = train(cs.Dataset.from_frame(training)), test.groupby("row")["item"].agg(list)
     contexts = [[other for other in rows[row] if other != item] for row, item in test.itertuples(index=False)]
-    chance = fit.complete(contexts, None)["probability"]
+    chance = fit.complete(contexts, None, open=False)["probability"]
     odds = chance / (1 - chance)
     shares = odds / odds.groupby(level=0).transform("sum")
     return {"cross_entropy": float(-np.log(shares.loc[list(enumerate(test["item"]))]).mean())}

@@ -10,7 +10,6 @@ from csefe_pyro.data.scales import Scale
 from csefe_pyro.data.spelling import matched
 from tests.data.helpers import cells, refusal
 from tests.shop import QUICK, read, sales
-from tests.shortcuts import brief_open_rows
 
 LINES = sales().assign(member=lambda lines: lines["order"] % 2 == 0, heat=lambda lines: lines["order"] % 20)
 OLD, NEW = LINES[LINES["order"] < 5100], LINES[LINES["order"] >= 5100]
@@ -26,7 +25,6 @@ def rewritten(lines, spell):
 
 
 @pytest.fixture(scope="module")
-@brief_open_rows()
 def fit():
     """Nobody bought the products 98 and 99."""
     return cs.fit(read(OLD, **ABOUT).align([*range(11, 21), 98, 99])[0], **QUICK)
@@ -65,7 +63,6 @@ def test_questions_in_another_spelling_get_the_same_answers(fit, spell):
     assert np.array_equal(found, fit.predict([400], top=3, exclude=[11]))
 
 
-@brief_open_rows()
 def test_a_refresh_takes_other_spellings_and_a_larger_quantity(fit):
     week = rewritten(NEW, SPELLINGS[0]).assign(quantity=3)
     with pytest.warns(UserWarning, match="another spelling"):
@@ -124,11 +121,10 @@ def test_the_price_of_what_was_not_on_offer_plays_no_part(filler, how):
     stocked, price = (shelf["product"] != 11) | (shelf["week"] == 0), pd.Series(np.linspace(1, 3, 40))
     options = {"offered": {"offered": "stocked"}, "unobserved": {"unobserved": shelf[~stocked]}, "neither": {}}[how]
     tables = (shelf.assign(price=price.where(stocked, gap), stocked=stocked) for gap in (filler, np.nan))
-    with brief_open_rows():
-        first, second = (
-            cs.fit(read(lines, owner=None, time=None, cell_table=table, cell_feature="price", **options), **QUICK)
-            for table in tables
-        )
+    first, second = (
+        cs.fit(read(lines, owner=None, time=None, cell_table=table, cell_feature="price", **options), **QUICK)
+        for table in tables
+    )
     assert first.notes == second.notes and first.predict(cells={12: {"price": 2}}).equals(
         second.predict(cells={12: {"price": 2}})
     )

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 import csefe_pyro as cs
 from tests.shop import QUICK, read, sales
-from tests.shortcuts import brief_open_rows
 from tests.simulate import random_rows, scrambled
 
 DATA = random_rows([2, 3, 5, 8], items=10)
@@ -140,8 +139,7 @@ def test_a_users_text_is_never_taken_for_mathematics(tmp_path):
     odd, lines = "$ off (% of $)", sales()
     lines = lines.assign(product=odd + lines["product"].astype(str), **{odd: lines["order"] % 9})
     data = read(lines.assign(**{f"{odd}!": odd + (lines["order"] % 2).astype(str)}), feature=[odd, f"{odd}!"])
-    with brief_open_rows():
-        fit, (first, second, *_) = cs.fit(data, **QUICK), data.items
+    fit, (first, second, *_) = cs.fit(data, **QUICK), data.items
     fit.report(data, tmp_path / "page.html", targets=20, draws=50)
     assert f"What {odd} does" in (tmp_path / "page.html").read_text(encoding="utf-8")
     for axes in [

@@ -16,7 +16,6 @@ from csefe_pyro.data.facts import Facts
 from csefe_pyro.data.scales import RARE, scales_of
 from csefe_pyro.data.support import Support
 from tests.shop import QUICK, read, sales
-from tests.shortcuts import brief_open_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -46,7 +45,6 @@ def numbers_in(text):
 
 
 @pytest.mark.parametrize(("seed", "options"), [(0, {}), (1, {"owner": None}), (2, {"feature": ["contact", "income"]})])
-@brief_open_rows()
 def test_what_one_row_or_one_person_holds_stays_in_the_data(tmp_path, seed, options):
     lines, people, coupons = shop(seed)
     data = read(lines, row_table=people, cell_table=coupons, **options)

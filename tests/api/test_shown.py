@@ -10,7 +10,6 @@ from click.testing import CliRunner
 import csefe_pyro as cs
 from csefe_pyro.cli import main
 from tests.data.helpers import refusal
-from tests.shortcuts import brief_open_rows
 from tests.simulate import themed_baskets
 
 read = cs.Dataset.from_frame
@@ -20,7 +19,6 @@ TRAIN = LINES.drop(TEST.index)
 
 
 @pytest.fixture(scope="module", params=["recommended", "pooled"])
-@brief_open_rows()
 def fit(request):
     return cs.fit(read(TRAIN), preset=request.param, dim=2, epochs=1, progress=False)
 

@@ -11,7 +11,6 @@ import csefe_pyro as cs
 from csefe_pyro.storage import locks, runs, tables
 from tests.data.helpers import cells, refusal
 from tests.forks import exit_codes
-from tests.shortcuts import brief_open_rows
 from tests.simulate import scrambled
 
 DATA = cs.Dataset.from_baskets([["-18C peas", "=jam", "'t rye"], ["+size", "@tea", "oat"], ["oat", "=jam"]] * 8)
@@ -81,7 +80,6 @@ def test_private_files_stay_private_when_they_are_replaced(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The rows were still changing")
-@brief_open_rows()
 def test_simulated_rows_read_back_as_the_same_items(tmp_path):
     rows = cs.fit(DATA, dim=2, epochs=1, progress=False).simulate(40, sweeps=2, out=tmp_path / "a.csv")
     assert cells(cs.read(tmp_path / "a.csv")) == {(str(row), item): 1 for row, item in cells(rows)}

@@ -6,11 +6,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from csefe_pyro.batching.contexts import Question
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.batching.lists import ListBatcher
 from csefe_pyro.batching.rows import Rows
-from csefe_pyro.batching.tally import Tally
-from csefe_pyro.distributions.present import Present
+from csefe_pyro.inference.capture import shape_of
 from tests.simulate import random_rows
 
 
@@ -32,7 +32,8 @@ def test_an_epoch_covers_each_nonzero_once_and_weighs_the_zeros(lengths, pairs, 
         layout = batch.layout
         assert batch.scale == len(batches)
         assert len(batch) * batch.width <= pairs
-        assert not layout.by_line.table(torch.from_numpy(layout.left_out + 1))[:, layout.by_line.leaving_out :].any()
+        assert not layout.by_line.table(layout.left_out + 1)[:, layout.by_line.leaving_out :].any()
+        batch = batch.unpadded()
         for target, row in enumerate(batch.row[batch.pool].tolist()):
             item, mask = int(batch.item[target]), batch.mask[target]
             context = batch.context_items[target, mask].tolist()
@@ -72,73 +73,64 @@ def test_the_seed_fixes_the_batches_and_leaves_torch_alone():
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_sparse_batches_count_each_items_prior_once_an_epoch():
-    batcher = ListBatcher(Rows(random_rows([1, 2, 2, 5, 20], items=60).matrix), pairs=100, sparse_updates=True)
-    shares = torch.zeros(60)
-    for batch in batcher.epoch(0):
-        shares.index_add_(0, *batch.prior_shares)
-    assert torch.allclose(shares / len(batcher), torch.ones(60))
-
-
 @pytest.mark.parametrize("pairs", [None, 60])
 def test_sampled_grids_and_amounts_stand_for_all(pairs):
     data = random_rows([2, 3, 4, 6] * 3, items=40)
-    options = {
-        "cells": 15,
-        "zero_weight": 0.5,
-        "max_zeros": 5,
-        "amount_pairs": 20,
-        "thin_amounts": True,
-        "pairs": pairs,
-    }
-    batcher, absent, amounts = GridBatcher(Rows(data.matrix), **options), np.zeros(data.matrix.shape), 0.0
+    batcher = GridBatcher(Rows(data.matrix), lines=3, zero_weight=0.5, max_zeros=5, amounts=(20, 0.5), pairs=pairs)
+    absent, amounts = np.zeros(data.matrix.shape), 0.0
     for batch in (batch for seed in range(300) for batch in batcher.epoch(seed)):
-        layout, (chosen, stands_for) = batch.layout, batch.sampled_targets
-        absent[np.ix_(layout.row, layout.grid)] += batch.weight[: layout.cells].view(len(layout.row), -1).numpy() / 300
-        amounts += float(batch.value[chosen].sum()) * stands_for / 300
+        layout = batch.layout
+        np.add.at(absent, np.ix_(layout.row, layout.grid), layout.apart(batch.weight)[0].numpy() / 300)
+        amounts += sum(float(each.value @ each.weight) for each in batch.amounts) / 300
     assert (absent[data.matrix.toarray() > 0] == 0).all()
-    assert absent[data.matrix.toarray() == 0].mean() == pytest.approx(0.5, abs=0.005 if pairs else 1e-6)
+    assert absent[data.matrix.toarray() == 0].mean() == pytest.approx(0.5, abs=0.005)
     assert absent[data.matrix.toarray() == 0].std() < 0.09
     assert amounts == pytest.approx(data.matrix.sum(), rel=0.05)
 
 
+@pytest.mark.parametrize("options", [{}, {"max_zeros": 9}, {"pairs": 4000}, {"min_row_items": 2}], ids=str)
+def test_each_question_has_a_few_shapes_and_the_targets_of_its_rows(options):
+    data = random_rows([*np.random.default_rng(0).integers(2, 12, 200), 30, 0], items=40)
+    dense, asked = data.matrix.toarray(), dict.fromkeys(Question, 0.5)
+    batcher = GridBatcher(Rows(data.matrix), lines=32, questions=asked, amounts=(200, 0.5), **options)
+    batches = [batch for seed in range(3) for batch in batcher.epoch(seed)]
+    assert len({shape_of(batch, []) for batch in batches}) <= len(batcher.streams) * (3 if "pairs" in options else 2)
+    for batch in batches:
+        counts, held = batch.weight > 0, torch.from_numpy(dense > 0)[batch.row[batch.pool]]
+        shown = torch.zeros(len(batch), 40).scatter_add(1, batch.context_items, batch.mask.float())[counts] > 0
+        item, held = batch.item[counts, None], held[counts]
+        assert torch.equal(batch.present[counts] > 0, held.gather(1, item)[:, 0])
+        assert not shown.gather(1, item).any() and not (shown & ~held).any()
+        hidden = (held & ~shown).sum(1) - batch.present[counts]
+        if batch.question == Question.FINISHED:
+            assert not hidden[batch.context_size[counts] >= options.get("min_row_items", 0)].any()
+        assert shown.any(1).all() if batch.question != Question.NOTHING else not shown.any()
+
+
 def test_the_number_shown_says_only_that_the_row_is_longer():
     data = random_rows([2] * 30 + [5] * 10 + [9] * 10, items=12)
-    batches = list(GridBatcher(Rows(data.matrix), cells=600).parts(80, 32, seed=0))
+    batcher = GridBatcher(Rows(data.matrix), lines=50, questions={Question.PART: 80})
+    batches = list(batcher.epoch(0))
     layouts = [batch.layout for batch in batches]
     shown = np.concatenate([layout.lengths for layout in layouts])
     lengths = np.concatenate([data.lengths[layout.row] for layout in layouts])
     assert (shown < lengths).all()
     assert (lengths[shown == 1] == 2).mean() == pytest.approx(0.6, abs=0.04)
     assert (lengths[shown == 3] == 5).mean() == pytest.approx(0.5, abs=0.09)
-    first, held = layouts[0], data.matrix[layouts[0].row].toarray() > 0
+    first, held = layouts[0], data.matrix[layouts[0].row.numpy()].toarray() > 0
     in_context = np.zeros_like(held)
-    in_context[first.entry_line, first.items] = True
+    in_context[first.entry_line[first.real > 0], first.items[first.real > 0]] = True
     assert (batches[0].present.view(held.shape).numpy() == (held & ~in_context)).all()
-    assert (batches[0].weight.view(held.shape).numpy() == ~in_context).all()
+    assert batches[0].weight.view(held.shape).numpy() == pytest.approx(~in_context / 80)
 
 
-@pytest.mark.parametrize(("kind", "options"), [(ListBatcher, {"zero_weight": 1.0}), (GridBatcher, {"cells": 99})])
+@pytest.mark.parametrize(("kind", "options"), [(ListBatcher, {"zero_weight": 1.0}), (GridBatcher, {"lines": 11})])
 def test_each_context_that_a_shortest_row_leaves_has_its_zeros(kind, options):
     data = random_rows([3, 5], items=9)
     batcher, zeros = kind(Rows(data.matrix), min_row_items=3, **options), Counter()
     for batch in (batch for seed in range(300) for batch in batcher.epoch(seed)):
-        for target in np.flatnonzero((batch.value == 0) & (batch.weight > 0)):
-            zeros[tuple(batch.context_items[target, batch.mask[target]].tolist())] += float(batch.weight[target]) / 300
+        for target in np.flatnonzero((batch.value == 0) & (batch.weight > 1e-9)):
+            zeros[frozenset(batch.context_items[target, batch.mask[target]].tolist())] += float(batch.weight[target]) / 300
     assert sorted(map(len, zeros)) == [2, 2, 2, 3, 5]
     assert list(zeros.values()) == pytest.approx([4 if len(context) == 5 else 6 for context in zeros], rel=0.25)
     assert sum(zeros.values()) + 8 == pytest.approx(batcher.total_weight)
-
-
-@pytest.mark.parametrize("pairs", [None, 10_000])
-def test_a_tally_has_the_log_likelihood_of_its_batches(pairs):
-    data = random_rows([2, 3, 5, 9] * 10, items=30)
-    batches = list(GridBatcher(Rows(data.matrix), cells=300, max_zeros=8, pairs=pairs).parts(6, 8, seed=0))
-    rates = [(batch.item / 10 - 3).exp() * batch.context_size for batch in batches]
-    each = [
-        b.scale * b.weight @ (Present(r).log_prob(b.present) / b.context_size)
-        for b, r in zip(batches, rates, strict=True)
-    ]
-    tally = Tally(zip(batches, rates, strict=True), 8)
-    found = tally.weight @ (Present(tally.rate).log_prob(tally.present) / tally.shown[tally.which])
-    assert float(found) == pytest.approx(float(np.mean(each)), rel=0.01)

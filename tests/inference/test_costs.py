@@ -1,4 +1,3 @@
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +9,6 @@ from torch.overrides import TorchFunctionMode
 
 import csefe_pyro as cs
 from csefe_pyro.api import fitting
-from csefe_pyro.batching import grids as grid_batching
 from csefe_pyro.data.support import Support
 from csefe_pyro.inference import closing
 
@@ -85,16 +83,15 @@ def test_under_causes_the_pairs_of_a_long_row_are_never_formed(monkeypatch):
             progress=False,
         )
     assert np.isfinite(fit.history["validation"]).all()
-    assert 20_000 < seen.numbers <= 2 * grid_batching.MOST_LINKS
+    assert 20_000 < seen.numbers <= 16_000_000
 
 
-def test_sampled_items_and_sparse_updates_learn_what_whole_grids_do(themed, monkeypatch):
+def test_sampled_items_learn_what_whole_grids_do(themed, monkeypatch):
     monkeypatch.setattr(closing, "finish", lambda *_, **__: None)
     train, valid, test = themed
     options = {"valid": valid, "dim": 8, "epochs": 6, "device": "cpu", "progress": False}
     untrained = cs.fit(train, **options | {"epochs": 1, "learning_rate": 1e-9})
     whole = cs.fit(train, **options)
-    monkeypatch.setattr(cs.Causes, "recipe", replace(cs.Causes.recipe, dense_items=0))
     sampled = cs.fit(train, max_zeros=30, **options)
     start, best, found = (fit.evaluate(test)["log_likelihood"] for fit in (untrained, whole, sampled))
     assert found - start > 0.85 * (best - start) > 0

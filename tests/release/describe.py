@@ -12,7 +12,7 @@ def answers(fit, rows):
         "explain": fit.explain(BASKET, "a2"),
         "explain a value": fit.explain(BASKET, "a2", value=2, guide=True),
         "explain a long row": fit.explain(LONG_BASKET, "d3"),
-        "complete": fit.complete(BASKET, None),
+        "complete": fit.complete(BASKET, None, open=False),
         "evaluate": fit.evaluate(rows, zero_weight=0.5).to_frame("figure"),
     }
     return {

@@ -50,7 +50,8 @@ class Callers(Prior, Caller):
 
     The log link from context item k to target j is ``<u_j, v_k> + salience_k + offset``. The item calls at that link
     over ``C ** power``. ``u`` and ``v`` have ``rank`` entries. Each has a normal prior of precision ``penalty``, and
-    their difference a tighter one, since an item that calls another is usually called by it.
+    their difference a tighter one, since an item that calls another is usually called by it. By default
+    ``cs.fit`` sets that precision from the data, from a start of 1.25.
 
     Only a link that stands out makes its item the caller. The item has half of its calls where its log link is
     ``margin`` above the median of the commonest items' links to that target, and the background has the rest. That
@@ -64,9 +65,10 @@ class Callers(Prior, Caller):
     """Gives the items that have these links, where the model counts those of the others."""
 
     def __init__(
-        self, rank: int = 64, penalty: float = 1.25, power: float = 0.5, offset: float = -1.0, margin: float = 1.5
+        self, rank: int = 64, penalty: float | None = None, power: float = 0.5, offset: float = -1.0, margin: float = 1.5
     ) -> None:
         super().__init__()
+        penalty = 1.25 if penalty is None else penalty
         if rank < 1 or not 0 < penalty < math.inf:
             raise InputError(f"The links need a rank from 1 up and a penalty above 0, not {rank} and {penalty}.")
         self.seeks, self.offers = (PerItem(rank, scale=penalty**-0.5) for _ in range(2))

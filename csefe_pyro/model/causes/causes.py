@@ -32,7 +32,7 @@ from csefe_pyro.model.causes.questions import Questions
 from csefe_pyro.model.curve import Curve
 from csefe_pyro.knobs import K
 from csefe_pyro.model.latents import at_medians
-from csefe_pyro.model.parts import Change, Tuned
+from csefe_pyro.model.parts import Change, Tuned, overrides
 from csefe_pyro.model.per_item import half_a_row, normal_prior, per_item_modules
 from csefe_pyro.model.recipe import Recipe
 from csefe_pyro.model.scores import Pooling, Scorer
@@ -54,6 +54,8 @@ class Causes(Model):
 
     :param likelihood: of the value where the target is present: ``Counts`` by default.
     :param prior: the ``Callers``, which hold the links.
+    :param penalty: the precision of the normal prior on ``rho`` and ``alpha``. By default ``cs.fit`` sets it from the
+        data, from a start of at most 15.
     :param callers: more sources of calls, each a ``Caller``.
     :param themes: how many ``Themes`` add to the log scale, or 0.
     :param learned_callers: only so many of the commonest items have learned links, and the others ``CountedLinks``.
@@ -120,7 +122,7 @@ class Causes(Model):
         likelihood: AmountLikelihood | None = None,
         prior: Callers | None = None,
         *,
-        penalty: float = 15.0,
+        penalty: float | None = None,
         vector_prior: TorchDistribution | None = None,
         pooling: float | Pooling = 0.42,
         size_effect: bool = True,
@@ -148,7 +150,7 @@ class Causes(Model):
             dim,
             likelihood or Counts(),
             prior or Callers(),
-            penalty=penalty,
+            penalty=15.0 if penalty is None else penalty,
             vector_prior=vector_prior,
             pooling=pooling,
             context_values=context_values,
@@ -161,6 +163,7 @@ class Causes(Model):
         self.themes = Themes(themes) if themes else None
         self.counted = None if learned_callers is None else CountedLinks(len(self.items), learned_callers)
         self.prior.among = None if self.counted is None else self.counted.pairs.common
+        self.tuned_penalty = penalty is None and vector_prior is None and not overrides(self, "log_priors")
         self.frailty = Curve(-3.0 if self.counted is None else 0.0)
         self.by_size, self.tightness = Curve(), nn.Buffer(torch.ones(len(Question)))
         self._allocate(seed, spread=0.05)
@@ -183,7 +186,7 @@ class Causes(Model):
         return {} if self.counted is None else {"counted.pairs.weight": self.counted.pairs.rows}
 
     def conditional(self, batch: Batch) -> Calls:
-        return Calls(*self.questions.asked(self, batch))
+        return Calls(*self.questions.asked(self, batch.on(self.intercept.device)))
 
     def item_priors(self) -> Iterator[Tensor]:
         yield from super().item_priors()
@@ -200,13 +203,15 @@ class Causes(Model):
         return {self.rho: Change(15.0), self.alpha: Change(15.0, gain=0.5), self.intercept: Change(0.0, inherits=False)}
 
     def tuned_priors(self) -> list[Tuned]:
-        owners = {self: [self.rho, self.alpha]} | {
-            part: [each.table for each in per_item_modules(part).values() if each.is_estimated]
-            for part in [self.prior, *self.all_terms]
-            if hasattr(part, "tightness") and part.name not in K["skip"]
-        }
-        found = [Tuned(Question.FINISHED, part.tightness[0], tables, tables) for part, tables in owners.items()]
-        return [] if self.latent_tables else [*found, *self.questions.tuned_priors(self)]
+        if self.latent_tables or not self.intercept.requires_grad:
+            return []
+        owners: dict[Any, list[Any]] = {self: [self.rho, self.alpha]} if self.tuned_penalty else {}
+        for part in [self.prior, *self.all_terms]:
+            if hasattr(part, "tightness") and part.settings.get("penalty") is None and not overrides(part, "log_priors"):
+                owners[part] = [each.table for each in per_item_modules(part).values()]
+        learned = {part: tables for part, tables in owners.items() if all(each.requires_grad for each in tables)}
+        found = [Tuned(Question.FINISHED, part.tightness[0], tables, tables) for part, tables in learned.items()]
+        return [*found, *self.questions.tuned_priors(self)]
 
     @cached_property
     def pairwise(self) -> bool:
@@ -228,6 +233,9 @@ class Causes(Model):
     def prepare(self, data: Dataset) -> None:
         if self.size_effect is not None:
             self.size_effect.centre.fill_(_mean_log_length(data))
+        if self.tuned_penalty and K.get("pen", 1):
+            # On few rows the full penalty would shrink the vectors to zero.
+            self.tightness.fill_(np.clip(np.sqrt(data.matrix.nnz / 60_000), 1 / 15, 1))
         self._start.apply(data.matrix)
         self.questions.start(data)
 

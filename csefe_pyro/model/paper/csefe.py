@@ -103,6 +103,7 @@ class CSEFE(Model):
             return pyro.sample("value", conditional.at_true_odds(conditional.value(selection), self.zero_weight))
 
     def conditional(self, batch: Batch) -> Conditional:
+        batch = batch.on(self.intercept.device)
         intercepts = self.intercepts(batch.contexts)
         if not batch.empty:
             scores, size_law = self.scores(batch.contexts, self.rho, self.alpha), self.prior.size_log_prob
@@ -116,6 +117,8 @@ class CSEFE(Model):
         self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any
     ) -> Batcher:
         min_batches, pairs = _BUDGETS.get(self.rho.device.type, _BUDGETS["cpu"])
+        from csefe_pyro.knobs import K
+        min_batches = K.get('pb', min_batches)
         if batch_pairs:
             min_batches, pairs = 1, batch_pairs
         options = {"min_batches": min_batches, "min_row_items": self.min_row_items} | options

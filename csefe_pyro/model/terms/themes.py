@@ -15,15 +15,15 @@ from csefe_pyro.model.terms.term import Term
 class Themes(Term):
     """Each of ``count`` themes is switched on by enough of its items, and then raises or lowers each target.
 
-    The term is ``<effect_j, relu(sum_k evidence_k / C ** power + threshold)>``. Both tables have normal priors of
-    precision ``penalty``, so with few rows it stays near zero.
+    The term is ``<effect_j, relu(sum_k evidence_k / C ** power + threshold)>``. Both tables have normal priors, so
+    with few rows it stays near zero.
     """
 
     name = "themes"
 
-    def __init__(self, count: int = 32, penalty: float = 15.0, power: float = 0.35) -> None:
+    def __init__(self, count: int = 32, power: float = 0.35) -> None:
         super().__init__()
-        self.evidence, self.effect = (PerItem(count, scale=penalty**-0.5) for _ in range(2))
+        self.evidence, self.effect = (PerItem(count, scale=15**-0.5) for _ in range(2))
         self.threshold, self.power = nn.Parameter(torch.zeros(count)), nn.Buffer(torch.tensor(power))
         self.by_size, self.tightness = Curve(), nn.Buffer(torch.ones(len(Question)))
 
