@@ -13,7 +13,7 @@ from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.formats.headers import naming, title_notes
-from csefe_pyro.reading.formats.text import Record
+from csefe_pyro.reading.formats.records import Record
 from csefe_pyro.reading.numerals import GAPS
 from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, matches, names_rows

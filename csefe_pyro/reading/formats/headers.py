@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Container, Sequence
-from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
+from csefe_pyro.reading.formats.records import Record, Records
 from csefe_pyro.reading.formats.separators import commonest
-from csefe_pyro.reading.formats.text import SAMPLE_LINES, Record, Records
+from csefe_pyro.reading.formats.text import SAMPLE_LINES
 from csefe_pyro.reading.numerals import is_number, is_value, rising
 from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, folded, names_items, names_rows
 
-_MOST_TITLE_LINES, _CELLS_AT_ONCE = 100, 20_000
+_MOST_TITLE_LINES = 100
 
 
 def table_of(name: str, records: Records, options: Options, labels: Container[str] | None) -> Table:
     """The table in some records. A side table comes with the ``labels`` that its lines may start with."""
-    sample, is_wide = list(map(Record._make, islice(records, SAMPLE_LINES))), options.layout == "wide"
+    sample, is_wide = list(records[:SAMPLE_LINES]), options.layout == "wide"
     if not sample:
         raise InputError(f"{name} is empty. Check the path, or export the data again.")
     is_long = labels is None and not is_wide
@@ -37,27 +35,16 @@ def table_of(name: str, records: Records, options: Options, labels: Container[st
     elif not is_long and commonest(record.reach for record in body) == len(first.fields) + 1:
         names = ["", *names]  # R's write.table gives the row labels no field in the header.
     least = len(names) if is_wide else first.reach if is_long and not headed else 0
-    width, lines, cells, packed, repeats = len(names), array("q"), list[str](), [], 0
-    for line, fields in chain(body, records):
-        if len(fields) != width:
-            if len(fields) < least or any(fields[width:]):
-                raise _wrong_width(name, Record(line, fields), Record(first.line, names))
-            fields = (fields + [""] * width)[:width]
-        if fields == names and headed and not is_wide:
-            repeats += 1
-        else:
-            lines.append(line)
-            cells += fields
-        if len(cells) > _CELLS_AT_ONCE:
-            packed.append(pa.array(cells, pa.string()))
-            cells.clear()
-    # Equal texts become one object, which saves most of the memory.
-    coded = pa.chunked_array([*packed, cells], pa.string()).dictionary_encode().combine_chunks()
-    grid = coded.dictionary.to_numpy(zero_copy_only=False)[coded.indices.to_numpy()].reshape(-1, width)
+    records = records[start + headed :]
+    grid = records.grid(len(names))
+    for odd in records[(records.widths < least) | (np.count_nonzero(grid, 1) < records.filled)][:1]:
+        raise _wrong_width(name, odd, Record(first.line, names))
+    kept = (grid != pd.Index(records.texts, object).get_indexer(names)).any(1) | (is_wide or not headed)
+    repeats, grid = int((~kept).sum()), records.texts[grid.compress(kept, 0)]
     frame = pd.DataFrame(grid, pd.RangeIndex(1, len(grid) + 1), pd.Index(names, dtype=object), object, copy=False)
     notes = title_notes(sample[:start]) + ["There is no header, so columns go by their numbers."] * (not headed)
     notes += [f"Skipped {counted(repeats, 'repeat')} of the header."] if repeats else []
-    return Table(frame, Source(name, np.array(lines), is_file=True), notes, headed)
+    return Table(frame, Source(name, records.lines[kept], is_file=True), notes, headed)
 
 
 def naming(sample: Sequence[Record], keys: Sequence[Any], how: Any = any) -> int | None:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from csefe_pyro.data.catalogue import is_collection
@@ -22,8 +23,9 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import listed, shown
 from csefe_pyro.reading.formats.baskets import basket_table
 from csefe_pyro.reading.formats.headers import table_of
+from csefe_pyro.reading.formats.records import Records, split
 from csefe_pyro.reading.formats.separators import NAMES, separator
-from csefe_pyro.reading.formats.text import COMPRESSIONS, Record, Records, Text, open_text, refusing
+from csefe_pyro.reading.formats.text import COMPRESSIONS, Text, open_text, refusing
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, cell_text, is_frame
 
@@ -84,14 +86,16 @@ def open_table(table: Any, options: Options, labels: Container[str] | None = Non
                 opened, how = _json_lines(text, layout), f"Read as JSON lines, in the {layout} layout."
             else:
                 sep = separator(text, options, labels is not None)
-                opened = replace(_of_records(file.name, text.records(sep), options, labels), semicolons=sep == ";")
+                with refusing(file, "delimited text", only=pa.ArrowException):
+                    records = split(file.name, text.chunks, sep)
+                opened = replace(_of_records(file.name, records, options, labels), semicolons=sep == ";")
                 how = f"Read in the {layout} layout, split on {NAMES.get(sep, repr(sep))}."
     return replace(opened, notes=[how, *opened.notes])
 
 
 def _of_records(name: str, records: Records, options: Options, labels: Container[str] | None) -> Table:
     if options.layout == "baskets":
-        return basket_table(name, list(map(Record._make, records)), options)
+        return basket_table(name, list(records), options)
     return table_of(name, records, options, labels)
 
 
@@ -112,8 +116,11 @@ def _sheet(file: Path, kind: str, options: Options, labels: Container[str] | Non
     if kind in _WORKBOOKS[:2]:
         _check_worked_out(file, sheet)
     typed = sheets[sheet].loc[:, sheets[sheet].ne("").any().cummax()].to_numpy(object)
-    records = enumerate((list(map(cell_text, line)) for line in typed.tolist()), 1)
-    table = _of_records(file.name, ((line, fields) for line, fields in records if any(fields)), options, labels)
+    texts, lines = pa.array(map(cell_text, typed.flat), pa.string()), np.arange(len(typed))
+    records = Records.of(
+        texts, np.arange(typed.size), lines * typed.shape[1], np.full(len(typed), typed.shape[1]), lines + 1
+    )
+    table = _of_records(file.name, records, options, labels)
     if options.layout == "baskets":
         return sheet, table
     cells, typed = table.frame.to_numpy(object), typed[np.asarray(table.source.lines) - 1, : len(table.header)]

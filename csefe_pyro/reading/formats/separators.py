@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from csefe_pyro.errors import InputError
-from csefe_pyro.reading.formats.text import Record, Text
+from csefe_pyro.reading.formats.records import split
+from csefe_pyro.reading.formats.text import Text
 from csefe_pyro.reading.numerals import is_number
 from csefe_pyro.reading.options import Options
 
@@ -25,26 +26,26 @@ def separator(text: Text, options: Options, is_side: bool) -> str:
     if stated := (None if is_side else given) or text.declared_sep:
         return stated
     top, ragged = "\n".join(text.head), options.layout == "baskets"
-    split = {}
+    fitting = {}
     for sep in (sep for sep in [*NAMES, given or " "] if sep != " " and sep in top):
-        records = [Record(line, fields) for line, fields in text.records(sep, trial=True) if len(fields) > 1]
+        records = [record for record in split(text.name, [top], sep, strict=False) if len(record.fields) > 1]
         width = commonest(len(record.fields) for record in records)
-        split[sep] = [record for record in records if ragged or len(record.fields) == width]
-    most = max(map(len, split.values()), default=0)
+        fitting[sep] = [record for record in records if ragged or len(record.fields) == width]
+    most = max(map(len, fitting.values()), default=0)
     if not most:
         if is_side or not any(len(line.split()) > 1 and '"' not in line for line in top.splitlines()):
             return " " if is_side else ","
         raise InputError(f"{text.name} has no commas, semicolons or tabs. Name the separator, as in `sep='space'`.")
-    best = [sep for sep, records in split.items() if len(records) > (most / 4 if ragged else most - 1)]
-    with_commas = (field for record in split.get(";", ()) for field in record.fields if "," in field)
-    if not ragged and best[0] in ";," and 2 * len(split.get(";", ())) > most and all(map(is_number, with_commas)):
+    best = [sep for sep, records in fitting.items() if len(records) > (most / 4 if ragged else most - 1)]
+    with_commas = (field for record in fitting.get(";", ()) for field in record.fields if "," in field)
+    if not ragged and best[0] in ";," and 2 * len(fitting.get(";", ())) > most and all(map(is_number, with_commas)):
         return ";"
     if len(best) == 1 or best[0] in ("\t", "::") or given in best:
         return given if given in best else best[0]
     ways = " or ".join(f"a first line sep={sep}" if is_side else f"`sep={sep!r}`" for sep in best)
     raise InputError(
         f"The fields of {text.name} may be separated by {' or by '.join(NAMES[sep] for sep in best)} "
-        f"(see line {split[best[-1]][0].line}). Name the separator with {ways}."
+        f"(see line {fitting[best[-1]][0].line}). Name the separator with {ways}."
     )
 
 

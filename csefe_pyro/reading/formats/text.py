@@ -1,20 +1,19 @@
-"""Opens a text file, compressed or not, and splits it into records that know their lines."""
+"""Opens a text file, compressed or not, and decodes it."""
 
 from __future__ import annotations
 
 import bz2
-import csv
 import gzip
 import io
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from csefe_pyro.data import limits
 from csefe_pyro.errors import InputError
@@ -25,20 +24,6 @@ COMPRESSIONS = (*_OPENERS, ".zip")
 _DAMAGED = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 _CHUNK_CHARACTERS = 2**21
 _ENCODING_HINT = "Name its encoding with `encoding=`, such as cp1252, latin-1 or utf-16."
-Records = Iterator[tuple[int, list[str]]]
-"""Each as a ``Record`` has it. Plain pairs are much quicker to make."""
-
-
-class Record(NamedTuple):
-    """A line's number, from 1, and its fields without the spaces around them."""
-
-    line: int
-    fields: list[str]
-
-    @property
-    def reach(self) -> int:
-        """The number of fields, up to the last that is not empty."""
-        return next(at for at in range(len(self.fields), 0, -1) if self.fields[at - 1])
 
 
 class Text(io.TextIOBase):
@@ -60,30 +45,8 @@ class Text(io.TextIOBase):
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of every line that is not empty."""
-        return ((number, line) for number, line in enumerate(_lines(self.chunks), 1) if line.strip())
-
-    def records(self, sep: str, trial: bool = False) -> Records:
-        """Those that are not empty. A ``trial`` takes only the first lines, and lets any quote pass."""
-        # Tab-separated exports, eBird's for one, leave stray quotes in free text, so there a quote hides nothing.
-        is_plain, mark, line = sep == "\t" or len(sep) > 1, sep if len(sep) == 1 else "\0", 1
-        chunks = (
-            _unpadded(chunk, sep).replace(sep, mark) for chunk in (["\n".join(self.head)] if trial else self.chunks)
-        )
-        quoting: Any = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
-        reader = csv.reader(_lines(chunks), delimiter=mark, quoting=quoting, skipinitialspace=True, strict=not trial)
-        tidied, usual_limit = _unquoted if is_plain else str.strip, csv.field_size_limit(2**31 - 1)
-        try:
-            for written in reader:
-                if any(fields := [*map(tidied, written)]):
-                    yield line, fields
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(
-                f"Cannot split line {line} of {self.name} on {sep!r}: {error}. A field that opens with a "
-                'quote must close with one, and a quote inside it is written "". Correct it, or check `sep=`.'
-            ) from error
-        finally:
-            csv.field_size_limit(usual_limit)
+        lines = chain.from_iterable(map(io.StringIO, self.chunks))
+        return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
 
 @contextmanager
@@ -141,19 +104,3 @@ def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[str]:
             )
         number += 1
         yield text.replace("\ufeff", "")
-
-
-def _lines(chunks: Iterable[str]) -> Iterator[str]:
-    return chain.from_iterable(map(io.StringIO, chunks))
-
-
-def _unpadded(text: str, sep: str) -> str:
-    """Without the spaces that ``csv`` would take for one more field, or for text after a closing quote."""
-    if sep == " ":
-        return re.sub("(?m)(?<! ) ++$", "", text.replace("\t", " "))
-    return re.sub(rf'(?m)(?<=[^"]") +(?={re.escape(sep)}|$)', "", text) if '" ' in text else text
-
-
-def _unquoted(field: str) -> str:
-    field = field.strip()
-    return field[1:-1].replace('""', '"').strip() if len(field) > 1 and field[0] == field[-1] == '"' else field

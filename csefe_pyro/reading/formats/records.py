@@ -1,0 +1,114 @@
+"""Splits delimited text into records that know their lines."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from csefe_pyro.errors import InputError
+
+_BLOCK_BYTES = 2**25
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+_WELL_QUOTED = re.compile(rb'(?:[^"]++|(?<=[^\n])"|%b *+\n)*+' % _QUOTED)
+
+
+class Record(NamedTuple):
+    """A line's number, from 1, and its fields without the spaces around them."""
+
+    line: int
+    fields: list[str]
+
+    @property
+    def reach(self) -> int:
+        """The number of fields, up to the last that is not empty."""
+        return next(at for at in range(len(self.fields), 0, -1) if self.fields[at - 1])
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Many records, none of them empty. Each field is a code, which is its place in ``texts``. That of '' is 0."""
+
+    texts: np.ndarray
+    codes: np.ndarray
+    starts: np.ndarray
+    """(records,): where each begins in ``codes``. It has ``widths`` fields, of which ``filled`` are not empty."""
+    widths: np.ndarray
+    filled: np.ndarray
+    lines: np.ndarray
+
+    @classmethod
+    def of(
+        cls, texts: pa.Array, codes: np.ndarray, starts: np.ndarray, widths: np.ndarray, lines: np.ndarray
+    ) -> Records:
+        """From texts that may repeat, and records that may be empty."""
+        merged = pa.concat_arrays([pa.array([""], texts.type), texts]).dictionary_encode()
+        codes = merged.indices.to_numpy()[1:][codes]
+        filled = np.add.reduceat(codes > 0, starts, dtype=np.int32)
+        return cls(merged.dictionary.to_numpy(zero_copy_only=False), codes, starts, widths, filled, lines)[filled > 0]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, at: Any) -> Records:
+        return Records(self.texts, self.codes, self.starts[at], self.widths[at], self.filled[at], self.lines[at])
+
+    def __iter__(self) -> Iterator[Record]:
+        for line, start, width in zip(self.lines.tolist(), self.starts.tolist(), self.widths.tolist(), strict=True):
+            yield Record(line, self.texts[self.codes[start : start + width]].tolist())
+
+    def grid(self, width: int) -> np.ndarray:
+        """(records, width): the codes of the first fields, with 0 where a record is shorter."""
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(self.codes, (0, width)), width)
+        return windows[self.starts] * (np.arange(width) < self.widths[:, None])
+
+
+def split(name: str, chunks: Iterable[str], sep: str, strict: bool = True) -> Records:
+    """The records of a text. Unless it is ``strict``, any quote passes.
+
+    Arrow's reader wants lines of one width, which baskets and titles lack. So it is given one column, in which each
+    field has a line of its own, and each line of the text ends in the field NUL.
+    """
+    chunks = (chunk.replace("\t", " ") for chunk in chunks) if sep == " " else chunks
+    text = b"".join(chunk.replace("\n", f"{sep}\0{sep}").replace(sep, "\n").encode() for chunk in chain(chunks, "\n"))
+    # Tab-separated exports, eBird's for one, leave stray quotes in free text, so there a quote hides nothing.
+    is_plain = sep == "\t" or len(sep) > 1
+    if not is_plain and b'"' in text:
+        text = re.sub(rb"(?m)^ *+(%b)" % _QUOTED, rb"\1", text) if re.search(rb'\n +"', b"\n" + text) else text
+        if strict and (sound := _WELL_QUOTED.match(text)) and sound.end() < len(text):
+            raise InputError(
+                f"Cannot split line {text.count(0, 0, sound.end()) + 1} of {name} on {sep!r}. A field that opens with "
+                'a quote must close with one, and a quote inside it is written "". Correct it, or check `sep=`.'
+            )
+    column = csv.read_csv(
+        pa.BufferReader(text),
+        csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, column_names=["field"]),
+        csv.ParseOptions(
+            delimiter=sep if len(sep.encode()) == 1 else "\x1f",
+            quote_char=not is_plain and '"',
+            newlines_in_values=True,
+            ignore_empty_lines=sep == " ",
+        ),
+        csv.ConvertOptions(column_types={"field": pa.dictionary(pa.int32(), pa.string())}),
+    )["field"].combine_chunks()
+    del text
+    texts, codes = column.dictionary, column.indices.to_numpy()
+    breaks = pc.count_substring(texts, "\0").to_numpy()
+    breaking = np.flatnonzero((breaks > 0)[codes])
+    is_end = codes[breaking] == texts.index("\0").as_py()
+    ends, lines = breaking[is_end], np.append(0, breaks[codes[breaking]].cumsum()[is_end])[:-1] + 1
+    starts = np.append(0, ends + 1)[:-1]
+    for written, meant in [("\n", sep), (f"{sep}\0{sep}", "\n"), ("\0", "")]:
+        texts = pc.replace_substring(texts, written, meant)
+    texts = pc.utf8_trim_whitespace(texts)
+    if is_plain:
+        inner = pc.utf8_trim_whitespace(pc.replace_substring(pc.utf8_slice_codeunits(texts, 1, -1), '""', '"'))
+        texts = pc.if_else(pc.match_substring_regex(texts, '^".*"$'), inner, texts)
+    return Records.of(texts, codes, starts, ends - starts, lines)
