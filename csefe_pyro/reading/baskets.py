@@ -37,7 +37,9 @@ def is_pair(value: object) -> bool:
 
 def contents(basket: Any, known: Container[str] | None = None) -> tuple[list[Any], list[Any]]:
     """The labels in one basket, and their values. ``known`` has the texts of a model's items, if there is one."""
-    if type(basket) is not list and is_frame(basket):
+    if type(basket) is list and set(map(type, basket)) <= {str, int}:
+        return basket.copy(), [1.0] * len(basket)
+    if is_frame(basket):
         raise InputError("A basket cannot be a frame. Pass its column of items, or the whole frame as one.")
     basket = unwrapped(basket)
     if isinstance(basket, pd.Series):
@@ -70,7 +72,7 @@ def basket_entries(
     values: list[Any] = []
     ends = []
     for number, basket in enumerate(unwrapped(baskets)):
-        if not is_collection(basket):
+        if type(basket) is not list and not is_collection(basket):
             place = f" at {source.place(number)}" if source else ""
             raise InputError(
                 f"Basket {number}{place} is {shown(basket)}, which is not a list of items. "

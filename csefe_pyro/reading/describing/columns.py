@@ -76,7 +76,7 @@ def mostly_numbers(texts: np.ndarray) -> bool:
 def is_category(table: Table, at: int, options: Options) -> bool:
     """Whether a column was declared to hold labels, by the options or by its type."""
     declared = any(matches([table.header[at]], key) for key in options.category)
-    return declared or isinstance(table.column(at).dtype, pd.CategoricalDtype)
+    return declared or (table.source.unit != "line" and isinstance(table.column(at).dtype, pd.CategoricalDtype))
 
 
 def given_gaps(name: Any, options: Options) -> list[str] | None:

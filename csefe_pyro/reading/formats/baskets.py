@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from itertools import chain, dropwhile, pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,8 @@ from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.formats.headers import naming, title_notes
-from csefe_pyro.reading.formats.records import Record
+from csefe_pyro.reading.formats.records import Record, Records
+from csefe_pyro.reading.formats.text import SAMPLE_LINES
 from csefe_pyro.reading.numerals import GAPS
 from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, matches, names_rows
@@ -22,16 +22,16 @@ _MOST_TITLE_LINES = 5
 _HEADING = re.compile(r"(# |```).*|items|item\(s\)|products", re.IGNORECASE)
 
 
-def basket_table(name: str, records: list[Record], options: Options) -> Table:
+def basket_table(name: str, records: Records, options: Options) -> Table:
     """The columns that the options name, if there are any, and then a column of the lists of the other fields."""
-    whole = len(records)
-    records = list(dropwhile(lambda record: record.fields[0].startswith(("@CONVERTED_FROM", "@ITEM=")), records))
-    notes = [f"Skipped {counted(whole - len(records), 'declaration')} above the baskets."] * (len(records) < whole)
-    if not records:
+    declared = sum(1 for _ in takewhile(lambda one: one.fields[0].startswith(("@CONVERTED_FROM", "@ITEM=")), records))
+    notes = [f"Skipped {counted(declared, 'declaration')} above the baskets."] if declared else []
+    records = records[declared:]
+    if not (sample := list(records[:SAMPLE_LINES])):
         raise InputError(f"{name} is empty. Check the path, or export the data again.")
     keys = [*options.row, options.item, *options.drop_columns, *options.where, *options.describing]
-    if (named := naming(records[:_MOST_TITLE_LINES], keys)) is not None:
-        start, head = named + 1, records[named].fields
+    if (named := naming(sample[:_MOST_TITLE_LINES], keys)) is not None:
+        start, head = named + 1, sample[named].fields
         reserved = {at: head[at] for key in keys if key is not None for at in matches(head, key)}
         reserved |= {0: head[0]} if names_rows(head[0]) else {}
     elif options.item or options.where or options.drop_columns or options.row not in ([], [1], ["1"], [NO_COLUMN]):
@@ -40,40 +40,52 @@ def basket_table(name: str, records: list[Record], options: Options) -> Table:
             "or pass only `row=1` if each line starts with its basket's label."
         )
     else:
-        start, labelled = _start(name, records, options)
+        start, labelled = _start(name, records, sample, options, notes)
         reserved = {0: ""} if labelled else {}
     body, places = records[start:], sorted(reserved)
-    baskets = [[field for at, field in enumerate(record.fields) if field and at not in reserved] for record in body]
-    notes += title_notes(records[: start if named is None else named]) + _strip_padding(baskets)
-    if not start and options.header is None and baskets[1:] and set(baskets[0]).isdisjoint(chain(*baskets[1:])):
-        notes.append(
-            f"Nothing on line {body[0].line} is found again. If it is a title or a header, pass `header=True`."
-        )
-    columns = [[record.fields[at] if at < len(record.fields) else "" for record in body] for at in places]
-    frame = pd.DataFrame({at: pd.Series(column, dtype=object) for at, column in enumerate([*columns, baskets])})
+    notes += title_notes(sample[: start if named is None else named])
+    columns = body.texts[body.grid(max(places, default=0) + 1)[:, places]].T
+    frame = pd.DataFrame(dict(enumerate([*columns, _lists(body, places, notes)])), dtype=object)
     frame.index, frame.columns = pd.RangeIndex(1, len(body) + 1), [*map(reserved.get, places), "the baskets"]
-    return Table(frame, Source(name, np.array([one.line for one in body]), is_file=True), notes, named is not None)
+    return Table(frame, Source(name, body.lines, is_file=True), notes, named is not None)
 
 
-def _start(name: str, records: list[Record], options: Options) -> tuple[int, bool]:
+def _lists(body: Records, reserved: list[int], notes: list[str]) -> np.ndarray:
+    """(records,): lists of the other fields. NA is padding if all the lists are equally long and it only ends them."""
+    codes, ends = body.fields(), body.widths.cumsum()
+    for at in reserved:
+        codes[(ends - body.widths + at)[body.widths > at]] = 0
+    held = np.flatnonzero(codes)
+    lengths = np.diff(held.searchsorted(ends), prepend=0)
+    if len(np.unique(lengths)) == 1 and lengths[0] > 1:
+        gaps = pd.Index(body.texts).isin(GAPS)[codes[held]].reshape(len(body), -1)
+        if gaps.any() and (gaps[:, :-1] <= gaps[:, 1:]).all():
+            word, lines = body.texts[codes[held[gaps.argmax()]]], counted(int(gaps[:, -1].sum()), "line")
+            notes.append(f"Took {word} at the end of {lines} as padding, not as an item.")
+            held = held[~gaps.ravel()]
+    items = body.texts[codes[held]].tolist()
+    return np.fromiter((items[a:b] for a, b in pairwise([0, *held.searchsorted(ends).tolist()])), object)
+
+
+def _start(name: str, records: Records, sample: list[Record], options: Options, notes: list[str]) -> tuple[int, bool]:
     """The first record that is a basket, and whether each starts with a label."""
     header, labelled = options.header, options.row not in ([], [NO_COLUMN])
     if header is False:
         return 0, labelled
-    start = _title(records[:1000])
-    first, rest = (records[0], records[1:]) if header else (records[start], records[start + 1 :])
+    start = _title(sample)
+    first, rest = (sample[0], records[1:]) if header else (sample[start], records[start + 1 :])
     fields = first.fields[: first.reach]
     heads = fields[bool(names_rows(fields[0])) :]
-    counts = Counter(chain.from_iterable(record.fields for record in rest))
-    found_again = any(field in counts for field in heads)
+    counts = np.bincount(rest.fields(), minlength=len(rest.texts))
+    again = set(rest.texts[counts > 0]) - {""}
     # pandas writes the heading 0,1,2 and R writes V1,V2,V3, above lines of the same width.
     unpadded = [re.sub(r"(?<=\D)0+(?=\d)", "", head) for head in heads]
     numbered = len(heads) > 1 and any(
         unpadded == [f"{unpadded[0][:-1]}{n + at}" for at in range(len(heads))] for n in (0, 1)
     )
     is_series = numbered and any(map(str.isalpha, heads[0]))
-    numbered &= {len(record.fields) for record in rest} == {len(first.fields)}
-    if numbered and (header or heads != fields or (not found_again and heads[0] in ("0", "V1", "X1"))):
+    numbered &= bool(len(rest) and (rest.widths == len(first.fields)).all())
+    if numbered and (header or heads != fields or (again.isdisjoint(heads) and heads[0] in ("0", "V1", "X1"))):
         return (max(start, 1) if header else start + 1), labelled or (not options.row and heads != fields)
     if header:
         return max(start, 1), labelled
@@ -82,14 +94,17 @@ def _start(name: str, records: list[Record], options: Options) -> tuple[int, boo
             f"Line {first.line} of {name} is the header of a long file. "
             "Leave out `layout='baskets'`, or pass `header=False` if it is a basket."
         )
-    one_offs_are_rare = list(counts.values()).count(1) + len(fields) < counts.total() / 100
+    one_offs_are_rare = (counts == 1).sum() + len(fields) < counts.sum() / 100
     is_phrase = len(fields) == 1 and len(fields[0].split()) > 2
     is_odd = numbered or is_series or one_offs_are_rare or is_phrase or heads != fields or _HEADING.fullmatch(fields[0])
-    if (numbered and heads[0] == "0") or (rest and is_odd and not any(field in counts for field in fields[labelled:])):
+    stands_alone = len(rest) and again.isdisjoint(fields[labelled:])
+    if (numbered and heads[0] == "0") or (is_odd and stands_alone):
         raise InputError(
             f"Line {first.line} of {name} may be a heading or a basket: {listed(fields)}. "
             "Pass `header=True` to skip it, or `header=False` to keep it."
         )
+    if stands_alone and not start:
+        notes.append(f"Nothing on line {first.line} is found again. If it is a title or a header, pass `header=True`.")
     return start, labelled
 
 
@@ -99,17 +114,3 @@ def _title(sample: list[Record]) -> int:
     known = {field for record in sample[gap:] for field in record.fields}
     is_title = all(one.reach == 1 and " " in one.fields[0] and one.fields[0] not in known for one in sample[:gap])
     return gap if is_title and gap <= _MOST_TITLE_LINES else 0
-
-
-def _strip_padding(baskets: list[list[str]]) -> list[str]:
-    """Removes each NA if all lines are equally long and it only ever ends them, and says so."""
-    widths = set(map(len, baskets))
-    padded = [basket for basket in baskets if not GAPS.isdisjoint(basket)]
-    ends = [sum(field not in GAPS for field in basket) for basket in padded]
-    trailing = all(GAPS.isdisjoint(basket[:end]) for basket, end in zip(padded, ends, strict=True))
-    if not padded or not trailing or len(widths) > 1 or widths == {1}:
-        return []
-    note = f"Took {padded[0][-1]} at the end of {counted(len(padded), 'line')} as padding, not as an item."
-    for basket, end in zip(padded, ends, strict=True):
-        del basket[end:]
-    return [note]

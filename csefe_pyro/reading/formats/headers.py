@@ -39,9 +39,14 @@ def table_of(name: str, records: Records, options: Options, labels: Container[st
     grid = records.grid(len(names))
     for odd in records[(records.widths < least) | (np.count_nonzero(grid, 1) < records.filled)][:1]:
         raise _wrong_width(name, odd, Record(first.line, names))
-    kept = (grid != pd.Index(records.texts, object).get_indexer(names)).any(1) | (is_wide or not headed)
-    repeats, grid = int((~kept).sum()), records.texts[grid.compress(kept, 0)]
-    frame = pd.DataFrame(grid, pd.RangeIndex(1, len(grid) + 1), pd.Index(names, dtype=object), object, copy=False)
+    labelled = pd.CategoricalDtype(pd.Index(records.texts, object))
+    kept = (grid != labelled.categories.get_indexer(names)).any(1) | (is_wide or not headed)
+    repeats, grid = int((~kept).sum()), grid.compress(kept, 0)
+    if is_long:  # Its few columns stay coded, so that their many cells are never compared as texts.
+        frame = pd.DataFrame({at: pd.Categorical.from_codes(each, dtype=labelled) for at, each in enumerate(grid.T)})
+    else:
+        frame = pd.DataFrame(records.texts[grid], dtype=object, copy=False)
+    frame.index, frame.columns = pd.RangeIndex(1, len(grid) + 1), pd.Index(names, dtype=object)
     notes = title_notes(sample[:start]) + ["There is no header, so columns go by their numbers."] * (not headed)
     notes += [f"Skipped {counted(repeats, 'repeat')} of the header."] if repeats else []
     return Table(frame, Source(name, records.lines[kept], is_file=True), notes, headed)

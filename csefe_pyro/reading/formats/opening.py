@@ -95,7 +95,7 @@ def open_table(table: Any, options: Options, labels: Container[str] | None = Non
 
 def _of_records(name: str, records: Records, options: Options, labels: Container[str] | None) -> Table:
     if options.layout == "baskets":
-        return basket_table(name, list(records), options)
+        return basket_table(name, records, options)
     return table_of(name, records, options, labels)
 
 

@@ -15,7 +15,7 @@ from pyarrow import csv
 
 from csefe_pyro.errors import InputError
 
-_BLOCK_BYTES = 2**25
+_BLOCK_BYTES = 2**22
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _WELL_QUOTED = re.compile(rb'(?:[^"]++|(?<=[^\n])"|%b *+\n)*+' % _QUOTED)
 
@@ -63,6 +63,11 @@ class Records:
     def __iter__(self) -> Iterator[Record]:
         for line, start, width in zip(self.lines.tolist(), self.starts.tolist(), self.widths.tolist(), strict=True):
             yield Record(line, self.texts[self.codes[start : start + width]].tolist())
+
+    def fields(self) -> np.ndarray:
+        """The codes of all the fields, record after record."""
+        shifts = self.starts - (self.widths.cumsum() - self.widths)
+        return self.codes[np.repeat(shifts, self.widths) + np.arange(self.widths.sum())]
 
     def grid(self, width: int) -> np.ndarray:
         """(records, width): the codes of the first fields, with 0 where a record is shorter."""

@@ -69,7 +69,7 @@ def joining_mark(cells: Sequence[Any]) -> str | None:
 
 
 def _is_gap(cell: Any) -> bool:
-    return not is_collection(cell) and (pd.isna(cell) or cell == "")
+    return type(cell) is not list and not is_collection(cell) and (pd.isna(cell) or cell == "")
 
 
 def _check_unlabelled(found: Entries) -> None:
