@@ -1,4 +1,9 @@
-"""A hash of each training row, by which a fit can tell them from held-out and from new ones."""
+"""A trace of each training row, by which a fit can tell them from held-out and from new ones.
+
+A trace is the hash of the row's label, with four bits that depend on its items too. Those tell most namesakes apart,
+and one in 16 of all baskets fits them. A sketch is the rising traces, then ``_END``, then any hashes that it inherits.
+Formats 2 and 3 hold only such hashes, each of a label and all its items, and of many rows only the lowest ``_SAMPLE``.
+"""
 
 from __future__ import annotations
 
@@ -9,42 +14,51 @@ from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError
 
-# Formats 2 and 3 kept only so many of the lowest hashes. A whole sketch of that length is given one more, the highest.
-_SAMPLE, _HIGHEST = 4096, np.iinfo(np.int64).max
-_SHIFTS = 32
+_ITEM_BITS = 0b1111
+_SAMPLE, _END = 4096, np.iinfo(np.int64).max
+_SHIFTS, _SHIFTED_ROWS = 32, 400_000
 
 
 def sketch(data: Dataset, earlier: np.ndarray | None = None) -> np.ndarray:
-    """The rising hashes of the rows' labels and items, together with an ``earlier`` sketch."""
-    hashes = np.unique(_hashes(data) if earlier is None else np.append(_hashes(data), earlier))
-    if earlier is not None and len(earlier) == _SAMPLE:
-        return hashes[:_SAMPLE]
-    return np.append(hashes, _HIGHEST) if len(hashes) == _SAMPLE else hashes
+    """The sketch of these rows, together with an ``earlier`` one."""
+    labels, items = _parts(data)
+    traces, hashes = _halves(np.array([_END]) if earlier is None else earlier)
+    replaced = np.isin(hashes, labels + items)
+    hashes = hashes if len(hashes) == _SAMPLE and not replaced.all() else hashes[~replaced]
+    return np.concatenate([np.union1d(traces, _traces(labels, items)), [_END], hashes])
 
 
 def share_seen(kept: np.ndarray, data: Dataset) -> float | None:
     """About what share of these rows went into a sketch, or None if it can speak for none of them."""
-    hashes = _hashes(data)[data.lengths > 0]
-    covered = hashes[hashes <= kept[-1]] if len(kept) == _SAMPLE else hashes
-    return float(np.isin(covered, kept).mean()) if len(covered) else None
+    (labels, items), hashes = _parts(data), _halves(kept)[1]
+    again = _again(kept, labels, items)[data.lengths > 0]
+    own = (labels + items)[data.lengths > 0]
+    if len(hashes) != _SAMPLE:
+        return float(again.mean()) if len(again) else None
+    traced = again & ~np.isin(own, hashes)
+    sampled = again[~traced & (own <= hashes[-1])]
+    if not len(sampled):
+        return float(traced.mean()) if traced.any() else None
+    return float(np.where(traced, 1, sampled.mean()).mean())
 
 
 def share_given(kept: np.ndarray, data: Dataset) -> float:
     """About what share of the rows that went into a sketch are among these."""
-    return float(np.isin(kept[kept != _HIGHEST], _hashes(data)).mean())
+    (labels, items), (traces, hashes) = _parts(data), _halves(kept)
+    again = _again(kept, labels, items)
+    given = np.isin(traces, _traces(labels, items)[again]).sum(), np.isin(hashes, (labels + items)[again]).sum()
+    rows_per_hash = 1 / (int(hashes[-1]) / 2**64 + 0.5) if len(hashes) == _SAMPLE else 1
+    return float((given[0] + rows_per_hash * given[1]) / (len(traces) + rows_per_hash * len(hashes)))
 
 
 def counts_apart_from(data: Dataset, counts: Support, kept: np.ndarray | None) -> Support:
     """The ``counts`` of the rows of a sketch, less those that come again in ``data``, which has their items first."""
     if kept is None:
         return counts
-    # Two files may each number their rows from the start. Shifted labels show how often those then agree by chance.
-    labels, items = _parts(data)
-    again, *shifted = (_among(kept, np.roll(labels, shift) + items) for shift in range(min(_SHIFTS, len(data))))
-    chance = np.sum(shifted) / _SHIFTS
-    if again.sum() <= chance + 4 * np.sqrt(chance) and not again.all():
+    (labels, items), (traces, hashes) = _parts(data), _halves(kept)
+    if not (again := _again(kept, labels, items)).any():
         return counts
-    if len(kept) == _SAMPLE < counts.rows:
+    if len(hashes) == _SAMPLE < counts.rows and not np.isin(_traces(labels, items)[again], traces).all():
         raise InputError(
             "Some of these rows were trained on before, and a run from version 0.3 or earlier cannot tell which. "
             "Give only the new rows, or train from the beginning."
@@ -52,12 +66,35 @@ def counts_apart_from(data: Dataset, counts: Support, kept: np.ndarray | None) -
     return counts.plus(Support.of(data.take(again)), -1)
 
 
-def _among(kept: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    return kept[np.searchsorted(kept, hashes).clip(max=len(kept) - 1)] == hashes
+def _again(kept: np.ndarray, labels: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """(rows,): whether a sketch has each row. It has none of them if no more agree with it than do by chance."""
+    rising, traces = np.sort(kept), _halves(kept)[0]
+
+    def among(names: np.ndarray) -> np.ndarray:
+        sought = np.array([_traces(names, items), names + items])
+        return (rising[rising.searchsorted(sought).clip(max=len(rising) - 1)] == sought).any(0)
+
+    again = among(labels)
+    namesakes = traces.searchsorted(labels | _ITEM_BITS, "right") - traces.searchsorted(labels & ~_ITEM_BITS)
+    all_agree = again[namesakes > 0].all() if namesakes.any() else again.all()
+    # A label that has been used for many rows agrees with most baskets.
+    if not again.any() or (all_agree and 2 * namesakes.max() <= _ITEM_BITS):
+        return again
+    # Two files may each number their rows from the start. Shifted labels show how often those then agree by chance.
+    shifts = range(1, int(np.clip(_SHIFTED_ROWS // len(labels), 4, _SHIFTS)) + 1)
+    chance = np.mean([among(np.roll(labels, shift)).sum() for shift in shifts])
+    return again & (again.sum() > chance + 4 * np.sqrt(chance))
 
 
-def _hashes(data: Dataset) -> np.ndarray:
-    return np.add(*_parts(data))
+def _halves(kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The traces and the inherited hashes."""
+    ends = np.flatnonzero(kept == _END)
+    return (kept[: ends[0]], kept[ends[0] + 1 :]) if len(ends) else (kept[:0], kept)
+
+
+def _traces(labels: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """The items' bits depend on the label too, so that two rows do not show whether they hold the same."""
+    return labels & ~_ITEM_BITS | pd.util.hash_array(labels + items).view(np.int64) & _ITEM_BITS
 
 
 def _parts(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
