@@ -26,14 +26,10 @@ def row_codes(table: Table, keys: Sequence[int]) -> tuple[np.ndarray, pd.Index]:
     coded = [_codes(table.column(at).rename(table.header[at] or None), table.source) for at in keys]
     if len(coded) == 1:
         return coded[0]
-    complete = np.flatnonzero(np.logical_and.reduce([codes >= 0 for codes, _ in coded]))
-    joint = np.zeros(len(complete), dtype=np.int64)
-    for codes, labels in coded:
-        joint = pd.factorize(joint * len(labels) + codes[complete])[0]
-    limits.check_size(table.source.name, rows=joint.max(initial=-1) + 1)
-    row = np.full(len(table.frame), -1)
-    row[complete] = joint
-    first = complete[np.unique(joint, return_index=True)[1]]
+    parts = pd.DataFrame(dict(enumerate(codes for codes, _ in coded)))
+    row = parts.where(parts >= 0).groupby(list(parts), sort=False).ngroup().fillna(-1).to_numpy(np.int64)
+    limits.check_size(table.source.name, rows=row.max(initial=-1) + 1)
+    first = np.flatnonzero((row >= 0) & ~pd.Index(row).duplicated())
     return row, pd.MultiIndex.from_arrays([labels[codes[first]] for codes, labels in coded])
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from itertools import pairwise, takewhile
 
 import numpy as np
@@ -19,7 +18,6 @@ from csefe_pyro.reading.options import NO_COLUMN, Options
 from csefe_pyro.reading.table import Table, matches, names_rows
 
 _MOST_TITLE_LINES = 5
-_HEADING = re.compile(r"(# |```).*|items|item\(s\)|products", re.IGNORECASE)
 
 
 def basket_table(name: str, records: Records, options: Options) -> Table:
@@ -40,7 +38,7 @@ def basket_table(name: str, records: Records, options: Options) -> Table:
             "or pass only `row=1` if each line starts with its basket's label."
         )
     else:
-        start, labelled = _start(name, records, sample, options, notes)
+        start, labelled = _start(name, records, sample, options)
         reserved = {0: ""} if labelled else {}
     body, places = records[start:], sorted(reserved)
     notes += title_notes(sample[: start if named is None else named])
@@ -67,7 +65,7 @@ def _lists(body: Records, reserved: list[int], notes: list[str]) -> np.ndarray:
     return np.fromiter((items[a:b] for a, b in pairwise([0, *held.searchsorted(ends).tolist()])), object)
 
 
-def _start(name: str, records: Records, sample: list[Record], options: Options, notes: list[str]) -> tuple[int, bool]:
+def _start(name: str, records: Records, sample: list[Record], options: Options) -> tuple[int, bool]:
     """The first record that is a basket, and whether each starts with a label."""
     header, labelled = options.header, options.row not in ([], [NO_COLUMN])
     if header is False:
@@ -76,35 +74,18 @@ def _start(name: str, records: Records, sample: list[Record], options: Options, 
     first, rest = (sample[0], records[1:]) if header else (sample[start], records[start + 1 :])
     fields = first.fields[: first.reach]
     heads = fields[bool(names_rows(fields[0])) :]
-    counts = np.bincount(rest.fields(), minlength=len(rest.texts))
-    again = set(rest.texts[counts > 0]) - {""}
+    again = set(rest.texts[pd.unique(rest.fields())]) - {""}
     # pandas writes the heading 0,1,2 and R writes V1,V2,V3, above lines of the same width.
-    unpadded = [re.sub(r"(?<=\D)0+(?=\d)", "", head) for head in heads]
-    numbered = len(heads) > 1 and any(
-        unpadded == [f"{unpadded[0][:-1]}{n + at}" for at in range(len(heads))] for n in (0, 1)
-    )
-    is_series = numbered and any(map(str.isalpha, heads[0]))
-    numbered &= bool(len(rest) and (rest.widths == len(first.fields)).all())
-    if numbered and (header or heads != fields or (again.isdisjoint(heads) and heads[0] in ("0", "V1", "X1"))):
-        return (max(start, 1) if header else start + 1), labelled or (not options.row and heads != fields)
-    if header:
-        return max(start, 1), labelled
-    if [field.casefold() for field in fields[:2]] == ["row", "item"]:
+    written = [[f"{mark}{at + bool(mark)}" for at in range(max(len(heads), 2))] for mark in ("", "V", "X")]
+    numbered = heads in written and set(rest.widths.tolist()) == {len(first.fields)}
+    if header or (numbered and (heads != fields or again.isdisjoint(heads))):
+        has_corner = 0 < len(heads) < len(fields) and not options.row
+        return max(start, 1) if header else start + 1, labelled or has_corner
+    if (numbered and heads[0] == "0") or (again and again.isdisjoint(fields[labelled:])):
         raise InputError(
-            f"Line {first.line} of {name} is the header of a long file. "
-            "Leave out `layout='baskets'`, or pass `header=False` if it is a basket."
+            f"Line {first.line} of {name} may be a heading or a basket: {listed(fields)}. Pass `header=True` to skip "
+            "it, or `header=False` to keep it. If it heads a long table, leave out `layout='baskets'`."
         )
-    one_offs_are_rare = (counts == 1).sum() + len(fields) < counts.sum() / 100
-    is_phrase = len(fields) == 1 and len(fields[0].split()) > 2
-    is_odd = numbered or is_series or one_offs_are_rare or is_phrase or heads != fields or _HEADING.fullmatch(fields[0])
-    stands_alone = len(rest) and again.isdisjoint(fields[labelled:])
-    if (numbered and heads[0] == "0") or (is_odd and stands_alone):
-        raise InputError(
-            f"Line {first.line} of {name} may be a heading or a basket: {listed(fields)}. "
-            "Pass `header=True` to skip it, or `header=False` to keep it."
-        )
-    if stands_alone and not start:
-        notes.append(f"Nothing on line {first.line} is found again. If it is a title or a header, pass `header=True`.")
     return start, labelled
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, shown
-from csefe_pyro.reading.formats.text import open_binary, open_text, refusing
+from csefe_pyro.reading.formats.text import open_text, refusing
 from csefe_pyro.reading.table import Table, matches
 
 _BASIC = {
@@ -32,10 +32,10 @@ _IF_PRESENT = {
 }
 
 
-def is_basic_dataset(file: Path) -> bool:
+def is_basic_dataset(file: Path, encoding: str = "utf-8") -> bool:
     """Whether the file has tabs, as the Basic Dataset does. A personal export has commas."""
-    with open_binary(file) as stream:
-        return b"\t" in stream.readline(10_000)
+    with open_text(file, encoding) as text:
+        return "\t" in text.head[0]
 
 
 def read_ebird(
@@ -52,7 +52,7 @@ def read_ebird(
     A shared checklist counts once, and subspecies are merged. A count above ``max_count`` becomes the rounded
     mean of the species' other counts, and so does an X unless ``uncounted`` gives its value.
     """
-    basic = is_basic_dataset(file)
+    basic = is_basic_dataset(file, encoding)
     options: dict[str, Any] = {"dtype": object, "na_filter": False, "index_col": False}
     options |= {"sep": "\t", "quoting": csv.QUOTE_NONE} if basic else {}
     with open_text(file, encoding) as text, refusing(file, "an eBird file"):

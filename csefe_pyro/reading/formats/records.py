@@ -15,7 +15,7 @@ from pyarrow import csv
 
 from csefe_pyro.errors import InputError
 
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = 2**25
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _WELL_QUOTED = re.compile(rb'(?:[^"]++|(?<=[^\n])"|%b *+\n)*+' % _QUOTED)
 
@@ -82,11 +82,12 @@ def split(name: str, chunks: Iterable[str], sep: str, strict: bool = True) -> Re
     field has a line of its own, and each line of the text ends in the field NUL.
     """
     chunks = (chunk.replace("\t", " ") for chunk in chunks) if sep == " " else chunks
-    text = b"".join(chunk.replace("\n", f"{sep}\0{sep}").replace(sep, "\n").encode() for chunk in chain(chunks, "\n"))
+    marked = (chunk.replace("\n", "\0").replace(sep, "\n").replace("\0", "\n\0\n") for chunk in chain(chunks, "\n"))
+    text = b"".join(map(str.encode, marked))
     # Tab-separated exports, eBird's for one, leave stray quotes in free text, so there a quote hides nothing.
     is_plain = sep == "\t" or len(sep) > 1
     if not is_plain and b'"' in text:
-        text = re.sub(rb"(?m)^ *+(%b)" % _QUOTED, rb"\1", text) if re.search(rb'\n +"', b"\n" + text) else text
+        text = re.sub(rb"(?m)^ *+(%b?)" % _QUOTED, rb"\1", text) if re.search(rb'\n +"', b"\n" + text) else text
         if strict and (sound := _WELL_QUOTED.match(text)) and sound.end() < len(text):
             raise InputError(
                 f"Cannot split line {text.count(0, 0, sound.end()) + 1} of {name} on {sep!r}. A field that opens with "
@@ -110,7 +111,7 @@ def split(name: str, chunks: Iterable[str], sep: str, strict: bool = True) -> Re
     is_end = codes[breaking] == texts.index("\0").as_py()
     ends, lines = breaking[is_end], np.append(0, breaks[codes[breaking]].cumsum()[is_end])[:-1] + 1
     starts = np.append(0, ends + 1)[:-1]
-    for written, meant in [("\n", sep), (f"{sep}\0{sep}", "\n"), ("\0", "")]:
+    for written, meant in [("\n\0\n", "\0"), ("\n", sep), ("\0", "\n")]:
         texts = pc.replace_substring(texts, written, meant)
     texts = pc.utf8_trim_whitespace(texts)
     if is_plain:

@@ -28,9 +28,9 @@ def separator(text: Text, options: Options, is_side: bool) -> str:
     top, ragged = "\n".join(text.head), options.layout == "baskets"
     fitting = {}
     for sep in (sep for sep in [*NAMES, given or " "] if sep != " " and sep in top):
-        records = [record for record in split(text.name, [top], sep, strict=False) if len(record.fields) > 1]
-        width = commonest(len(record.fields) for record in records)
-        fitting[sep] = [record for record in records if ragged or len(record.fields) == width]
+        records = split(text.name, [top], sep, strict=False)
+        records = records[records.widths > 1]
+        fitting[sep] = records if ragged else records[records.widths == commonest(records.widths.tolist())]
     most = max(map(len, fitting.values()), default=0)
     if not most:
         if is_side or not any(len(line.split()) > 1 and '"' not in line for line in top.splitlines()):
@@ -45,7 +45,7 @@ def separator(text: Text, options: Options, is_side: bool) -> str:
     ways = " or ".join(f"a first line sep={sep}" if is_side else f"`sep={sep!r}`" for sep in best)
     raise InputError(
         f"The fields of {text.name} may be separated by {' or by '.join(NAMES[sep] for sep in best)} "
-        f"(see line {fitting[best[-1]][0].line}). Name the separator with {ways}."
+        f"(see line {fitting[best[-1]].lines[0]}). Name the separator with {ways}."
     )
 
 

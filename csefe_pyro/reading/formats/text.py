@@ -50,23 +50,17 @@ class Text(io.TextIOBase):
 
 
 @contextmanager
-def open_binary(path: Path) -> Iterator[IO[bytes]]:
-    """The bytes of a file, decompressed as its suffix says. Failures while it is open become InputErrors."""
-    with refusing(path, "what its suffix says", only=_DAMAGED), ExitStack() as stack:
-        if path.suffix.lower() != ".zip":
-            yield stack.enter_context(_OPENERS.get(path.suffix.lower(), open)(path, "rb"))
-            return
-        archive = stack.enter_context(zipfile.ZipFile(path))
-        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
-        if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
-            raise InputError(f"{path} is encrypted, or does not hold exactly one file. Unpack it first.")
-        yield stack.enter_context(archive.open(names[0]))
-
-
-@contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[Text]:
-    """The text of a file. Any line ending will do, and a byte-order mark is dropped."""
-    with open_binary(path) as stream:
+    """The text of a file, decompressed as its suffix says. Any line ending will do. A byte-order mark is dropped."""
+    with refusing(path, "what its suffix says", only=_DAMAGED), ExitStack() as stack:
+        if path.suffix.lower() == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+            if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
+                raise InputError(f"{path} is encrypted, or does not hold exactly one file. Unpack it first.")
+            stream = stack.enter_context(archive.open(names[0]))
+        else:
+            stream = stack.enter_context(_OPENERS.get(path.suffix.lower(), open)(path, "rb"))
         try:
             decoded = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
         except LookupError as error:
