@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.spelling import plain
 from csefe_pyro.data.support import Support
 from csefe_pyro.errors import InputError
 
@@ -23,7 +24,7 @@ def sketch(data: Dataset, earlier: np.ndarray | None = None) -> np.ndarray:
     """The sketch of these rows, together with an ``earlier`` one."""
     labels, items = _parts(data)
     traces, hashes = _halves(np.array([_END]) if earlier is None else earlier)
-    replaced = np.isin(hashes, labels + items)
+    replaced = np.isin(hashes, labels[1] + items)
     hashes = hashes if len(hashes) == _SAMPLE and not replaced.all() else hashes[~replaced]
     return np.concatenate([np.union1d(traces, _traces(labels, items)), [_END], hashes])
 
@@ -32,7 +33,7 @@ def share_seen(kept: np.ndarray, data: Dataset) -> float | None:
     """About what share of these rows went into a sketch, or None if it can speak for none of them."""
     (labels, items), hashes = _parts(data), _halves(kept)[1]
     again = _again(kept, labels, items)[data.lengths > 0]
-    own = (labels + items)[data.lengths > 0]
+    own = (labels[1] + items)[data.lengths > 0]
     if len(hashes) != _SAMPLE:
         return float(again.mean()) if len(again) else None
     traced = again & ~np.isin(own, hashes)
@@ -46,7 +47,7 @@ def share_given(kept: np.ndarray, data: Dataset) -> float:
     """About what share of the rows that went into a sketch are among these."""
     (labels, items), (traces, hashes) = _parts(data), _halves(kept)
     again = _again(kept, labels, items)
-    given = np.isin(traces, _traces(labels, items)[again]).sum(), np.isin(hashes, (labels + items)[again]).sum()
+    given = np.isin(traces, _traces(labels, items)[again]).sum(), np.isin(hashes, (labels[1] + items)[again]).sum()
     rows_per_hash = 1 / (int(hashes[-1]) / 2**64 + 0.5) if len(hashes) == _SAMPLE else 1
     return float((given[0] + rows_per_hash * given[1]) / (len(traces) + rows_per_hash * len(hashes)))
 
@@ -71,18 +72,18 @@ def _again(kept: np.ndarray, labels: np.ndarray, items: np.ndarray) -> np.ndarra
     rising, traces = np.sort(kept), _halves(kept)[0]
 
     def among(names: np.ndarray) -> np.ndarray:
-        sought = np.array([_traces(names, items), names + items])
+        sought = np.array([_traces(names, items), names[1] + items])
         return (rising[rising.searchsorted(sought).clip(max=len(rising) - 1)] == sought).any(0)
 
     again = among(labels)
-    namesakes = traces.searchsorted(labels | _ITEM_BITS, "right") - traces.searchsorted(labels & ~_ITEM_BITS)
+    namesakes = traces.searchsorted(labels[0] | _ITEM_BITS, "right") - traces.searchsorted(labels[0] & ~_ITEM_BITS)
     all_agree = again[namesakes > 0].all() if namesakes.any() else again.all()
     # A label that has been used for many rows agrees with most baskets.
     if not again.any() or (all_agree and 2 * namesakes.max() <= _ITEM_BITS):
         return again
     # Two files may each number their rows from the start. Shifted labels show how often those then agree by chance.
-    shifts = range(1, int(np.clip(_SHIFTED_ROWS // len(labels), 4, _SHIFTS)) + 1)
-    chance = np.mean([among(np.roll(labels, shift)).sum() for shift in shifts])
+    shifts = range(1, int(np.clip(_SHIFTED_ROWS // len(items), 4, _SHIFTS)) + 1)
+    chance = np.mean([among(np.roll(labels, shift, 1)).sum() for shift in shifts])
     return again & (again.sum() > chance + 4 * np.sqrt(chance))
 
 
@@ -94,11 +95,20 @@ def _halves(kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _traces(labels: np.ndarray, items: np.ndarray) -> np.ndarray:
     """The items' bits depend on the label too, so that two rows do not show whether they hold the same."""
-    return labels & ~_ITEM_BITS | pd.util.hash_array(labels + items).view(np.int64) & _ITEM_BITS
+    return labels[0] & ~_ITEM_BITS | pd.util.hash_array(labels[0] + items).view(np.int64) & _ITEM_BITS
 
 
 def _parts(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """(rows,): the hashes of the labels, and the sums of those of the items. Sums wrap around."""
-    labels = pd.util.hash_array(np.array([str(label).removesuffix(".0") for label in data.rows], object))
+    """(2, rows): the hashes of the labels in any spelling and as written. (rows,): the sums of the items' hashes."""
+    rows = data.rows.tolist()
+    spelled = ["\n".join(map(_plain, label)) if isinstance(label, tuple) else _plain(label) for label in rows]
+    written = [str(label).removesuffix(".0") for label in rows]
+    labels = np.array([pd.util.hash_array(np.array(texts, object), categorize=False) for texts in (spelled, written)])
     running = np.cumsum(pd.util.hash_array(np.arange(len(data.items)))[data.matrix.indices], dtype=np.uint64)
     return labels.view(np.int64), np.diff(np.append(np.uint64(0), running)[data.matrix.indptr]).view(np.int64)
+
+
+def _plain(label: object) -> str:
+    """Most labels are whole numbers, which are much quicker to pass over."""
+    text = str(label)
+    return text if text.isdecimal() and text[0] != "0" else plain(text)

@@ -44,6 +44,12 @@ def test_an_overlap_of_any_size_counts_once(overlap):
         assert share_seen(sketch(first), second) == share_given(sketch(first), second) == overlap / 300
 
 
+@pytest.mark.parametrize("spelling", ["{}.0", "{:06}"])
+def test_a_row_is_known_in_another_spelling(spelling):
+    data = shop(50)
+    assert share_seen(sketch(data), Dataset.from_sparse(data.matrix, list(map(spelling.format, data.rows)))) == 1
+
+
 def test_files_that_each_number_their_rows_stay_new_however_many_there_are():
     kept, counts = sketch(shop(100)), Support.of(shop(100))
     for week in (shop(100, seed) for seed in range(1, 150)):

@@ -40,6 +40,10 @@ def test_a_zero_in_a_column_that_was_not_named_is_no_presence(name, values):
     assert len(cells(read(lines, value="none", **COLUMNS))) == 4
 
 
+def test_a_word_among_counts_does_not_hide_their_zero():
+    assert "`value='k'`" in refusal(read, PLOTS.assign(k=["3", "0", "-", "2"]), **COLUMNS)
+
+
 def test_a_late_zero_is_found_and_other_columns_may_hold_zeros():
     long = pd.DataFrame({"plot": np.arange(3000) // 2, "tree": ["elm", "fir"] * 1500, "stems": [1] * 2999 + [0]})
     assert "position 2999" in refusal(read, long, **COLUMNS)
@@ -89,8 +93,8 @@ def test_labels_that_lost_digits_as_floats_are_refused(tmp_path):
     assert read(exact, **about).facts.owner.tolist() == [str(2**62 + 1), str(2**62 + 2), ""]
 
 
-@pytest.mark.parametrize("heading", ["Item 1,Item 2", "product_01,product_02,product_03", "V1,V2"])
-def test_a_heading_of_numbered_columns_is_no_basket(tmp_path, heading):
+@pytest.mark.parametrize("heading", ["Item 1,Item 2", "product_01,product_02,product_03", "V1,V2", "Warenkorb"])
+def test_a_heading_is_no_basket(tmp_path, heading):
     path = write(tmp_path, f"{heading}\nelm,fir\nelm\nfir,yew\n")
     assert "`header=True`" in refusal(cs.read, path, layout="baskets")
     assert list(cs.read(path, layout="baskets", header=True).items) == ["elm", "fir", "yew"]

@@ -123,6 +123,9 @@ READ_AS = {
     ),
     "files joined end to end": ("row,item\n1,a\nrow,item\n1,b\n", {}, {A1: 1, ("1", "b"): 1}),
     "separators in labels": (HEAD + '1,"a, b",1\n1,c;d,2\n', {}, {("1", "a, b"): 1, ("1", "c;d"): 2}),
+    "a colon that ends a line": ("row::item\n1::a:\n1::b\n", {}, {("1", "a:"): 1, ("1", "b"): 1}),
+    "spaces before quotes": ('row, item\n1, "a, ""b"""\n', {}, {("1", 'a, "b"'): 1}),
+    "quotes between spaces": ('row  item\n 1 \t"a  b" \n', {"sep": "space"}, {("1", "a  b"): 1}),
     "inches": (HEAD + '1,12" pie,1\n1,"9"" pie",2\n', {}, {("1", '12" pie'): 1, ("1", '9" pie'): 2}),
     "stray quotes between tabs": ('row\titem\tvalue\tnote\n1\ta\t1\t"so\n1\ta\t2\tfar"\n', {}, {A1: 3}),
     "grouped thousands": (HEAD + '1,a,"1,200"\n1,b,0.5\n', {}, {A1: 1200, ("1", "b"): 0.5}),
@@ -149,6 +152,7 @@ READ_AS = {
     "wide, totals": ("id,a,b,Total\n1,2,0,2\n2,0,1,1\nTotal,2,1,3\n", WIDE, {A1: 2, ("2", "b"): 1}),
     "wide, an item called total": ("id,a,b,Total\n1,2,0,5\n", WIDE, {A1: 2, ("1", "Total"): 5}),
     "baskets, labelled": ("1,a\n1,a,b\n", BASKETS | {"row": 1}, {A1: 2, ("1", "b"): 1}),
+    "baskets, header of labels": ("id,first\n1,a\n", BASKETS | {"header": True}, {A1: 1}),
     "baskets, header": ("first,second\na,b\n", BASKETS | {"header": True}, {(1, "a"): 1, (1, "b"): 1}),
 }
 
@@ -180,6 +184,9 @@ REFUSED = {
     "two decimal marks": ("row;item;value\n1;a;1,5\n1;b;2.5\n", {}, "line 3", "decimal mark"),
     "bare decimal comma": (HEAD + "1,a,1,5\n", {}, "Line 2", "quotes"),
     "open quote": (HEAD + '1,"a,1\n2,b,1\n', {}, "line 2", "quote"),
+    "open quote after a space": (HEAD + '1,a,1\n1, "a,1\n', {}, "line 3", "quote"),
+    "stray quotes in notes": ('row,item,value,note\n1,a,1,"so\n2,b,1,"far\n', {}, "line 2", "quote"),
+    "a control character": ("row::item\n1::a\x1fb\n", {}, "Cannot read", "export it as CSV"),
     "two stray quotes": (HEAD + '1,"a,1\n2,b",1\n', {}, "line 2", "quote"),
     "other names": ("user,film,stars\n1,2,3\n", {}, "'user', 'film', 'stars'", "`row="),
     "other value name": ("row,item,count\n1,a,3\n", {}, "'count'", "`value="),

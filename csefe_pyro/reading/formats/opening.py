@@ -86,8 +86,7 @@ def open_table(table: Any, options: Options, labels: Container[str] | None = Non
                 opened, how = _json_lines(text, layout), f"Read as JSON lines, in the {layout} layout."
             else:
                 sep = separator(text, options, labels is not None)
-                with refusing(file, "delimited text", only=pa.ArrowException):
-                    records = split(file.name, text.chunks, sep)
+                records = split(file.name, text.chunks, sep)
                 opened = replace(_of_records(file.name, records, options, labels), semicolons=sep == ";")
                 how = f"Read in the {layout} layout, split on {NAMES.get(sep, repr(sep))}."
     return replace(opened, notes=[how, *opened.notes])

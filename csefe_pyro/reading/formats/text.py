@@ -15,6 +15,8 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
+from pyarrow import ArrowInvalid
+
 from csefe_pyro.data import limits
 from csefe_pyro.errors import InputError
 
@@ -65,7 +67,7 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
             decoded = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
         except LookupError as error:
             raise InputError(f"There is no text encoding called {encoding!r}. {_ENCODING_HINT}") from error
-        with decoded, refusing(path, f"{encoding} text", only=UnicodeError):
+        with decoded, refusing(path, f"{encoding} text", only=(UnicodeError, ArrowInvalid)):
             yield Text(path.name, _chunks(decoded, path.name, encoding))
 
 
@@ -89,7 +91,7 @@ def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[str]:
     while text := stream.read(min(most, _CHUNK_CHARACTERS)) + stream.readline(most + 1):
         if ("\0" in text or not text.isascii()) and (odd := re.search("[\0\udc80-\udcff]", text)):
             number += text.count("\n", 0, odd.start())
-            raise InputError(f"Line {number} of {name} is not {encoding} text. {_ENCODING_HINT}")
+            raise InputError(f"Line {number} of {name} is not {encoding} text, or holds a NUL. {_ENCODING_HINT}")
         number += text.count("\n", 0, -1)
         if len(text.removesuffix("\n").rpartition("\n")[2]) > most:
             raise InputError(

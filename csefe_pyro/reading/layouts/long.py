@@ -108,7 +108,8 @@ def _check_lines_are_presences(table: Table, found: Entries, spare: list[int], i
         )
     for at in (at for at in spare if not (names_rows(str(table.header[at])) or table.holds_lists(at))):
         name, (codes, cells) = table.header[at], pd.factorize(table.texts(at))
-        if all(map(is_value, cells)) and (zeros := [code for code, cell in enumerate(cells) if is_zero(cell)]):
+        are_values = 2 * sum(map(is_value, cells[:1000])) > len(cells[:1000])
+        if are_values and (zeros := [code for code, cell in enumerate(cells) if is_zero(cell)]):
             # Under another name, a column that has one value in each row describes the rows, as an hour does.
             varies = len(pd.unique(found.row * len(cells) + codes)) > len(found.rows)
             are_whole = not (numbers_of(cells) % 1 > 0).any()
