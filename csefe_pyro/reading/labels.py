@@ -49,7 +49,11 @@ def check_digits(column: pd.Series, labels: Iterable[object], source: Source) ->
     """Refuses a column's distinct labels if one is a number that was too long for the float that held it."""
     most = 2**24 if str(column.dtype).lower().startswith("float32") else 2**53
     for label in labels:
-        if abs(label) >= most if isinstance(label, float) else type(label) is str and _ROUNDED.fullmatch(label):
+        if (
+            abs(label) >= most
+            if isinstance(label, float)
+            else type(label) is str and "+" in label and _ROUNDED.fullmatch(label)
+        ):
             raise InputError(
                 f"The label {shown(label)} under {shown(column.name)} in {source.name} has lost digits as a float, so "
                 "different labels may have become one. Go back to its source, and keep that column as text, as with "
@@ -60,7 +64,8 @@ def check_digits(column: pd.Series, labels: Iterable[object], source: Source) ->
 def near_twins(labels: pd.Index, what: str) -> list[str]:
     """The note on 'Items' or 'Rows' that are kept apart though they may well be one."""
     seen: dict[str, str] = {}
-    for label in labels[:_MOST_TWINNED].tolist() if labels.inferred_type == "string" else ():
+    texts = labels[:_MOST_TWINNED].tolist() if labels.inferred_type == "string" else []
+    for label in () if "".join(texts).isdecimal() else texts:
         if (twin := seen.setdefault(" ".join(label.casefold().split()).removesuffix(".0"), label)) != label:
             return [f"{what} that differ only in how they are written stay apart, such as {listed([twin, label])}."]
     return []

@@ -137,7 +137,10 @@ def distinct(column: pd.Series, of_items: str | None = None) -> tuple[np.ndarray
         raise InputError(
             f"A cell under {shown(column.name)} is itself a list. If the lists are baskets, pass `layout='baskets'`."
         ) from error
-    seen = [normalize("NFC", cell).replace("\xa0", " ") if type(cell) is str else cell for cell in found]
+    seen = [
+        normalize("NFC", cell).replace("\xa0", " ") if type(cell) is str and not cell.isascii() else cell
+        for cell in found
+    ]
     if seen == found or len(set(seen)) == len(found):
         return codes, found
     merged, cells = pd.factorize(np.array(seen, object))

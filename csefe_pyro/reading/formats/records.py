@@ -15,7 +15,6 @@ from pyarrow import csv
 
 from csefe_pyro.errors import InputError
 
-_BLOCK_BYTES = 2**25
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _WELL_QUOTED = re.compile(rb'(?:[^"]++|(?<=[^\n])"|%b *+\n)*+' % _QUOTED)
 
@@ -50,7 +49,7 @@ class Records:
     ) -> Records:
         """From texts that may repeat, and records that may be empty."""
         merged = pa.concat_arrays([pa.array([""], texts.type), texts]).dictionary_encode()
-        codes = merged.indices.to_numpy()[1:][codes]
+        codes = merged.indices[1:].take(codes).to_numpy()
         filled = np.add.reduceat(codes > 0, starts, dtype=np.int32)
         return cls(merged.dictionary.to_numpy(zero_copy_only=False), codes, starts, widths, filled, lines)[filled > 0]
 
@@ -83,7 +82,9 @@ def split(name: str, chunks: Iterable[str], sep: str, strict: bool = True) -> Re
     """
     chunks = (chunk.replace("\t", " ") for chunk in chunks) if sep == " " else chunks
     marked = (chunk.replace("\n", "\0").replace(sep, "\n").replace("\0", "\n\0\n") for chunk in chain(chunks, "\n"))
-    text = b"".join(map(str.encode, marked))
+    parts = list(map(str.encode, marked))
+    text, block_size = b"".join(parts), 2**20 + max(map(len, parts))  # A block must hold the longest field.
+    del parts
     # Tab-separated exports, eBird's for one, leave stray quotes in free text, so there a quote hides nothing.
     is_plain = sep == "\t" or len(sep) > 1
     if not is_plain and b'"' in text:
@@ -95,7 +96,7 @@ def split(name: str, chunks: Iterable[str], sep: str, strict: bool = True) -> Re
             )
     column = csv.read_csv(
         pa.BufferReader(text),
-        csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, column_names=["field"]),
+        csv.ReadOptions(use_threads=False, block_size=block_size, column_names=["field"]),
         csv.ParseOptions(
             delimiter=sep if len(sep.encode()) == 1 else "\x1f",
             quote_char=not is_plain and '"',
@@ -107,10 +108,10 @@ def split(name: str, chunks: Iterable[str], sep: str, strict: bool = True) -> Re
     del text
     texts, codes = column.dictionary, column.indices.to_numpy()
     breaks = pc.count_substring(texts, "\0").to_numpy()
-    breaking = np.flatnonzero((breaks > 0)[codes])
-    is_end = codes[breaking] == texts.index("\0").as_py()
-    ends, lines = breaking[is_end], np.append(0, breaks[codes[breaking]].cumsum()[is_end])[:-1] + 1
-    starts = np.append(0, ends + 1)[:-1]
+    ends = np.flatnonzero(codes == texts.index("\0").as_py())
+    starts, lines = np.append(0, ends + 1)[:-1], np.arange(1, len(ends) + 1)
+    if breaks.sum() > 1:  # A quoted field runs over several lines.
+        lines[1:] = np.add.reduceat(breaks[codes], starts).cumsum()[:-1] + 1
     for written, meant in [("\n\0\n", "\0"), ("\n", sep), ("\0", "\n")]:
         texts = pc.replace_substring(texts, written, meant)
     texts = pc.utf8_trim_whitespace(texts)
