@@ -1,20 +1,21 @@
-"""Opens a text file, compressed or not, and splits it into records that know their lines."""
+"""Opens a text file, compressed or not, and decodes it."""
 
 from __future__ import annotations
 
 import bz2
-import csv
 import gzip
 import io
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
+
+from pyarrow import ArrowInvalid
 
 from csefe_pyro.data import limits
 from csefe_pyro.errors import InputError
@@ -25,20 +26,6 @@ COMPRESSIONS = (*_OPENERS, ".zip")
 _DAMAGED = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 _CHUNK_CHARACTERS = 2**21
 _ENCODING_HINT = "Name its encoding with `encoding=`, such as cp1252, latin-1 or utf-16."
-Records = Iterator[tuple[int, list[str]]]
-"""Each as a ``Record`` has it. Plain pairs are much quicker to make."""
-
-
-class Record(NamedTuple):
-    """A line's number, from 1, and its fields without the spaces around them."""
-
-    line: int
-    fields: list[str]
-
-    @property
-    def reach(self) -> int:
-        """The number of fields, up to the last that is not empty."""
-        return next(at for at in range(len(self.fields), 0, -1) if self.fields[at - 1])
 
 
 class Text(io.TextIOBase):
@@ -60,55 +47,27 @@ class Text(io.TextIOBase):
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of every line that is not empty."""
-        return ((number, line) for number, line in enumerate(_lines(self.chunks), 1) if line.strip())
-
-    def records(self, sep: str, trial: bool = False) -> Records:
-        """Those that are not empty. A ``trial`` takes only the first lines, and lets any quote pass."""
-        # Tab-separated exports, eBird's for one, leave stray quotes in free text, so there a quote hides nothing.
-        is_plain, mark, line = sep == "\t" or len(sep) > 1, sep if len(sep) == 1 else "\0", 1
-        chunks = (
-            _unpadded(chunk, sep).replace(sep, mark) for chunk in (["\n".join(self.head)] if trial else self.chunks)
-        )
-        quoting: Any = csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
-        reader = csv.reader(_lines(chunks), delimiter=mark, quoting=quoting, skipinitialspace=True, strict=not trial)
-        tidied, usual_limit = _unquoted if is_plain else str.strip, csv.field_size_limit(2**31 - 1)
-        try:
-            for written in reader:
-                if any(fields := [*map(tidied, written)]):
-                    yield line, fields
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(
-                f"Cannot split line {line} of {self.name} on {sep!r}: {error}. A field that opens with a "
-                'quote must close with one, and a quote inside it is written "". Correct it, or check `sep=`.'
-            ) from error
-        finally:
-            csv.field_size_limit(usual_limit)
-
-
-@contextmanager
-def open_binary(path: Path) -> Iterator[IO[bytes]]:
-    """The bytes of a file, decompressed as its suffix says. Failures while it is open become InputErrors."""
-    with refusing(path, "what its suffix says", only=_DAMAGED), ExitStack() as stack:
-        if path.suffix.lower() != ".zip":
-            yield stack.enter_context(_OPENERS.get(path.suffix.lower(), open)(path, "rb"))
-            return
-        archive = stack.enter_context(zipfile.ZipFile(path))
-        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
-        if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
-            raise InputError(f"{path} is encrypted, or does not hold exactly one file. Unpack it first.")
-        yield stack.enter_context(archive.open(names[0]))
+        lines = chain.from_iterable(map(io.StringIO, self.chunks))
+        return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[Text]:
-    """The text of a file. Any line ending will do, and a byte-order mark is dropped."""
-    with open_binary(path) as stream:
+    """The text of a file, decompressed as its suffix says. Any line ending will do. A byte-order mark is dropped."""
+    with refusing(path, "what its suffix says", only=_DAMAGED), ExitStack() as stack:
+        if path.suffix.lower() == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+            if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
+                raise InputError(f"{path} is encrypted, or does not hold exactly one file. Unpack it first.")
+            stream = stack.enter_context(archive.open(names[0]))
+        else:
+            stream = stack.enter_context(_OPENERS.get(path.suffix.lower(), open)(path, "rb"))
         try:
             decoded = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
         except LookupError as error:
             raise InputError(f"There is no text encoding called {encoding!r}. {_ENCODING_HINT}") from error
-        with decoded, refusing(path, f"{encoding} text", only=UnicodeError):
+        with decoded, refusing(path, f"{encoding} text", only=(UnicodeError, ArrowInvalid)):
             yield Text(path.name, _chunks(decoded, path.name, encoding))
 
 
@@ -132,7 +91,7 @@ def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[str]:
     while text := stream.read(min(most, _CHUNK_CHARACTERS)) + stream.readline(most + 1):
         if ("\0" in text or not text.isascii()) and (odd := re.search("[\0\udc80-\udcff]", text)):
             number += text.count("\n", 0, odd.start())
-            raise InputError(f"Line {number} of {name} is not {encoding} text. {_ENCODING_HINT}")
+            raise InputError(f"Line {number} of {name} is not {encoding} text, or holds a NUL. {_ENCODING_HINT}")
         number += text.count("\n", 0, -1)
         if len(text.removesuffix("\n").rpartition("\n")[2]) > most:
             raise InputError(
@@ -141,19 +100,3 @@ def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[str]:
             )
         number += 1
         yield text.replace("\ufeff", "")
-
-
-def _lines(chunks: Iterable[str]) -> Iterator[str]:
-    return chain.from_iterable(map(io.StringIO, chunks))
-
-
-def _unpadded(text: str, sep: str) -> str:
-    """Without the spaces that ``csv`` would take for one more field, or for text after a closing quote."""
-    if sep == " ":
-        return re.sub("(?m)(?<! ) ++$", "", text.replace("\t", " "))
-    return re.sub(rf'(?m)(?<=[^"]") +(?={re.escape(sep)}|$)', "", text) if '" ' in text else text
-
-
-def _unquoted(field: str) -> str:
-    field = field.strip()
-    return field[1:-1].replace('""', '"').strip() if len(field) > 1 and field[0] == field[-1] == '"' else field
