@@ -159,7 +159,9 @@ def simulated(rows: int = 10_000, epochs: int | None = None) -> Figures:
 
     def lift(fit: cs.Fit, given: dict[str, str]) -> float:
         """How many times likelier sprouts are with tinsel in the row than with another item in its place."""
-        beside, apart = (fit.complete([*others, one], open=False, among="sprouts", given=given) for one in ("tinsel", "item 3"))
+        beside, apart = (
+            fit.complete([*others, one], open=False, among="sprouts", given=given) for one in ("tinsel", "item 3")
+        )
         return float(beside["probability"].iloc[0] / apart["probability"].iloc[0])
 
     why = timed.explain([*others, "tinsel"], "sprouts", given=december)["probability"]

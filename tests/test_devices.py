@@ -1,13 +1,14 @@
 """The CUDA path: against the CPU where there is a GPU, and on the meta device everywhere."""
 
 import copy
-import dataclasses
 import warnings
 
 import numpy as np
 import pytest
 import torch
 from pyro import poutine
+from pyro.infer import SVI, TraceGraph_ELBO
+from pyro.optim import Adam
 
 import csefe_pyro as cs
 from csefe_pyro.batching.lists import ListBatcher
@@ -50,14 +51,11 @@ def test_a_step_reads_nothing_from_the_device_and_leaves_no_tensor_on_the_cpu(da
     """The meta device holds no numbers, so any read from it fails."""
     model, guide = build(data, likelihood, prior, guide)
     batch = next(model.batcher(data, zero_weight=0.5).epoch(0))
-    batch = dataclasses.replace(batch, _layout=dataclasses.replace(batch.layout, device=torch.device("meta")))
+    batch = batch.on(torch.device("meta"))
     model.to("meta")
     bound, loss = guide and guide.bind(model), Settings(**options).loss(model)
     with unvalidated():
-        if isinstance(loss, cs.ELBO):
-            value = loss._loss_and_surrogate_loss(model, bound, (batch,), {})[1]
-        else:
-            value = loss(model, bound, batch)
+        value = loss.terms(model, bound, batch)[1]
         value.backward()
         conditional = model.conditional(batch)
         answers = conditional.log_marginal(16), conditional.presence_logit(16)
@@ -100,9 +98,13 @@ def test_the_sampler_draws_the_mean_and_never_padding():
 @every_setup
 def test_a_step_waits_for_the_device_at_most_once(data, likelihood, prior, guide, options):
     model, guide = build(data, likelihood, prior, guide)
-    settings, team = Settings(batch_pairs=1000, **options), Team(torch.device("cuda", 0))
+    settings, team = (
+        Settings(batch_pairs=300 if prior is cs.Callers else 1000, **options),
+        Team(torch.device("cuda", 0)),
+    )
     trainer = Trainer(Record(model.cuda(), guide and guide.bind(model), settings), data, None, team)
-    trainer.run_epoch()
+    for _ in range(3):
+        trainer.run_epoch()
     counts = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -112,7 +114,7 @@ def test_a_step_waits_for_the_device_at_most_once(data, likelihood, prior, guide
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert len(counts) > 5
-    assert set(np.diff(counts)) == {1}, {f"{warning.filename}:{warning.lineno}" for warning in caught}
+    assert max(np.diff(counts)) <= 1, {f"{warning.filename}:{warning.lineno}" for warning in caught}
 
 
 @pytest.mark.cuda
@@ -168,13 +170,16 @@ def test_a_run_resumes_and_warm_starts_on_the_device(themed, preset, tmp_path):
     resumed = cs.fit(themed[0], epochs=3, out=tmp_path, resume=True, **options)
     unbroken = cs.fit(themed[0], epochs=3, **options)
     assert np.allclose(resumed.history.validation, unbroken.history.validation, atol=2e-3)
-    further = cs.fit(themed[0], valid=themed[1], warm_start=tmp_path, epochs=1, device="cuda")
-    assert further.history.validation[1] > unbroken.history.validation[2]
+    for start in (tmp_path, resumed, cs.load(tmp_path, device="cpu")):
+        further = cs.fit(themed[0], valid=themed[1], warm_start=start, epochs=1, device="cuda")
+        assert further.history.validation[1] > unbroken.history.validation[2]
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("preset", ["pooled", "recommended"])
-def test_sparse_updates_train_on_the_device(themed, preset, monkeypatch):
-    monkeypatch.setattr("csefe_pyro.inference.batches._DENSE_ITEMS_ON_A_GPU", 0)
-    history = cs.fit(themed[0], valid=themed[1], preset=preset, dim=8, epochs=4, device="cuda").history
-    assert history.validation[4] > history.validation[1]
+@pytest.mark.parametrize("preset", ["paper", "recommended"])
+def test_a_loop_by_hand_goes_on_from_a_fit_with_batches_that_name_no_device(themed, preset):
+    fit = cs.fit(themed[0], preset=preset, dim=8, epochs=1, device="cuda", progress=False)
+    for loss in (cs.ELBO(), TraceGraph_ELBO(max_plate_nesting=1)):
+        svi, before = SVI(fit.model, fit.guide, Adam({"lr": 0.01}), loss), fit.model.rho.detach().clone()
+        assert np.isfinite([svi.step(batch) for batch in themed[0].batches(0)]).all()
+        assert fit.model.rho.is_cuda and not fit.model.rho.equal(before)

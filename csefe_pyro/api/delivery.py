@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,8 +24,6 @@ _TITLES = {"query": "query_name", "target": "target_name", "item": "name", "othe
 _POSITIONS = ("row", *_TITLES)
 # Seconds before progress is first shown, and between two showings: on a screen, and in a log.
 _WATCHED, _LOGGED = (1, 0.1), (10, 10)
-# Each part's few lines are left lying in its freed tables, which the next cannot then use. Joining them frees those.
-_PARTS_JOINED = 16
 
 
 @dataclass
@@ -70,9 +67,9 @@ class Answer:
             return
         delay, between = _WATCHED if sys.stderr.isatty() or "ipykernel" in sys.modules else _LOGGED
         parts = tqdm(self.parts, "Answering", leave=False, delay=delay, mininterval=between, unit="part")
-        pieces = map(self.work, parts)
-        while some := list(islice(pieces, _PARTS_JOINED)):
-            yield {name: np.concatenate([piece[name] for piece in some]) for name in some[0]}
+        for part in parts:
+            # A part's few lines lie among its freed tables, whose room the next part can use only once they have moved.
+            yield {name: lines.copy() for name, lines in self.work(part).items()}
 
     def _labels(self, level: str) -> pd.Index:
         if level == "row" and self.rows is not None:

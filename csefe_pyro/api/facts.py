@@ -26,7 +26,6 @@ from csefe_pyro.model.terms.cells import CellFeatures, Column
 from csefe_pyro.model.terms.features import Exposure, RowFeatures
 from csefe_pyro.model.terms.history import History
 from csefe_pyro.model.terms.item_features import ItemFeatures
-from csefe_pyro.knobs import K
 from csefe_pyro.model.terms.launches import Launches, launches
 from csefe_pyro.model.terms.term import Term
 from csefe_pyro.notes import warn
@@ -70,7 +69,7 @@ def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
         terms.append(Exposure(facts.columns["exposure"]))
     if facts.owner is not None:
         terms.append(History(facts.columns["owner"], facts.columns["time"], usual_gap(facts)))
-    if K["launch"] and (launched := int(launches(train).any(1).sum())):
+    if launched := int(launches(train).any(1).sum()):
         terms.append(Launches(facts.columns["time"]))
         notes.append(f"Took {counted(launched, 'item')} to have gone on sale late, and not to be absent before.")
     if facts.item_table is not None:

@@ -158,7 +158,11 @@ def fit(
     with repeatable(settings.seed):
         if not model.started:
             model.initialize(train, settings.zero_weight)
-        elif model.questions and model.intercept.requires_grad and not (model.answers_open_rows and model.questions.learned):
+        elif (
+            model.questions
+            and model.intercept.requires_grad
+            and not (model.answers_open_rows and model.questions.learned)
+        ):
             model.renew_questions(train)
         model.zero_weight = settings.zero_weight if model.intercept.requires_grad else model.zero_weight
         if old is not None:

@@ -201,5 +201,7 @@ def _hold_out(data: Dataset, settings: Settings, notes: list[str]) -> tuple[Data
     if min(part.lengths.max(initial=0) for part in (train, valid)) < 2:
         notes.append(f"There are too few rows to hold some out, so all train, for {EPOCHS_WITHOUT_VALIDATION} epochs.")
         return data, None, replace(settings, epochs=EPOCHS_WITHOUT_VALIDATION)
-    notes.append(f"Held out a tenth of the rows ({len(valid):,}) to decide when to stop. All rows then train on together.")
+    notes.append(
+        f"Held out a tenth of the rows ({len(valid):,}) to decide when to stop. All rows then train on together."
+    )
     return train, valid, settings

@@ -34,6 +34,8 @@ from csefe_pyro.reading.table import is_frame
 
 Items = Label | Iterable[Label]
 
+_BY_KEY = "To give each row its own, pass a list for each key, as from frame.groupby('customer')['product'].agg(list)."
+
 
 @dataclass(frozen=True)
 class Ranking:

@@ -59,5 +59,7 @@ def carry_over(old: nn.Module, new: nn.Module) -> None:
 def keep_open_rows(old: Record, model: Model) -> None:
     """For a refresh of a run whose open rows cannot train. A few new rows could not teach what they know."""
     if isinstance(old.model.questions, OpenRows) and old.model.answers_open_rows:
-        model.questions = old.model.questions.widened(model.questions.part["intercept"][len(old.model.items) :].detach())
+        model.questions = old.model.questions.widened(
+            model.questions.part["intercept"][len(old.model.items) :].detach()
+        )
         model.to(model.rho.device)

@@ -211,9 +211,7 @@ class Contexts:
         closed_up = products[layout.cells :].gather(1, layout.slots)
         return torch.cat([products[: layout.cells], closed_up]) if layout.cells else closed_up
 
-    def link_sum(
-        self, of_targets: OfItems, of_contexts: OfItems, largest: float, among: Among | None = None
-    ) -> Tensor:
+    def link_sum(self, of_targets: OfItems, of_contexts: OfItems, largest: float, among: Among | None = None) -> Tensor:
         """(targets,): the sum over each context of ``exp(pair_products)``, with no product above ``largest``."""
         layout = self._layout
         if not (layout.cells and layout.leaves_out_itself):

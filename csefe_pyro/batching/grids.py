@@ -17,7 +17,6 @@ from csefe_pyro.batching.batcher import Batcher, Deal, Lines, Stream, by_width, 
 from csefe_pyro.batching.contexts import Question
 from csefe_pyro.batching.layout import Bounds, Held, Layout, spans
 from csefe_pyro.batching.pair_counts import PairCounts
-from csefe_pyro.knobs import K
 from csefe_pyro.batching.rows import Rows
 
 MOST_SHOWN = 256
@@ -27,6 +26,9 @@ _POPULARITY = 0.75
 # A sample of amounts takes so many of each of its rows. Rows go apart if the longest are this many times as long as
 # those that hold most of the non-zeros.
 _AMOUNTS_A_ROW, _FAR_LONGER, _MOST = 4, 3, 0.9
+
+# A row that shows nothing is cheap, and says little, so a batch has at least this many.
+_FEWEST_UNSHOWN = 256
 
 
 class GridBatcher(Batcher):
@@ -98,11 +100,14 @@ class GridBatcher(Batcher):
             return Deal(rows, shown, np.full(shape, (lengths > 1).sum() * reach.sum() / total / rows.size))
 
         streams, width = [], most
-        lines = max(K['plines'], min(self._lines, -(-len(self._used) // max(1, len(self)))))
+        lines = min(self._lines, -(-len(self._used) // max(1, len(self))))
         while width > 0:
             fewest = width // 4 if self._pairs else 0
             reach = below[(lengths - 1).clip(fewest, width)] - below[fewest]
-            shape = max(1, round(steps * reach.sum() / total)), min(lines, self._fitting(width) if self._pairs else lines)
+            shape = (
+                max(1, round(steps * reach.sum() / total)),
+                min(lines, self._fitting(width) if self._pairs else lines),
+            )
             streams.append(Stream(shape[0], width, partial(deal, fewest, reach, shape), Question.PART))
             width = fewest
         return streams
@@ -110,7 +115,7 @@ class GridBatcher(Batcher):
     def _of_nothing(self, steps: int) -> list[Stream]:
         """Every row takes part, the empty ones too."""
         lengths = self._rows.lengths
-        shape = steps, min(self._fitting(1) if self._pairs else max(self._lines, K['nlines']), len(lengths))
+        shape = steps, min(self._fitting(1) if self._pairs else max(self._lines, _FEWEST_UNSHOWN), len(lengths))
 
         def deal(rng: np.random.Generator) -> Deal:
             rows = sampled(np.ones(len(lengths)), shape[0] * shape[1], rng)
@@ -205,7 +210,9 @@ class GridBatcher(Batcher):
         counts = counts if stream.question else counts & (shown > 1)
         left_out = torch.full_like(slot, -1) if stream.question else torch.where(slot < shown, slot, -1)
         answers = {"values": value, "weights": lines.weight.take(line) * counts}
-        return replace(layout, item=item, left_out=left_out), answers | {"grid_weights": GridWeights(lines.weight, columns)}
+        return replace(layout, item=item, left_out=left_out), answers | {
+            "grid_weights": GridWeights(lines.weight, columns)
+        }
 
     def _columns(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """The grid's (n,) items in rising order, and how many items each stands for.

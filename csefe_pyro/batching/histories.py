@@ -82,7 +82,9 @@ class Histories:
         # Each list of the past ends with a zero, for padding to read.
         self._rows = placed(np.column_stack([who, end, self.counts, bounds[end], listed[begin], self.sizes]))
         self._now, self._then = placed(np.nan_to_num(time)), placed(np.append(known["time"].to_numpy()[order], 0))
-        self._source, self._place, self._item = (placed(np.append(each, 0)) for each in (source, place, pairs % self.items))
+        self._source, self._place, self._item = (
+            placed(np.append(each, 0)) for each in (source, place, pairs % self.items)
+        )
         self._pairs, self._listed_at = placed(np.append(-1, pairs)).sort()
 
     def of(self, rows: Tensor, half_lives: Sequence[float], room: Sequence[int | None] = (None, None)) -> Summary:

@@ -36,7 +36,9 @@ def link_sums(
     offered, lines = of_contexts(callers), len(layout.row)
 
     def links(items: Tensor, column: Tensor | None = None) -> Tensor:
-        return _Links.apply(offered, of_targets(items), callers[:, None] == items if column is None else column, largest)
+        return _Links.apply(
+            offered, of_targets(items), callers[:, None] == items if column is None else column, largest
+        )
 
     def holds() -> Tensor:
         cells = layout.entry_line * len(callers) + which

@@ -156,7 +156,11 @@ class PairCounts(nn.Module):
         rank = torch.arange(len(order), device=order.device) - torch.searchsorted(caller, caller)
         kept, next_best = order[rank < partners], order[rank == partners]
         place = (caller * partners + rank)[rank < partners]
-        for table, found in (self.partner, partner), (self.weight, weight[usable]), (self.rows, rows[usable].clamp(max=255)):
+        for table, found in (
+            (self.partner, partner),
+            (self.weight, weight[usable]),
+            (self.rows, rows[usable].clamp(max=255)),
+        ):
             table[callers] = 0
             table.view(-1)[place] = found[kept].to(table)
         self.cutoff[callers] = 0

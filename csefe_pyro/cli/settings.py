@@ -76,7 +76,12 @@ TRAINING = [
     click.Option(["--learning-rate"], type=float, metavar="X", help="Adam's, at the start."),
     VALID,
     EPOCHS,
-    click.Option(["--patience"], type=int, metavar="N", help="Stop after N epochs with no progress.  [default: 2; 3 for the paper's model]"),
+    click.Option(
+        ["--patience"],
+        type=int,
+        metavar="N",
+        help="Stop after N epochs with no progress.  [default: 2; 3 for the paper's model]",
+    ),
     click.Option(
         ["--uncertainty"], is_flag=True, default=None, help="Add a posterior, so that answers give intervals."
     ),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import torch
 from torch import Tensor
-from csefe_pyro.knobs import K
 
 _SNAPSHOTS = 8
 # The running mean looks back over about this share of the steps so far.
@@ -54,7 +53,7 @@ class RunningMean(TailMean):
 
     def after(self, step: int) -> None:
         if (step + 1) % self._every == 0:
-            share = self._every / (K['hor'] * (self._before + step + 1))
+            share = self._every / (_HORIZON * (self._before + step + 1))
             torch._foreach_lerp_(self._means, self._weights, min(1.0, share))
 
     def end(self) -> None:

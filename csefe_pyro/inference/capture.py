@@ -213,7 +213,7 @@ def _uncollected() -> Iterator[None]:
 
 @contextmanager
 def _on_own_stream(batch: Batch) -> Iterator[None]:
-    """A graph cannot be captured on the default stream, and autograd binds a weight to the stream that first used it."""
+    """The default stream cannot be captured, and autograd binds a weight to the stream that first used it."""
     if (device := batch.layout.device).type != "cuda":
         yield
         return

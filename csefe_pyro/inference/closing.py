@@ -7,19 +7,18 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch
-
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import sketch
 from csefe_pyro.data.support import Support
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.isolation import repeatable
 from csefe_pyro.inference.posterior.laplace import laplace
-from csefe_pyro.knobs import K
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.training import Trainer
 
-# A pass over all rows takes this share of the learning rate. The held-out ones say little that the others did not.
+# Training on all rows takes this share of the steps to the best epoch, at this share of the learning rate.
+_LAST_STEPS, _LAST_RATE = 0.5, 0.5
+# A model that a user's own loop trained on finished rows learns the other questions in so many steps.
 _OPEN_STEPS = 100
 
 
@@ -36,7 +35,7 @@ def finish(
     record: Record, rows: Parts, uncertainty: bool, before_posterior: Callable[[], object] = lambda: None
 ) -> None:
     """Runs the stages that a record lacks. Each leaves its result there as it ends, so a failure costs that alone."""
-    train, valid, whole = rows
+    train, _, whole = rows
     if record.support is None:
         record.finished = False
         count(record, train)
@@ -65,7 +64,7 @@ def _learn_from_held_out(record: Record, rows: Parts) -> None:
     before = deepcopy(model.state_dict())
     try:
         model.recount(whole if record.earlier is None else valid, add=record.earlier is not None)
-        _train_on(record, whole, K["last"] * best.get("epoch", 1) * best.get("steps", 1), K["last_lr"])
+        _train_on(record, whole, _LAST_STEPS * best.get("epoch", 1) * best.get("steps", 1), _LAST_RATE)
     except BaseException:
         model.load_state_dict(before)
         raise

@@ -48,7 +48,7 @@ class Rules(TorchDispatchMode):
 
 
 class Recording(Rules):
-    """A stand-in for a CUDA graph: it repeats the same operations on the same memory, and runs no Python of the step."""
+    """A stand-in for a CUDA graph: it repeats the same operations on the same memory, with no Python of the step."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from itertools import islice
 
 import numpy as np
@@ -13,7 +14,6 @@ from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import share_given
 from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
-from csefe_pyro.knobs import K
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.base import Model
@@ -35,7 +35,7 @@ def share_to_remember(old: Record, data: Dataset) -> float:
 def epochs(old: Record, data: Dataset) -> int:
     """For a refresh with no validation rows. Its prior keeps it from overfitting, so none need be held out."""
     batcher = old.settings.batcher(old.model, data.align(old.model.items)[0])
-    return max(_FEWEST_EPOCHS, -(-K['refresh'] // max(1, len(batcher))))
+    return max(_FEWEST_EPOCHS, -(-_STEPS // max(1, len(batcher))))
 
 
 class EarlierRows:
@@ -67,7 +67,7 @@ class EarlierRows:
         of_items = {"rho", "alpha", "intercept", *per_item_modules(model)}
         self._slopes, self._curvatures = {}, {}
         for name, start in self._start.items():
-            if name in of_items or name.rpartition('.')[2].replace('/', '.') in of_items:
+            if re.sub(r"^questions\.(part|nothing)\.", "", name).replace("/", ".") in of_items:
                 lines = held.view(-1, *(1,) * (start.dim() - 1))
                 self._slopes[name] = slopes[name] * (lines > 0)
                 self._curvatures[name] = squares[name] * len(start) * lines / train.matrix.nnz
@@ -92,7 +92,7 @@ def _squared_scores(at: Ensemble, leaves: dict[str, Tensor], batcher: Batcher) -
         # With a random sign for each target, the square of the gradient is that sum on average.
         total = sum(torch.randn_like(each.weight).sign() * (each.scale * each.weight).sqrt() @ of for each, of in terms)
         for name, score in _gradient(total, leaves).items():
-            squares[name] = squares[name] + K['stiff'] * score.square().mean() / len(batches)
+            squares[name] = squares[name] + _STIFFNESS * score.square().mean() / len(batches)
     return squares
 
 

@@ -7,6 +7,7 @@ count from the curvature, that holds for a pseudo-likelihood, for rows that repe
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,14 +16,23 @@ import torch
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.contexts import Question
 from csefe_pyro.inference.distributed import Team
-from csefe_pyro.knobs import K
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.parts import Tuned
 
 # A pull is measured by stretching the tables by this share.
 _STRETCH = 0.02
 _LOOSEST, _TIGHTEST = 0.05, 1e4
+_MOST_LOOSER, _MOST_TIGHTER = 0.5, 4.0
+# The scales are first set after so many steps, and then each time that the steps have grown by this factor.
+_FIRST_STEPS, _GROWTH = 45, 1.6
+
+
+def is_due(before: int, steps: int) -> bool:
+    """Whether to set the scales after an epoch that took the count of steps from ``before`` to ``steps``."""
+    was, now = (math.floor(math.log(max(each / _FIRST_STEPS, 0.9), _GROWTH)) for each in (before, steps))
+    return now > was
 
 
 @torch.no_grad()
@@ -53,10 +63,10 @@ def rescale(
             factors.append((each, torch.stack([seen.sum() - unseen.sum(), error]) / -prior))
     for (question, tightness, *_), found in factors:
         factor, error = (total / team.size for total in team.total(*found.nan_to_num(1, 1, 1).tolist()))
-        if K.get("show"): print(f"{float(tightness):.2f}: {factor:.2f}+-{error:.2f}", end=" | ")
-        factor = min(max(1.0, factor - K["se"] * error), factor + K["se"] * error)
-        tightness.mul_(min(K["up"], max(K["loose"], factor)) ** K["eta"]).clamp_(K.get("pfloor", 1) if question == 1 else K.get("floor", _LOOSEST), _TIGHTEST)
-    if K.get("show"): print()
+        factor = min(max(1.0, factor - error), factor + error)
+        # A change that is too free makes parts of rows forget what finished rows taught.
+        loosest = 1.0 if question == Question.PART else _LOOSEST
+        tightness.mul_(min(_MOST_TIGHTER, max(_MOST_LOOSER, factor))).clamp_(loosest, _TIGHTEST)
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,15 +26,13 @@ from csefe_pyro.guide.foreign import autoguides_of
 from csefe_pyro.inference.averaging import RunningMean, TailMean
 from csefe_pyro.inference.costs import check_training, long_row_notes
 from csefe_pyro.inference.distributed import AveragedGradients, Team
-from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded
 from csefe_pyro.inference.losses import Loss, OwnLoss
-from csefe_pyro.knobs import K
-from csefe_pyro.inference.validation import Validation
 from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.record import Record
-from csefe_pyro.inference.scales import rescale
+from csefe_pyro.inference.scales import is_due, rescale
 from csefe_pyro.inference.stock_losses import check_loss
+from csefe_pyro.inference.validation import Validation
 from csefe_pyro.model.per_item import per_item_modules
 from csefe_pyro.model.sites import PYRO_LOCK
 
@@ -121,7 +118,7 @@ class Trainer:
         if self.settings.epochs is not None or self._validation is None:
             return len(self.history) >= (self.settings.epochs or EPOCHS_WITHOUT_VALIDATION)
         patience, stalls = self.settings.patience, self._stalls()
-        if len(self.history) >= MAX_EPOCHS or sum(stalls if K['total'] and self.record.model.questions else stalls[-patience:]) < patience:
+        if len(self.history) >= MAX_EPOCHS or sum(stalls[-patience:]) < patience:
             return len(self.history) >= MAX_EPOCHS
         # The score still falls when the model overfits. Otherwise the best epoch may have been a lucky one.
         recent = [record["validation"] for record in self.history[-patience:]]
@@ -139,8 +136,7 @@ class Trainer:
         if not any(record["validation"] <= earlier["validation"] for earlier in self.history):
             self.best, self._best_lines = self._snapshot(), self._lines
         self.history.append(record)
-        turns = np.log(np.maximum(1, np.array([0, 1]) + len(self.history) - 1 + 0.0) * self.steps / K['first'] * np.array([len(self.history) > 1 or 1e-9, 1])) / np.log(K["every"])
-        if turns[1] >= 0 and np.floor(turns[1]) > np.floor(turns[0]) and not self.finished and K["eta"]:
+        if is_due((len(self.history) - 1) * self.steps, len(self.history) * self.steps) and not self.finished:
             self._rescale()
         self._step_schedulers(record)
 
@@ -193,7 +189,7 @@ class Trainer:
         if isinstance(self._optim, Adam):
             share = 0.5 ** min(sum(self._stalls()), _MOST_HALVINGS) * _SETBACK_SHARE**self._setbacks
             rate = self._optim.learning_rate = self.settings.learning_rate * share
-            self._optim.betas = (K['mom'], 1 - 1 / min(100, max(6, K['mem'] * epoch * self.steps))) if self.record.model.questions else self.record.model.recipe.betas(epoch * self.steps)
+            self._optim.betas = self.record.model.recipe.betas(epoch * self.steps)
         wall, cpu = time.perf_counter(), time.process_time()
         seed = derive_seed(self.settings.seed, epoch, self.team.rank)
         with seeded(seed, self.team.device):
@@ -287,17 +283,17 @@ class Trainer:
         scores = np.array([record["validation"] for record in self.history])
         best = np.maximum.accumulate(scores)[:-1]
         recipe, steps = self.record.model.recipe, np.arange(2, len(scores) + 1) * self.steps
-        errors = np.array([record["error"] for record in self.history[1:]])
-        z, fewest = (K["z"], K["fewest"]) if recipe.errors else (0, 0)
-        return [False, *((scores[1:] < best + recipe.min_gain + z * errors + K.get("gain", 0) * abs(best)) & (steps > fewest))]
+        noise = recipe.errors * np.array([record.get("error", 0.0) for record in self.history[1:]])
+        return [False, *((scores[1:] < best + recipe.min_gain + noise) & (steps > recipe.fewest_steps))]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
         weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]
         self._mean.begin(weights, (epoch - 1) * self.steps)
         self._total = torch.zeros((), dtype=torch.float64, device=self.team.device)
-        for step, (batch, self._idle) in enumerate(self._batches(epoch)):
+        for step, (batch, idle) in enumerate(self._batches(epoch)):
+            self._idle = idle
             if isinstance(self._svi.optim, AveragedGradients):
-                self._svi.optim.idle = self._idle
+                self._svi.optim.idle = idle
             with self._in_own_store():
                 self._svi.step(batch)
             # A GPU is not waited for, and several processes must end an epoch together.

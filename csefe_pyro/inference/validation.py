@@ -51,7 +51,11 @@ class Validation:
         # The copy keeps nothing that is worked out from it, and has one shape whatever the batch stands for.
         step, batch = partial(_scored, ensemble), replace(batch, scale=1.0)
         with unvalidated(), torch.no_grad():
-            found = self._capture(step, batch, [], lambda: [ensemble.model]) if self._capture.applies(batch) else step(batch)
+            found = (
+                self._capture(step, batch, [], lambda: [ensemble.model])
+                if self._capture.applies(batch)
+                else step(batch)
+            )
         return found["lines"].clone()
 
 

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from csefe_pyro.batching.contexts import Contexts, Question
-from csefe_pyro.knobs import K
 from csefe_pyro.model.parts import Part
 
 KNOTS = 2 ** torch.arange(9)
+STRIDE = 3.0
+"""Every target of a batch informs a curve's few numbers, so they take steps this many times those of an item's."""
+# The precisions of the prior on the differences between neighbouring knots, and on the knots themselves.
+_SMOOTHNESS, _SHRINKAGE = 4.0, 0.1
 
 
 class Curve(Part):
@@ -19,19 +22,19 @@ class Curve(Part):
 
     def __init__(self, start: float = 0.0) -> None:
         super().__init__()
-        # Every target of a batch informs so few numbers, which can therefore take longer steps than the items' tables.
         self.start, self.change = nn.Buffer(torch.full(KNOTS.shape, start)), nn.Parameter(torch.zeros(KNOTS.shape))
 
     def forward(self, batch: Contexts) -> Tensor:
         """(pools,)."""
         knots = torch.arange(len(KNOTS), device=self.start.device)
         shares = (1 - (batch.pool_size.clamp(min=1).log2().clamp(max=len(KNOTS) - 1)[:, None] - knots).abs()).relu()
-        return shares @ self.start.add(self.change, alpha=K["curve_lr"])
+        return shares @ self.start.add(self.change, alpha=STRIDE)
 
     def gain(self, batch: Contexts) -> Tensor | float:
         """(pools,): the exponential of the curve if the contexts are parts of rows, and otherwise 1."""
-        return self(batch).exp() if batch.question == Question.PART and "curves" not in K["skip"] else 1.0
+        return self(batch).exp() if batch.question == Question.PART else 1.0
 
     def roughness(self) -> Tensor:
         """Minus its log prior."""
-        return K["curve_lr"] ** 2 * (K["smooth"] * self.change.diff().square().sum() + 0.1 * self.change.square().sum()) / 2
+        change = STRIDE * self.change
+        return (_SMOOTHNESS * change.diff().square().sum() + _SHRINKAGE * change.square().sum()) / 2

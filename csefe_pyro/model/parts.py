@@ -81,7 +81,7 @@ class Part(nn.Module, metaclass=_Recorded):
     bears_on_presence = True
     """Whether its own parameters shape the rates, and so change with the question."""
     tightness: Tensor
-    """For each question: what multiplies its priors and those of the parts inside it, if the data may set their scale."""
+    """For each question: what multiplies its priors and its inner parts', if the data may set their scale."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -77,8 +77,7 @@ def normal_prior(precision: float, table: Tensor, around: Tensor | None = None) 
 
 def half_a_row(intercepts: Tensor) -> Tensor:
     """Jeffreys' prior on the items' shares, by which each has been in half a row more than was seen."""
-    from csefe_pyro.knobs import K
-    return intercepts.log_softmax(0).sum() * K["pseudo"]
+    return intercepts.log_softmax(0).sum() / 2
 
 
 class _Squares(torch.autograd.Function):

@@ -92,7 +92,7 @@ class Scores:
         return track_provenance(total / (size if self.pooling == 1 else size**self.pooling), provenance)
 
     def whole(self, gain: Tensor | float = 1.0) -> Tensor:
-        """(targets,): ``pool`` with every context item selected, times any (pools,) gain. An empty context gives zero."""
+        """(targets,): ``pool`` with every context item selected, times any (pools,) gain. An empty one gives zero."""
         batch = self._batch
         if batch.empty:
             return self._rho.new_zeros(()).expand(len(batch))

@@ -12,6 +12,7 @@ from csefe_pyro.analysis.answers.targets import Targets
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.guide.reference import PriorGuide
 from csefe_pyro.inference.record import Record
+from csefe_pyro.inference.training import MAX_EPOCHS
 from csefe_pyro.model.base import Model
 from csefe_pyro.phrases import counted
 
@@ -95,8 +96,8 @@ def on_pi(record: Record, targets: Targets, seed: int) -> dict[str, str]:
 
 def on_training(record: Record) -> dict[str, str]:
     """Whether training stopped too soon, or went on too long. It needs no data."""
-    no_progress = record.model.recipe.min_share if record.settings.epochs is None else 0.0
-    return on_history(record.history, record.finished, max(_STILL_RISING, no_progress))
+    settled = record.settings.epochs is None and record.model.recipe.errors and len(record.epochs) < MAX_EPOCHS
+    return on_history(record.history, record.finished, math.inf if settled else _STILL_RISING)
 
 
 def on_history(history: pd.DataFrame, finished: bool, rising: float = _STILL_RISING) -> dict[str, str]:

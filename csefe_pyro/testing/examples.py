@@ -95,7 +95,8 @@ def example(model: Model, values: Sequence[float] = ()) -> Example:
                 part.prepare(data)
     scatter(model, 0.5)
     short, long = (
-        next(data.take(rows).batches(0, max_zeros=3)).unpadded() for rows in (data.lengths < LONG_ROW, data.lengths == LONG_ROW)
+        next(data.take(rows).batches(0, max_zeros=3)).unpadded()
+        for rows in (data.lengths < LONG_ROW, data.lengths == LONG_ROW)
     )
     return Example(model, as_built, data, short, long)
 

@@ -119,7 +119,9 @@ def _recall(fit: cs.Fit, rows: sparse.csr_array) -> float:
     """How often an item that is hidden from its row comes in the top ten. A large catalogue is asked of fewer rows."""
     baskets = [row.tolist() for row in np.split(rows.indices, rows.indptr[1:-1]) if len(row) > 1]
     questions = [(basket, item) for basket in baskets for item in basket][: _MOST_RANKED // rows.shape[1]]
-    lists = fit.complete([[other for other in basket if other != item] for basket, item in questions], 10, open=False).index
+    lists = fit.complete(
+        [[other for other in basket if other != item] for basket, item in questions], 10, open=False
+    ).index
     return pd.MultiIndex.from_tuples(enumerate(item for _, item in questions)).isin(lists).mean()
 
 

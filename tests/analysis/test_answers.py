@@ -172,5 +172,5 @@ def test_fits_of_different_zero_weights_are_compared_on_the_probabilities_of_com
     fits = [cs.Fit(model, zero_weight=weight) for weight in (0.1, 1)]
     table = cs.compare(fits, cs.Dataset.from_baskets([row]))
     for fit, value in zip(fits, table.value, strict=True):
-        chances = [fit.complete([k for k in row if k != j], None).probability[j] for j in items]
+        chances = [fit.complete([k for k in row if k != j], None, open=False).probability[j] for j in items]
         assert value == pytest.approx(np.log([*chances[:3], *(1 - np.array(chances[3:]))]).mean(), rel=1e-4)

@@ -24,7 +24,7 @@ def fit():
 
 
 def log_rate(fit, basket, target):
-    return np.log(-np.log1p(-fit.complete(basket, among=[target]).probability.item()))
+    return np.log(-np.log1p(-fit.complete(basket, among=[target], open=False).probability.item()))
 
 
 @pytest.mark.parametrize("model", [cs.Causes, cs.CSEFE])

@@ -93,8 +93,10 @@ def test_oddities_are_the_least_expected_items_and_the_likeliest_missing():
     odd = fit.oddities(row, 2)
     assert odd.present.tolist() == [True, True, False, False]
     assert odd.index[0] == "3-5"
-    assert odd.probability.iloc[0] == pytest.approx(fit.complete(row[:-1], None).probability["3-5"], rel=1e-4)
-    assert_same(odd.iloc[2:][["probability"]], fit.complete(row, 2))
+    assert odd.probability.iloc[0] == pytest.approx(
+        fit.complete(row[:-1], None, open=False).probability["3-5"], rel=1e-4
+    )
+    assert_same(odd.iloc[2:][["probability"]], fit.complete(row, 2, open=False))
 
 
 @pytest.mark.usefixtures("in_small_parts")
@@ -130,10 +132,10 @@ def test_a_row_label_stays_text_in_a_spreadsheet(tmp_path):
 
 def test_a_very_short_basket_is_told_of_the_open_question(recwarn):
     fit = trained("recommended")
-    fit.complete(["0-0"], open=True), fit.complete(BASKET), trained("pooled").complete(["0-0"])
+    fit.complete(["0-0"]), fit.complete(BASKET, open=False), trained("pooled").complete(["0-0"])
     assert not recwarn
     with pytest.warns(UserWarning, match="finished row of 2 items.*`open=True`"):
-        fit.complete(["0-0"])
+        fit.complete(["0-0"], open=False)
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_under_causes_only_a_present_target_selects(data):
     assert np.allclose(tree.constant_data["score"].sel(pair=pairs), expected.score, atol=1e-5)
     assert posterior["selection_size"].sel(target="mon: ham") == posterior["background"].sel(target="mon: ham") == 0
     present = (tree.posterior_predictive["value"].sel(target="mon: ham") > 0).mean()
-    assert present == pytest.approx(fit.complete(BASKET).probability["ham"], abs=0.02)
+    assert present == pytest.approx(fit.complete(BASKET, open=False).probability["ham"], abs=0.02)
 
 
 def test_a_wider_posterior_over_the_vectors_shows_in_its_draws_and_its_predictions(data):

@@ -31,7 +31,7 @@ def test_recall_ndcg_coverage_and_bands_are_those_of_the_lists(peer):
     figures = fit.evaluate(FEW, k=[1, 3], zero_weight=1, draws=2)
     weights, lines = ease(figures.ease_penalty), []
     score = {
-        "": lambda rest: fit.complete(rest, None).probability,
+        "": lambda rest: fit.complete(rest, None, open=False).probability,
         "popularity_": lambda rest: counts.drop(rest),
         "ease_": lambda rest: weights.loc[rest].sum().drop(rest),
     }[peer]

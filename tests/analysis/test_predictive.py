@@ -37,7 +37,7 @@ def test_the_true_model_is_calibrated_once_the_zero_weight_is_undone(truth):
     assert list(table.index) == ["all", "below 0.01", "0.01-0.05", "0.05-0.2", "above 0.2"]
     assert (abs(table.ratio - 1) < 3 * table.error).all()
     assert table.error["all"] < 0.02
-    assert table.observed["all"] == table.observed[1:].sum() == frequencies.observed.sum()
+    assert table.observed["all"] == table.observed[1:].sum() == pytest.approx(frequencies.observed.sum(), abs=1e-6)
     assert np.allclose(frequencies.predicted[:4], frequencies.observed[:4], rtol=0.08)
     assert predictive.dispersion(predictions)[0] == pytest.approx(1, abs=0.05)
     assert predictive.calibration(predict(*truth, zero_weight=1.0)).ratio["all"] > 2

@@ -7,6 +7,7 @@ import torch
 from click.testing import CliRunner
 
 import csefe_pyro as cs
+from csefe_pyro.batching.batch import PADDING
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.cli import main
 from experiments.features import simulated
@@ -63,7 +64,7 @@ def test_explain_has_a_line_for_each_fact_that_is_given(fit):
     found = fit.explain(["i11"], "i10", given={"shop": "north", "day": "2020-06-15"}, history=["i1"])
     assert set(found.index) == {"i11", "shop=north", "season=June", "trend", "history"}
     assert found["probability"].drop("i11").idxmax() == "shop=north"
-    rest = fit.complete(["i11"], None, given={"day": "2020-06-15"}, history=["i1"])["probability"]["i10"]
+    rest = fit.complete(["i11"], None, given={"day": "2020-06-15"}, history=["i1"], open=False)["probability"]["i10"]
     assert found.loc["shop=north", "without"] == pytest.approx(rest, rel=1e-3)
     assert fit.explain([], "i3", history=["i3"], given={"shop": "south"}).index[0] == "history"
 
@@ -157,8 +158,9 @@ def test_every_argument_of_a_bulk_question_is_matched_by_key(fit):
 
 
 def test_a_grid_gives_what_a_list_does(fit, data):
-    batch = next(GridBatcher(fit.model.rows(data), cells=300).epoch(0))
-    for targets in np.split(np.flatnonzero(batch.weight), [np.count_nonzero(batch.grid_weights)]):
+    batch = next(GridBatcher(fit.model.rows(data), lines=20).epoch(0))
+    counting = np.flatnonzero(batch.weight > PADDING)
+    for targets in np.split(counting, [np.searchsorted(counting, batch.layout.cells)]):
         mixed, listed = (fit.model.conditional(each) for each in (batch, batch.take(targets)))
         for name in ["rate"] if fit.model.exact_presence else ["intercepts"]:
             torch.testing.assert_close(getattr(mixed, name)[targets], getattr(listed, name))
@@ -176,9 +178,9 @@ def test_a_report_and_a_warm_start_take_facts(data, tmp_path):
     assert "new" in second.complete([], None, history=["new"]).index
 
 
-def test_fit_holds_out_the_latest_rows_learns_them_last_and_without_facts_adds_no_term(data):
+def test_fit_learns_from_the_rows_that_it_holds_out_and_without_facts_adds_no_term(data):
     fit = cs.fit(data, callbacks=[lambda _: True], **QUICK)
-    assert any("latest tenth" in note for note in fit.notes)
+    assert any("tenth" in note for note in fit.notes)
     assert fit.record.support.items.sum() == data.matrix.nnz
     plain = cs.fit(cs.Dataset.from_frame(lines(), value="none"), epochs=1, **QUICK)
     assert not [name for name in plain.model.state_dict() if "terms" in name or "nothing" in name]

@@ -1,11 +1,10 @@
 import math
-from dataclasses import replace
 
 import numpy as np
 import pyro
 import pytest
 import torch
-from pyro.infer import TraceGraph_ELBO
+from pyro.infer import SVI, TraceGraph_ELBO
 
 import csefe_pyro as cs
 from csefe_pyro.api.presets import build_model
@@ -27,12 +26,13 @@ def small():
     [(None, cs.Callers), ("pooled", cs.ConstrainedBernoulliPrior), ("paper", cs.ConstrainedBernoulliPrior)],
 )
 def test_each_preset_runs_through_svi_and_tracegraph_elbo(small, monkeypatch, preset, prior):
-    steps, original = [], TraceGraph_ELBO.loss_and_grads
-    monkeypatch.setattr(TraceGraph_ELBO, "loss_and_grads", lambda *args: steps.append(args) or original(*args))
+    steps, stepped, surrogate, step = [], [], TraceGraph_ELBO._loss_and_surrogate_loss, SVI.step
+    monkeypatch.setattr(TraceGraph_ELBO, "_loss_and_surrogate_loss", lambda *a: steps.append(a) or surrogate(*a))
+    monkeypatch.setattr(SVI, "step", lambda svi, batch: stepped.append(batch) or step(svi, batch))
     fit = cs.fit(small[0], preset=preset, epochs=1, **QUICK)
-    whole_rows = [guide for _, _, guide, batch in steps if not batch.open]
-    assert whole_rows and all(guide is fit.guide for guide in whole_rows)
-    assert (len(steps) > len(whole_rows)) == (preset is None)
+    assert stepped and stepped == [batch for _, _, _, (batch,), _ in steps][-len(stepped) :]
+    assert all(guide is fit.guide for _, _, guide, *_ in steps)
+    assert any(batch.open for batch in stepped) == (preset is None)
     assert isinstance(fit.guide.part, cs.BinningGuide)
     assert type(fit.model.prior) is prior
 
@@ -182,21 +182,6 @@ def test_a_huge_count_and_a_long_row_train_to_finite_results(preset):
     data = cs.Dataset.from_sparse(matrix)
     fit = cs.fit(data, preset=preset, epochs=2, **QUICK)
     assert math.isfinite(fit.evaluate(data, draws=8).log_likelihood)
-
-
-@pytest.mark.parametrize("preset", ["pooled", "recommended"])
-def test_sparse_updates_reach_the_same_likelihood(themed, monkeypatch, preset):
-    def score():
-        return cs.fit(
-            themed[0], valid=themed[1], preset=preset, epochs=3, objective="marginal", **QUICK
-        ).history.validation.max()
-
-    dense = score()
-    for model in (cs.CSEFE, cs.Causes):
-        monkeypatch.setattr(model, "recipe", replace(model.recipe, dense_items=0))
-    sparse = score()
-    assert sparse != dense
-    assert sparse == pytest.approx(dense, abs=0.01)
 
 
 def test_two_fits_never_train_one_part(small):

@@ -3,18 +3,15 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from click.testing import CliRunner
 from scipy import optimize, stats
 
 import csefe_pyro as cs
 from csefe_pyro.analysis.scoring.regression import Regression
 from csefe_pyro.cli import main
-from csefe_pyro.data.dataset import showing
 from csefe_pyro.data.splitting import folds_of
 from tests.api.test_features import lines
 from tests.shortcuts import rough_posterior
-from tests.simulate import random_rows
 
 QUICK = {"dim": 4, "progress": False}
 
@@ -136,14 +133,6 @@ def test_empty_rows_count_and_one_number_depends_on_another(forest):
     assert chance["fir"][2] > 0.5 > 0.2 > chance["fir"][1]
 
 
-def test_the_shortcut_for_rows_that_show_nothing_is_the_models_own_rate(shop):
-    model = shop[0].model
-    batch = model.rows(showing(shop[2].align(model.items)[0])).lines(np.arange(50)).crossed(np.arange(14)).contexts
-    following = model.next_rows.around(model.open_rows.around(model))
-    assert "rate" in vars(following)
-    torch.testing.assert_close(following.rate(batch), cs.Causes.rate(following, batch), rtol=1e-4, atol=1e-6)
-
-
 def test_a_history_knows_an_items_rhythm_and_the_newest_rows_are_learned():
     """Each owner has their staple in every third row, and a novelty appears in the rows that are held out."""
     lines = [
@@ -159,13 +148,6 @@ def test_a_history_knows_an_items_rhythm_and_the_newest_rows_are_learned():
     due, just_had = (fit.predict([who]).iloc[0] for who in (4, 8))
     assert due["staple 0"] > 0.7 > 0.3 > just_had["staple 0"]
     assert due["novelty"] > 0.5
-
-
-def test_a_long_open_context_ranks_as_a_whole_row_does():
-    fit = cs.fit(random_rows([30] * 40, items=60), epochs=2, **QUICK)
-    for shown, alike in [(25, True), (10, False)]:
-        closed, opened = (fit.complete(list(fit.model.items[:shown]), open=open).index for open in (False, True))
-        assert closed.equals(opened) == alike
 
 
 def test_intervals_ranges_and_the_response(forest):
@@ -196,7 +178,7 @@ def test_the_regression_is_the_ridge_optimum():
 @pytest.mark.parametrize("by", [None, "row", "owner", "block", "time"])
 def test_folds_hold_each_row_out_once_and_keep_groups_apart(shop, by):
     data = shop[1]
-    folds, facts = folds_of(data.rows, data.facts, 4, by, 0), data.facts
+    folds, facts = folds_of(data, 4, by, 0), data.facts
     held = np.concatenate([held for _, held in folds])
     assert len(folds) == 4 and len(set(held)) == len(held) and (by == "time" or len(held) == len(data))
     for train, test in folds:

@@ -160,12 +160,14 @@ def test_displays_plain_numbers_groups_of_rows_and_amounts():
     with torch.no_grad():
         calls = fit.model.conditional(batch)
         amounts = calls.value(calls.prior.sample((20,))).sample().mean(0).numpy()
-    on_display = data.facts.cell_features["display"].on(data.items).at(batch.layout.entry_line, batch.layout.item)
+    on_display = (
+        data.facts.cell_features["display"].on(data.items).at(batch.layout.entry_line.numpy(), batch.item.numpy())
+    )
     assert amounts[on_display == "end"].mean() > amounts[on_display == "none"].mean() + 0.7
 
 
 def _slots(layout):
-    return np.arange(len(layout.items)) - layout.starts[layout.entry_line]
+    return np.arange(len(layout.items)) - layout.starts[layout.entry_line].numpy()
 
 
 @pytest.mark.parametrize(("most_cells", "grid"), [(0, [1, 4, 5, 9]), (10**6, [1, 4, 9]), (10**6, range(14)), (0, [])])
@@ -179,7 +181,7 @@ def test_the_operation_on_cells_matches_plain_loops(data, most_cells, grid, monk
     )
     slots = np.where(np.arange(len(layout.items)) % 3, _slots(layout), -1)
     items = layout.items if len(grid) == 14 else rng.integers(14, size=len(slots))
-    layout = layout.with_targets(layout.entry_line, items, slots, np.array(grid))
+    layout = layout.with_targets(layout.entry_line, items, slots, np.array(grid, int))
     batch, figures = replace(lines, _layout=layout).contexts, lines.facts.cells(CellScale("price", "price"))
     logs = np.log(data.facts.cell_features["price"].on(data.items).at(np.arange(len(data))[:, None], np.arange(14)))
     row, item = batch.row[batch.pool].numpy(), batch.item.numpy()

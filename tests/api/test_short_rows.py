@@ -13,7 +13,7 @@ def test_a_context_shorter_than_every_row_lacks_about_one_item(shortest, preset)
     rows = rng.random((1500, 30)) < np.linspace(0.3, 0.02, 30) * shortest / 4
     data = cs.Dataset.from_sparse(rows).prepare(min_row_items=shortest)
     fit = cs.fit(data, preset=preset, dim=4, epochs=8 if preset == "recommended" else 2, progress=False)
-    chances = fit.complete(list(range(1, shortest)), None).probability
+    chances = fit.complete(list(range(1, shortest)), None, open=False).probability
     assert chances.sum() == pytest.approx(1, abs=0.35)
     assert 3 * chances[29] < chances[0] < 0.3
 

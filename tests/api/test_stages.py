@@ -42,7 +42,7 @@ def test_a_failed_posterior_costs_nothing_else(whole, monkeypatch, tmp_path, err
     with pytest.warns(UserWarning, match="unfinished"):
         loaded = cs.load(tmp_path)
     assert not fit.finished and loaded.complete("0-0", open=True).equals(fit.complete("0-0", open=True))
-    monkeypatch.delattr(closing, "train_open_rows")
+    monkeypatch.delattr(closing, "_train_on")
     pd.testing.assert_frame_equal(loaded.finish(DATA, uncertainty=True).complete("0-0", open=True), whole)
     assert loaded.finished
 
@@ -66,8 +66,8 @@ def test_a_model_trained_by_hand_is_finished_by_one_call():
     fit = cs.Fit(model, guide, zero_weight=1.0)
     with pytest.raises(cs.InputError):
         fit.together("0-0")
-    closed = fit.complete("0-0")
-    assert fit.finish(DATA).complete("0-0").equals(closed)
+    closed = fit.complete("0-0", open=False)
+    assert fit.finish(DATA).complete("0-0", open=False).equals(closed)
     found, held = fit.together("0-0", None), pd.DataFrame(DATA.matrix.toarray() > 0, columns=DATA.items)
     assert found["support"].sum() == held[held["0-0"]].drop(columns="0-0").sum().sum()
     assert np.isfinite(fit.complete("0-0", open=True, order="lift")["lift"]).all()

@@ -49,8 +49,8 @@ def test_a_damaged_run_is_refused(saved, pattern, damage):
 
 
 def test_a_newer_format_and_a_missing_run_are_named(saved):
-    (saved[1] / "run.json").write_text('{"format": 4}')
-    with pytest.raises(cs.InputError, match=r"format 4.*Upgrade"):
+    (saved[1] / "run.json").write_text('{"format": 5}')
+    with pytest.raises(cs.InputError, match=r"format 5.*Upgrade"):
         cs.load(saved[1])
     with pytest.raises(cs.InputError, match="no run in"):
         cs.load(saved[1] / "other")
@@ -75,9 +75,9 @@ def test_a_run_in_format_1_gives_the_answers_it_gave_when_saved(name):
 def answers_of_causes(fit):
     facts = {"given": {"shop": "north", "day": "2020-06-01", "minutes": 3}, "history": [["i3"], ["i5"]]}
     return {
-        "complete": fit.complete({"i1": 2, "i11": 1}, None, **facts),
+        "complete": fit.complete({"i1": 2, "i11": 1}, None, open=False, **facts),
         "open": fit.complete(["i11"], None, open=True, **facts),
-        "next": fit.complete([], None, **facts),
+        "next": fit.complete([], None, open=False, **facts),
         "explain": fit.explain({"i1": 2, "i11": 3}, "i12", value=3, guide=True, **facts),
         "similar": fit.similar("i11"),
         # The saved scores of pairs were links alone, with no sign. The links are held through those of `explain`.

@@ -179,7 +179,7 @@ def test_a_program_predicts_as_complete_does_and_counts_each_target_once(family)
     program, dense = cs.program(fit, data), data.matrix.toarray()
     chances = np.array(
         [
-            fit.complete([k for k in np.flatnonzero(dense[row]) if k != item]).probability[item]
+            fit.complete([k for k in np.flatnonzero(dense[row]) if k != item], open=False).probability[item]
             for row, item in program.targets
         ]
     )

@@ -130,7 +130,9 @@ def test_each_context_that_a_shortest_row_leaves_has_its_zeros(kind, options):
     batcher, zeros = kind(Rows(data.matrix), min_row_items=3, **options), Counter()
     for batch in (batch for seed in range(300) for batch in batcher.epoch(seed)):
         for target in np.flatnonzero((batch.value == 0) & (batch.weight > 1e-9)):
-            zeros[frozenset(batch.context_items[target, batch.mask[target]].tolist())] += float(batch.weight[target]) / 300
+            zeros[frozenset(batch.context_items[target, batch.mask[target]].tolist())] += (
+                float(batch.weight[target]) / 300
+            )
     assert sorted(map(len, zeros)) == [2, 2, 2, 3, 5]
     assert list(zeros.values()) == pytest.approx([4 if len(context) == 5 else 6 for context in zeros], rel=0.25)
     assert sum(zeros.values()) + 8 == pytest.approx(batcher.total_weight)

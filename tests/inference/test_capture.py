@@ -35,14 +35,20 @@ def described():
     shelf = pd.DataFrame(itertools.product("ns", range(8)), columns=["shop", "item"]).assign(price=rng.random(16) + 1)
     roles = {"owner": "who", "time": "day", "feature": ["shop", "heat"], "exposure": "hours"}
     items = pd.DataFrame({"item": range(9), "aisle": list("aaabbbccc")})
-    return cs.Dataset.from_frame(lines, row="row", item="item", value="value", cell_table=shelf, item_table=items, **roles)
+    return cs.Dataset.from_frame(
+        lines, row="row", item="item", value="value", cell_table=shelf, item_table=items, **roles
+    )
 
 
 PAPERS = [cs.Poisson, cs.Binomial, cs.NegativeBinomial, cs.BetaBinomial, cs.Hurdle, cs.HurdleLogNormal]
 STEPS = {
     **{each.name: (cs.CSEFE, {"likelihood": each()}, "binning", None) for each in PAPERS},
     **{each.name: (cs.Causes, {"likelihood": each()}, "binning", None) for each in (cs.Counts, cs.Ratings, cs.Amounts)},
-    **{f"{each.name}, {guide}": (each, {}, guide, None) for each in (cs.CSEFE, cs.Causes) for guide in ("tilted", "prior", "exact")},
+    **{
+        f"{each.name}, {guide}": (each, {}, guide, None)
+        for each in (cs.CSEFE, cs.Causes)
+        for guide in ("tilted", "prior", "exact")
+    },
     "presence": (cs.Causes, {"likelihood": cs.Presence()}, "prior", None),
     "no selection": (cs.CSEFE, {"prior": cs.NoSelection(), "size_effect": True}, "prior", None),
     "affinity": (cs.CSEFE, {"prior": cs.AffinityPrior()}, "binning", None),
@@ -167,5 +173,12 @@ def test_a_whole_fit_has_few_shapes_and_replays_them(device, monkeypatch):
     monkeypatch.setattr(SVI, "step", lambda svi, batch: (shapes.append(shape_of(batch, [])), step(svi, batch))[1])
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*without capture")
-        cs.fit(described(), dim=3, callbacks=[lambda fit: len(fit.history) == 2], capture=device == "cuda", device=device, progress=False)
+        cs.fit(
+            described(),
+            dim=3,
+            callbacks=[lambda fit: len(fit.history) == 2],
+            capture=device == "cuda",
+            device=device,
+            progress=False,
+        )
     assert len(shapes) > 30 and len(set(shapes)) <= 12

@@ -28,7 +28,9 @@ def test_a_run_opens_with_the_same_answers(run):
     for question in ASKED.get(run, answers):
         if (run, question) == ("causes-unfinished", "evaluate"):
             # The stored figure is off by the error of its 1,000 draws. Commit 0668f2e gives these with 100,000.
-            found = fit.evaluate(rows("test", run), zero_weight=1, draws=100_000, earlier=[rows("train", run), rows("valid", run)])
+            found = fit.evaluate(
+                rows("test", run), zero_weight=1, draws=100_000, earlier=[rows("train", run), rows("valid", run)]
+            )
             assert [found.log_likelihood, found.standard_error] == pytest.approx([-0.868968, 0.051344], abs=1e-4)
             continue
         answer = plain(questions(run)[question](fit))

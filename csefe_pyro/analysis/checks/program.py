@@ -50,7 +50,9 @@ class Program:
                 f"A program holds every target at once, and these rows make {pairs:,} pairs of a target and a context "
                 f"item. Give fewer or shorter rows, for at most {_MOST_PAIRS:,}."
             )
-        self._batch = batch = next(ListBatcher(model.rows(data), pairs=2**40, zero_weight=1, all_zeros=True).epoch(0)).unpadded()
+        self._batch = batch = next(
+            ListBatcher(model.rows(data), pairs=2**40, zero_weight=1, all_zeros=True).epoch(0)
+        ).unpadded()
         drawn = dict(next(iter(centre.draws), {}))
         self._flat = {name: parameters[name] for name in latent if name not in drawn}
         self._zero_weight, self.estimates, self.observed = model.zero_weight, self._flat | drawn, batch.value

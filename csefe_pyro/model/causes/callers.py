@@ -65,7 +65,12 @@ class Callers(Prior, Caller):
     """Gives the items that have these links, where the model counts those of the others."""
 
     def __init__(
-        self, rank: int = 64, penalty: float | None = None, power: float = 0.5, offset: float = -1.0, margin: float = 1.5
+        self,
+        rank: int = 64,
+        penalty: float | None = None,
+        power: float = 0.5,
+        offset: float = -1.0,
+        margin: float = 1.5,
     ) -> None:
         super().__init__()
         penalty = 1.25 if penalty is None else penalty
@@ -84,7 +89,9 @@ class Callers(Prior, Caller):
         return batch.pair_products(*self._vectors(batch)).clamp(max=_LARGEST_LOG_LINK)
 
     def rates_by_slot(self, batch: Contexts, log_scale: Tensor) -> Tensor:
-        links = torch.where(batch.mask_of(self.among and self.among()), self.links(batch), -math.inf).clamp(max=_LARGEST_LOG_LINK)
+        links = torch.where(batch.mask_of(self.among and self.among()), self.links(batch), -math.inf).clamp(
+            max=_LARGEST_LOG_LINK
+        )
         rates, lead = (
             links.exp() * batch.spread(self._share(batch))[:, None],
             links.clamp(min=-_LARGEST_LOG_LINK) - self._usual(batch),

@@ -156,7 +156,11 @@ class Calls(Conditional):
         log_scale, (first, *others) = self._multiples
         multiples = sum(others, first)
         total = multiples.sum(-1)
-        rate = self.rate if overrides(self._model, "rate") else self._model.saturated(log_scale.clamp(max=30).exp() * total, self.batch)
+        rate = (
+            self.rate
+            if overrides(self._model, "rate")
+            else self._model.saturated(log_scale.clamp(max=30).exp() * total, self.batch)
+        )
         return (rate / total)[:, None] * multiples
 
     @cached_property

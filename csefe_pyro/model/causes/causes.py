@@ -30,7 +30,6 @@ from csefe_pyro.model.causes.counted import CountedLinks
 from csefe_pyro.model.causes.profiles import Profiles
 from csefe_pyro.model.causes.questions import Questions
 from csefe_pyro.model.curve import Curve
-from csefe_pyro.knobs import K
 from csefe_pyro.model.latents import at_medians
 from csefe_pyro.model.parts import Change, Tuned, overrides
 from csefe_pyro.model.per_item import half_a_row, normal_prior, per_item_modules
@@ -109,7 +108,7 @@ class Causes(Model):
         running_mean=True,
         min_gain=0.0,
         errors=2.0,
-        fewest_steps=90,  # The links take about this long to form.
+        fewest_steps=100,  # The links take about this long to form.
         extra_halvings=0,
     )
     prior: Callers
@@ -207,7 +206,11 @@ class Causes(Model):
             return []
         owners: dict[Any, list[Any]] = {self: [self.rho, self.alpha]} if self.tuned_penalty else {}
         for part in [self.prior, *self.all_terms]:
-            if hasattr(part, "tightness") and part.settings.get("penalty") is None and not overrides(part, "log_priors"):
+            if (
+                hasattr(part, "tightness")
+                and part.settings.get("penalty") is None
+                and not overrides(part, "log_priors")
+            ):
                 owners[part] = [each.table for each in per_item_modules(part).values()]
         learned = {part: tables for part, tables in owners.items() if all(each.requires_grad for each in tables)}
         found = [Tuned(Question.FINISHED, part.tightness[0], tables, tables) for part, tables in learned.items()]
@@ -233,7 +236,7 @@ class Causes(Model):
     def prepare(self, data: Dataset) -> None:
         if self.size_effect is not None:
             self.size_effect.centre.fill_(_mean_log_length(data))
-        if self.tuned_penalty and K.get("pen", 1):
+        if self.tuned_penalty:
             # On few rows the full penalty would shrink the vectors to zero.
             self.tightness.fill_(np.clip(np.sqrt(data.matrix.nnz / 60_000), 1 / 15, 1))
         self._start.apply(data.matrix)

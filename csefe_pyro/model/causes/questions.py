@@ -13,14 +13,16 @@ from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts, Question
-from csefe_pyro.knobs import K
-from csefe_pyro.model.curve import KNOTS, Curve
+from csefe_pyro.model.curve import KNOTS, STRIDE, Curve
 from csefe_pyro.model.parts import Change, Part, Tuned
 from csefe_pyro.model.per_item import half_a_row, normal_prior
 from csefe_pyro.model.substitution import Module, replaced
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
+
+# The log frailty that a part of one item starts at. Longer parts say more of their rows' lengths.
+_FIRST_FRAILTY = 1.2
 
 
 class Questions(nn.Module):
@@ -41,13 +43,12 @@ class Questions(nn.Module):
         self._of_facts = [f"terms.{at}" for at, term in enumerate(model.terms) if term.roles]
         unshown = ("intercept", "background.", *(f"{term}." for term in self._of_facts))
         changed = {_key(name): learned[name] for name in self._changes}
-        self.part = nn.ParameterDict({key: torch.zeros_like(each) for key, each in changed.items() if K["vec"] or each.dim() < 2 or key.startswith("terms")})
+        self.part = nn.ParameterDict({key: torch.zeros_like(each) for key, each in changed.items()})
         self.nothing = nn.ParameterDict(
             {_key(n): torch.zeros_like(learned[n]) for n in self._changes if self._of_facts and n.startswith(unshown)}
         )
-        self.gains = nn.ParameterDict(
-            {_key(name): torch.full(learned[name].shape[1:], how.gain) for name, how in self._changes.items() if how.gain and K["gains"]}
-        )
+        gains = {name: how.gain for name, how in self._changes.items() if how.gain}
+        self.gains = nn.ParameterDict({_key(n): torch.full(learned[n].shape[1:], gain) for n, gain in gains.items()})
         self.level, self.frailty, self.of_nothing = Curve(), Curve(), nn.Parameter(torch.zeros(2))
         self.tightness = nn.Buffer(torch.ones(len(Question)))
 
@@ -62,7 +63,7 @@ class Questions(nn.Module):
         return bool(self.level.change.any())
 
     def asked(self, model: Module, batch: Batch) -> tuple[Module, Batch]:
-        """The model with its parameters for a batch's question, and the batch. Facts alone are a row that shows nothing."""
+        """The model with its parameters for a batch's question, and the batch. Facts alone ask of nothing shown."""
         unshown = batch.empty and batch.facts is not None and self._of_facts
         if unshown and batch.question != Question.NOTHING and self.trained:
             batch = replace(batch, question=Question.NOTHING)
@@ -72,28 +73,35 @@ class Questions(nn.Module):
         """(pools,) each: the log mean and the log frailty of the scale of a row that is not finished."""
         if batch.question == Question.PART:
             return self.level(batch), self.frailty(batch)
-        level, frailty = (K["curve_lr"] * self.of_nothing)[:, None].expand(2, len(batch.pool_size))
+        level, frailty = (STRIDE * self.of_nothing)[:, None].expand(2, len(batch.pool_size))
         return level + 1, frailty
 
     def log_priors(self, model: Any, batch: Batch) -> Iterator[Tensor]:
         """Of what the question of a batch of open rows adds."""
         if batch.question == Question.NOTHING:
             yield half_a_row(self.nothing["intercept"]) - self.of_nothing.square().sum() / 2
-            yield K["nprec"] * self._under(model, batch.question).log_prior_of(batch, ("background", *self._of_facts))
+            yield self._under(model, batch.question).log_prior_of(batch, ("background", *self._of_facts))
             return
         yield half_a_row(self.part["intercept"])
-        yield from (-each.roughness() for each in model.modules() if isinstance(each, Curve) and each is not model.frailty)
-        tables = [(self.part[_key(name)], how.precision) for name, how in self._changes.items() if _key(name) in self.part]
+        curves = [each for each in model.modules() if isinstance(each, Curve) and each is not model.frailty]
+        yield from (-each.roughness() for each in curves)
+        tables = [(self.part[_key(name)], how.precision) for name, how in self._changes.items()]
         priors = [normal_prior(precision, table) for table, precision in tables if table.dim() and precision]
-        yield K["dprec"] * self.tightness[Question.PART] * torch.stack(priors).sum()
+        yield self.tightness[Question.PART] * torch.stack(priors).sum()
 
     def tuned_priors(self, model: Any) -> Iterator[Tuned]:
         """That of all the changes in parts of rows, and that of each term in rows that show nothing."""
-        tables = [each for key, each in self.part.items() if each.shape[:1] == model.intercept.shape and key != "intercept"]
+        tables = [
+            each for key, each in self.part.items() if each.shape[:1] == model.intercept.shape and key != "intercept"
+        ]
         yield Tuned(Question.PART, self.tightness[Question.PART], tables, tables)
         for path in self._of_facts:
             if (tightness := getattr(model.get_submodule(path), "tightness", None)) is not None:
-                own = {k: each for k, each in self.nothing.items() if k.startswith(_key(path + ".")) and k.endswith("table")}
+                own = {
+                    k: each
+                    for k, each in self.nothing.items()
+                    if k.startswith(_key(path + ".")) and k.endswith("table")
+                }
                 values = [each + model.get_parameter(_name(key)) for key, each in own.items()]
                 yield Tuned(Question.NOTHING, tightness[Question.NOTHING], [*own.values()], values)
 
@@ -106,7 +114,7 @@ class Questions(nn.Module):
         more, rows = (np.arange(data.lengths.max() + 1) - KNOTS.numpy()[:, None]).clip(0), np.bincount(data.lengths)
         rest = (more @ rows + 1) / ((more > 0) @ rows + 1)
         self.level.start.copy_(torch.from_numpy(np.log(rest / data.lengths.mean()) + 1) - (1 + KNOTS.sqrt()).log())
-        self.frailty.start.copy_(K["frail"] - KNOTS.log() / 2)
+        self.frailty.start.copy_(_FIRST_FRAILTY - KNOTS.log() / 2)
 
     @torch.no_grad()
     def place(self, shares: Tensor) -> None:

@@ -117,8 +117,6 @@ class CSEFE(Model):
         self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any
     ) -> Batcher:
         min_batches, pairs = _BUDGETS.get(self.rho.device.type, _BUDGETS["cpu"])
-        from csefe_pyro.knobs import K
-        min_batches = K.get('pb', min_batches)
         if batch_pairs:
             min_batches, pairs = 1, batch_pairs
         options = {"min_batches": min_batches, "min_row_items": self.min_row_items} | options

@@ -188,7 +188,9 @@ class Column(Part):
         """The lifts of cells with these figures and items, which broadcast, from (items, width) sensitivities."""
         slopes, usual = slopes * (self.seen.table[:, 2:] / self.unit), self.usual.table
         if self.scale.kind != "category":
-            return (figures - usual.take(items)).nan_to_num_() * slopes[:, 0].index_select(0, items.flatten()).view_as(items)
+            return (figures - usual.take(items)).nan_to_num_() * slopes[:, 0].index_select(0, items.flatten()).view_as(
+                items
+            )
         lifts = pad(slopes - (slopes * usual).sum(1, keepdim=True), (0, 1))
         places = figures.nan_to_num(self.width).long().add_(items * (self.width + 1))
         return lifts.flatten().index_select(0, places.flatten()).view_as(figures)

@@ -101,7 +101,9 @@ class OpenRows(nn.Module):
         shape, calibration = getattr(self, f"{prefix}shape") * shown.sqrt(), getattr(self, f"{prefix}calibration")
         level = share * (self.of_long[0] + self.of_long[1] * (shown.log() - 3))
         hazard = batch.spread(shape) * (rate * batch.spread(level.exp() / shape)).log1p()
-        level, slope, bend = (torch.stack([torch.ones_like(shown), shown.log() - 1, 1 / shown, share], -1) @ calibration).T
+        level, slope, bend = (
+            torch.stack([torch.ones_like(shown), shown.log() - 1, 1 / shown, share], -1) @ calibration
+        ).T
         level, slope, bend = map(batch.spread, (level, slope.tanh(), 0.8 * bend.tanh()))
         chance = -(-hazard).expm1()
         return hazard * level.addcmul(slope.addcmul(bend, chance), chance).exp()
