@@ -18,11 +18,11 @@ lint: .venv/.tools
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-# The GPU tests and the benchmark. MOVIELENS=path/to/ml-100k adds that data set.
+# The GPU tests and the benchmark, to which SPEED passes options, such as --published FOLDER.
 cuda: .venv/.tools
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no GPU')"
-	$(BIN)/pytest -m cuda
-	$(BIN)/python -m experiments.speed --device cuda $(if $(MOVIELENS),--movielens $(MOVIELENS))
+	$(BIN)/pytest -m cuda -n 4
+	$(BIN)/python -m experiments.speed --device cuda $(SPEED)
 
 test-arviz1:
 	$(NEWER_PYTHON) -m venv .venv-arviz1

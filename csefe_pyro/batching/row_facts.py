@@ -104,6 +104,11 @@ class RowFacts:
             return None
         return self._once("exposure", lambda: self._tensor(np.log(exposure)))
 
+    def guests(self) -> Tensor | None:
+        """(rows,): 1 where the owner's column is blank, and otherwise 0."""
+        owner = self.facts.owner
+        return None if owner is None else self._once("guests", lambda: self._tensor(1.0 * (owner == "")))
+
     @property
     def histories(self) -> Histories | None:
         """Of the rows' owners, among the rows themselves and the facts' past."""

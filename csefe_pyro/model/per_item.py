@@ -75,11 +75,6 @@ def normal_prior(precision: float, table: Tensor, around: Tensor | None = None) 
     return _Squares.apply(table if around is None else table - around) * (-0.5 * precision)
 
 
-def half_a_row(intercepts: Tensor) -> Tensor:
-    """Jeffreys' prior on the items' shares, by which each has been in half a row more than was seen."""
-    return intercepts.log_softmax(0).sum() / 2
-
-
 class _Squares(torch.autograd.Function):
     """The sum of squares, with one pass over a large table each way."""
 

@@ -17,13 +17,13 @@ _STORED = records.RESULTS / "published.json"
 
 
 def run(folder: Path, name: str, seed: int, epochs: int | None) -> Figures:
-    """One benchmark's figures, and the CPU seconds of its fit."""
+    """One benchmark's figures, and the seconds of its fit."""
     facts: Figures = {"seed": seed}
 
     def train(data: cs.Dataset, **options: Any) -> cs.Fit:
-        start = time.process_time()
+        start = time.perf_counter()
         fit = cs.fit(data, seed=seed, epochs=epochs, progress=False, **options)
-        facts["cpu_seconds"] = time.process_time() - start
+        facts["seconds"] = time.perf_counter() - start
         return fit
 
     return BENCHMARKS[name].protocol(folder, name, train) | facts

@@ -25,31 +25,27 @@ class Benchmark(NamedTuple):
 
 BENCHMARKS = {
     "dc": Benchmark(
-        "DC", protocols.next_basket, "recall_at_10", "yule-BUAA/DNNTSP", {"GLOIE*": 0.4658, "DNNTSP*": 0.4564}
+        "DC", protocols.next_basket, "recall_at_10", "yule-BUAA/DNNTSP", {"GLOIE*": 0.4658, "PIETSP": 0.4615}
     ),
     "tms": Benchmark(
-        "TMS", protocols.next_basket, "recall_at_10", "yule-BUAA/DNNTSP", {"GLOIE*": 0.4860, "DNNTSP*": 0.4693}
+        "TMS", protocols.next_basket, "recall_at_10", "yule-BUAA/DNNTSP", {"PIETSP": 0.4982, "GLOIE*": 0.4860}
     ),
-    "tafeng": Benchmark(
-        "Ta-Feng",
-        protocols.next_basket,
-        "recall_at_10",
-        "liming-7/A-Next-Basket-Recommendation-Reality-Check",
-        {"DNNTSP*": 0.1526, "TIFU-KNN*": 0.1251},
+    "tafeng-dnntsp": Benchmark(
+        "Ta-Feng", protocols.next_basket, "recall_at_10", "yule-BUAA/DNNTSP", {"PIETSP": 0.1866}
     ),
     "ml1m": Benchmark(
         "MovieLens-1M",
         protocols.top_items,
         "recall_at_20",
         "xue-pai/UltraGCN",
-        {"UltraGCN (reczoo/RecZoo)": 0.2787, "LightGCN (reczoo/RecZoo)": 0.2576},
+        {"SimpleX (reczoo/RecZoo)": 0.2802, "UltraGCN (reczoo/RecZoo)": 0.2787},
     ),
     "gowalla": Benchmark(
         "Gowalla",
         protocols.top_items,
         "recall_at_20",
         "xue-pai/UltraGCN",
-        {"BSPM*": 0.1920, "SimpleX (reczoo/BARS)": 0.1872, "EASE (reczoo/BARS)": 0.1765},
+        {"ChebyCF (chanwoo0806/ChebyCF)": 0.1941, "BSPM*": 0.1920, "EASE (reczoo/BARS)": 0.1765},
     ),
     "instacart": Benchmark(
         "Instacart",

@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from experiments.recipes.files import find
@@ -17,20 +16,12 @@ _WHERE = "docs/predicting.md says where each benchmark comes from."
 
 def sequences(folder: Path, name: str) -> pd.DataFrame:
     """A line for each ``owner``, ``step`` and ``item``, with the owner's ``part``: train, valid or test."""
-    if (original := folder / name / f"{name.upper()}.json").exists():
+    for original in (folder / name).glob("*.json"):
         parts = json.loads(original.read_text())
         return _lines(
             (f"{part} {owner}", rows, part.removesuffix("ate"))
             for part, owners in parts.items()
             for owner, rows in owners.items()
-        )
-    if (original := folder / name / f"{name}_history.json").exists():
-        history, future = (json.loads(path.read_text()) for path in (original, original.with_stem(f"{name}_future")))
-        # The source splits its owners 72/8/20 at random, and gives no seed.
-        drawn = np.digitize(np.random.default_rng(0).random(len(history)), [0.72, 0.8])
-        return _lines(
-            (owner, rows[1:-1] + future[owner][1:-1], ("train", "valid", "test")[part])
-            for (owner, rows), part in zip(history.items(), drawn, strict=True)
         )
     return pd.read_csv(find(folder, f"{name}.csv.gz", _WHERE))
 

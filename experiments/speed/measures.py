@@ -89,9 +89,14 @@ def scaled_answer(size: tuple[int, int, int], options: Options, run: str, questi
     return {"seconds": _timed(asking[question], options)[1], "memory": _peak_memory()}
 
 
-def benchmark(folder: Path, name: str, epochs: int | None) -> Figures:
-    """A published benchmark, with a default fit."""
-    return import_module("experiments.published.__main__").run(folder, name, 0, epochs) | {"memory": _peak_memory()}
+def large(shown: pd.DataFrame, options: Options) -> dict[str, Any]:
+    """A whole fit to lines of a row and an item, and then the ``lists`` of each row's top 20, finished and open."""
+    _warm_up(options)
+    data = cs.Dataset.from_frame(shown)
+    fit, seconds = _timed(lambda: cs.fit(data, progress=False, **options), options)
+    closed, listing = _timed(lambda: fit.complete(data, 20, open=False), options)
+    lists = closed.index, fit.complete(data, 20, open=True).index
+    return {"seconds": seconds, "top_seconds": listing, "memory": _peak_memory(), "lists": lists}
 
 
 def als(folder: Path, name: str) -> Figures:
@@ -104,7 +109,7 @@ def als(folder: Path, name: str) -> Figures:
     seconds = _timed(lambda: model.fit(held, show_progress=False), {"device": "cpu"})[1]
     best = model.recommend(np.arange(len(data)), held, 20)[0]
     lists = pd.MultiIndex.from_arrays([data.rows.repeat(20), data.items[best.ravel()]])
-    return protocols.ranked(lists, hidden, 20) | {"cpu_seconds": seconds, "memory": _peak_memory()}
+    return protocols.ranked(lists, hidden, 20) | {"seconds": seconds, "memory": _peak_memory()}
 
 
 def simulated(rows: int, items: int, length: int, seed: int = 0) -> sparse.csr_array:
@@ -130,9 +135,22 @@ def _with_items(rows: sparse.csr_array) -> cs.Dataset:
 
 
 def _warm_up(options: Options) -> None:
-    """A tiny fit pays what only a process's first fit does."""
-    briefly: Options = options | {"epochs": 1}
-    cs.fit(cs.Dataset.from_baskets([[0, 1, 2], [1, 2, 3], [0, 3]]), progress=False, **briefly)
+    """A small fit pays what only a process's first fit does."""
+    if options["device"] == "cpu":
+        briefly: Options = options | {"epochs": 1}
+        cs.fit(cs.Dataset.from_baskets([[0, 1, 2], [1, 2, 3], [0, 3]]), progress=False, **briefly)
+        return
+    # A GPU loads each kernel at its first use, so these rows have every kind of fact, and enough items to be counted.
+    cells = simulated(1500, 2500, 12).tocoo()
+    lines = pd.DataFrame(
+        {"row": cells.row, "item": cells.col, "value": cells.data.clip(max=3), "owner": cells.row % 99}
+    )
+    lines["time"] = pd.to_datetime(lines["row"], unit="D")
+    for data in (
+        cs.Dataset.from_frame(lines),
+        cs.Dataset.from_frame(lines.query("item < 99"), owner="owner", time="time"),
+    ):
+        cs.fit(data, valid=data.take(range(0, len(data), 9)), progress=False, **options | {"epochs": 6}).complete(data)
 
 
 def _warmed_up(train: sparse.csr_array, options: Options) -> cs.Dataset:
@@ -158,7 +176,7 @@ def _work(name: str, args: tuple[Any, ...], threads: int, rank: int, processes: 
     if processes > 1:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         torch.distributed.init_process_group("gloo", init_method=meeting, rank=rank, world_size=processes)
-    return {key: float(figure) for key, figure in globals()[name](*args).items()}
+    return {key: each if key == "lists" else float(each) for key, each in globals()[name](*args).items()}
 
 
 def _serve() -> None:

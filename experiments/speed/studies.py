@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from scipy import sparse
 
-from experiments.published import files
+from experiments.published import files, protocols
 from experiments.speed.checkouts import Measure
 
 REFERENCE = "Dense reference"
@@ -48,10 +48,9 @@ class Studies:
 
     def default(self) -> dict[str, Any]:
         """Whole fits with the default settings. On a CPU, the first of them also answers."""
-        options = {"device": self.device} | ({"epochs": 1} if self.quick else {})
         fits = {
             name: {
-                side: measure("whole_fit", *split, options, str(self.scratch / f"{side}-{place}"))
+                side: measure("whole_fit", *split, self._default, str(self.scratch / f"{side}-{place}"))
                 for side, measure in self._sides.items()
             }
             for place, (name, split) in enumerate(self.splits.items())
@@ -64,9 +63,8 @@ class Studies:
 
     def histories(self) -> dict[str, Any]:
         """The same on rows that have an owner and a time."""
-        options = {"device": self.device} | ({"epochs": 1} if self.quick else {})
         fits = {
-            name: {side: measure("fit_with_history", *frames, options) for side, measure in self._sides.items()}
+            name: {side: measure("fit_with_history", *frames, self._default) for side, measure in self._sides.items()}
             for name, frames in self._with_owners()
         }
         return {"fits": fits}
@@ -75,10 +73,11 @@ class Studies:
         """Epochs of the paper preset. Two checkouts take turns, and the better of each one's rounds counts."""
         train, options = self.splits[self.paper_on][0], self._paper
         found = {REFERENCE: {"ours": self.ours("reference", train, options, 0.1 if self.quick else 5)}}
-        for method in _COMPARED if self.quick else METHODS:
+        epochs = 1 if self.device == "cpu" else 5  # On a GPU the first ones record the steps.
+        for method in _COMPARED if self.quick or self.device != "cpu" else METHODS:
             sides = self._sides if method in _COMPARED else {"ours": self.ours}
             rounds = [
-                {side: measure("epoch", train, options | METHODS[method], 1) for side, measure in sides.items()}
+                {side: measure("epoch", train, options | METHODS[method], epochs) for side, measure in sides.items()}
                 for _ in range(1 if self.quick else len(sides))
             ]
             found[method] = {
@@ -121,15 +120,21 @@ class Studies:
 
     def large(self) -> dict[str, Any]:
         """Gowalla, by its published protocol."""
-        ours = self.ours("benchmark", self.published, "gowalla", 1 if self.quick else None)
-        return {"ours": ours, "als": self.ours("als", self.published, "gowalla")}
+        assert self.published is not None
+        shown, hidden = files.baskets(self.published, "gowalla")
+        found: dict[str, Any] = {}
+        for side, measure in self._sides.items():
+            found[side] = measure("large", shown, self._default)
+            closed, opened = (protocols.ranked(lists, hidden, 20) for lists in found[side].pop("lists"))
+            found[side] |= closed | {"open_recall_at_20": opened["recall_at_20"]}
+        return found | ({"als": self.ours("als", self.published, "gowalla")} if self.device == "cpu" else {})
 
     def _with_owners(self) -> Iterator[tuple[str, list[pd.DataFrame]]]:
         if self.seasons:
             frames = (pd.read_csv(self.seasons / f"seasons-{part}.csv.gz") for part in _PARTS)
             yield "seasons", [frame.rename(columns={"customer": "owner"})[_COLUMNS] for frame in frames]
         if self.published:
-            for name, title in [("tms", "TMS"), ("tafeng", "Ta-Feng")]:
+            for name, title in [("tms", "TMS"), ("tafeng-dnntsp", "Ta-Feng")]:
                 lines = files.sequences(self.published, name)
                 lines["row"], lines["value"] = lines.groupby(["owner", "step"]).ngroup(), 1
                 lines["time"] = pd.to_datetime(lines["step"], unit="D")
@@ -138,6 +143,10 @@ class Studies:
     @property
     def _sides(self) -> dict[str, Measure]:
         return {"ours": self.ours} | ({} if self.theirs is None else {"theirs": self.theirs})
+
+    @property
+    def _default(self) -> dict[str, Any]:
+        return {"device": self.device} | ({"epochs": 1} if self.quick else {})
 
     @property
     def _paper(self) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def _default(found: Found) -> str:
         ours, theirs = sides["ours"], sides.get("theirs", sides["ours"])
         lines.append([name, f"{ours['epochs']:.0f}", f"{ours['memory']:.2f}"])
         for side in (ours, theirs):
-            lines[-1] += [f"{side['recall']:.3f}", f"{side['seconds']:.0f}"]
+            lines[-1] += [f"{side['recall']:.3f}", f"{side['seconds']:.1f}"]
         lines[-1].append(f"{ours['seconds'] / theirs['seconds']:.2f}")
     header = ["Data", "Epochs", "GB", "Recall at 10", "Seconds", f"Recall in {other}", f"Seconds in {other}"]
     return _beside([*header, "Share of that"], lines, found, 3)
@@ -52,8 +52,8 @@ def _histories(found: Found) -> str:
     lines = []
     for name, sides in found["fits"].items():
         ours, theirs = sides["ours"], sides.get("theirs", sides["ours"])
-        lines.append([name, f"{ours['epochs']:.0f}", f"{ours['memory']:.2f}", f"{ours['seconds']:.0f}"])
-        lines[-1] += [f"{theirs['seconds']:.0f}", f"{ours['seconds'] / theirs['seconds']:.2f}"]
+        lines.append([name, f"{ours['epochs']:.0f}", f"{ours['memory']:.2f}", f"{ours['seconds']:.1f}"])
+        lines[-1] += [f"{theirs['seconds']:.1f}", f"{ours['seconds'] / theirs['seconds']:.2f}"]
     return _beside(["Data", "Epochs", "GB", "Seconds", f"Seconds in {found['against']}", "Share of that"], lines, found)
 
 
@@ -95,12 +95,16 @@ def _scale(found: Found) -> str:
 
 
 def _large(found: Found) -> str:
-    columns = {"recall_at_20": ".3f", "ndcg_at_20": ".3f", "cpu_seconds": ".0f", "memory": ".2f"}
+    columns = dict.fromkeys(["recall_at_20", "open_recall_at_20", "ndcg_at_20"], ".3f")
+    columns |= {"seconds": ".1f", "top_seconds": ".1f", "memory": ".2f"}
+    titles = {"ours": "The default fit", "theirs": f"That of {found['against']}", "als": "ALS, as `implicit` sets it"}
     lines = [
-        [title, *(format(found[side][key], style) for key, style in columns.items())]
-        for side, title in [("ours", "The default fit"), ("als", "ALS, as `implicit` sets it")]
+        [title, *(format(found[side][key], style) if key in found[side] else "" for key, style in columns.items())]
+        for side, title in titles.items()
+        if side in found
     ]
-    return table(["On Gowalla", "Recall at 20", "NDCG at 20", "Seconds to fit", "GB"], lines)
+    header = ["Recall at 20", "The same for open rows", "NDCG at 20", "Seconds to fit", "Seconds to list", "GB"]
+    return table(["On Gowalla", *header], lines)
 
 
 _TABLES: dict[str, Callable[[Found], str]] = {

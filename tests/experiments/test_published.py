@@ -29,8 +29,6 @@ def test_recall_is_over_the_whole_row_and_the_ideal_of_ndcg_over_the_top():
 def test_the_original_formats_give_the_plain_tables(tmp_path):
     contents = {
         "dc/DC.json": json.dumps({"train": {"7": [[1, 2], [3]]}, "validate": {"7": [[4]]}}),
-        "tafeng/tafeng_history.json": json.dumps({"1": [[-1], [5, 6], [-1]]}),
-        "tafeng/tafeng_future.json": json.dumps({"1": [[-1], [7], [-1]]}),
         "ml1m/train.txt": "0 4 5\n1 6\n",
         "ml1m/test.txt": "0 6\n1\n",
         **{f"norberg-trees/{kind}{part}_1_trees.csv": "1,0\n" for kind in "XY" for part in "tv"},
@@ -41,7 +39,6 @@ def test_the_original_formats_give_the_plain_tables(tmp_path):
     dc = files.sequences(tmp_path, "dc")
     assert dc.to_numpy()[:, 1:].tolist() == [[0, 1, "train"], [0, 2, "train"], [1, 3, "train"], [0, 4, "valid"]]
     assert dc["owner"].nunique() == 2
-    assert files.sequences(tmp_path, "tafeng")[["step", "item"]].to_numpy().tolist() == [[0, 5], [0, 6], [1, 7]]
     assert [part.to_numpy().tolist() for part in files.baskets(tmp_path, "ml1m")] == [
         [[0, 4], [0, 5], [1, 6]],
         [[0, 6]],

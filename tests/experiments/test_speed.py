@@ -65,7 +65,7 @@ def test_the_study_of_histories_fits_rows_with_their_owners_and_times(tmp_path, 
     monkeypatch.setattr(cs, "fit", lambda *args, **options: fits.append(fit(*args, **options)) or fits[-1])
     ours, theirs = (lambda name, *args: getattr(measures, name)(*args) | {"seconds": 3}), lambda *_: {"seconds": 12}
     (line,) = cells("histories", replace(studies(tmp_path, ours, theirs), seasons=tmp_path).histories(), "old")
-    assert line[:2] + line[3:] == ["seasons", "1", "3", "12", "0.25"]
+    assert line[:2] + line[3:] == ["seasons", "1", "3.0", "12.0", "0.25"]
     assert "history" in [term.name for term in fits[0].model.terms]
 
 

@@ -83,18 +83,18 @@ def trained(run):
     return cs.fit(valid, warm_start=fit) if run == "refreshed" else fit
 
 
-def freeze(run):
+def freeze(run, folder=FROZEN):
     _, parts, arguments = (RUNS | UNFINISHED)[run]
     stored = {}
     if run in UNFINISHED:
         train, valid = rows("train", run), rows("valid", run)
-        cs.fit(train, valid=valid, out=FROZEN / run, callbacks=[interrupt], **arguments)
+        cs.fit(train, valid=valid, out=folder / run, callbacks=[interrupt], **arguments)
         stored["unbroken"] = list(cs.fit(train, valid=valid, **arguments).history["validation"])
     else:
-        trained(run).save(FROZEN / run)
-    fit = cs.load(FROZEN / run, **parts)
+        trained(run).save(folder / run)
+    fit = cs.load(folder / run, **parts)
     stored["answers"] = answers(fit, questions(run))
-    (FROZEN / f"{run}.json").write_text(json.dumps(stored) + "\n", encoding="utf-8")
+    (folder / f"{run}.json").write_text(json.dumps(stored) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

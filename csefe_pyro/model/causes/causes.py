@@ -29,10 +29,11 @@ from csefe_pyro.model.causes.calls import Calls
 from csefe_pyro.model.causes.counted import CountedLinks
 from csefe_pyro.model.causes.profiles import Profiles
 from csefe_pyro.model.causes.questions import Questions
+from csefe_pyro.model.causes.shares import Shares
 from csefe_pyro.model.curve import Curve
 from csefe_pyro.model.latents import at_medians
 from csefe_pyro.model.parts import Change, Tuned, overrides
-from csefe_pyro.model.per_item import half_a_row, normal_prior, per_item_modules
+from csefe_pyro.model.per_item import normal_prior, per_item_modules
 from csefe_pyro.model.recipe import Recipe
 from csefe_pyro.model.scores import Pooling, Scorer
 from csefe_pyro.model.spectral import SpectralStart
@@ -165,6 +166,7 @@ class Causes(Model):
         self.tuned_penalty = penalty is None and vector_prior is None and not overrides(self, "log_priors")
         self.frailty = Curve(-3.0 if self.counted is None else 0.0)
         self.by_size, self.tightness = Curve(), nn.Buffer(torch.ones(len(Question)))
+        self.shares = Shares()
         self._allocate(seed, spread=0.05)
         self._start = SpectralStart([(self.rho, 0.5), (self.alpha, 0.5), (self.prior.seeks.table, 1.0)])
         self.profiles = Profiles(self._target_tables().shape, dim, of_any_item=self.has_own_parts)
@@ -196,7 +198,7 @@ class Causes(Model):
         total = super().log_prior_of(batch, paths)
         if paths is not None:
             return total
-        return total - self.frailty.roughness() + (half_a_row(self.intercept) if self.item_features is None else 0)
+        return total - self.frailty.roughness() + (self.shares(self.intercept) if self.item_features is None else 0)
 
     def changes(self) -> dict[Tensor, Change]:
         return {self.rho: Change(15.0), self.alpha: Change(15.0, gain=0.5), self.intercept: Change(0.0, inherits=False)}
@@ -240,12 +242,12 @@ class Causes(Model):
             # On few rows the full penalty would shrink the vectors to zero.
             self.tightness.fill_(np.clip(np.sqrt(data.matrix.nnz / 60_000), 1 / 15, 1))
         self._start.apply(data.matrix)
-        self.questions.start(data)
+        self.questions.start(data, self.shares.count(data))
 
     def renew_questions(self, data: Dataset) -> None:
         self.questions = None
         self.questions = Questions(self).to(self.rho)
-        self.questions.start(data)
+        self.questions.start(data, self.shares.count(data))
 
     def recount(self, data: Dataset, add: bool = False) -> None:
         if self.counted is not None:
@@ -256,7 +258,7 @@ class Causes(Model):
             self.counted.pairs.recognise(data.matrix)
 
     def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
-        shares = (np.bincount(data.matrix.indices, minlength=len(self.items)) + 0.5) / ((data.lengths > 0).sum() + 1)
+        shares = self.shares.count(data).double().cpu().numpy() / ((data.lengths > 0).sum() + 1)
         return torch.from_numpy(np.log(-np.log1p(-shares)) + 1 - np.log1p(np.exp(_mean_log_length(data) / 2)))
 
     @torch.no_grad()

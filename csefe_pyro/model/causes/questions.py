@@ -15,7 +15,7 @@ from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts, Question
 from csefe_pyro.model.curve import KNOTS, STRIDE, Curve
 from csefe_pyro.model.parts import Change, Part, Tuned
-from csefe_pyro.model.per_item import half_a_row, normal_prior
+from csefe_pyro.model.per_item import normal_prior
 from csefe_pyro.model.substitution import Module, replaced
 
 if TYPE_CHECKING:
@@ -79,10 +79,10 @@ class Questions(nn.Module):
     def log_priors(self, model: Any, batch: Batch) -> Iterator[Tensor]:
         """Of what the question of a batch of open rows adds."""
         if batch.question == Question.NOTHING:
-            yield half_a_row(self.nothing["intercept"]) - self.of_nothing.square().sum() / 2
+            yield model.shares(self.nothing["intercept"]) - self.of_nothing.square().sum() / 2
             yield self._under(model, batch.question).log_prior_of(batch, ("background", *self._of_facts))
             return
-        yield half_a_row(self.part["intercept"])
+        yield model.shares(self.part["intercept"])
         curves = [each for each in model.modules() if isinstance(each, Curve) and each is not model.frailty]
         yield from (-each.roughness() for each in curves)
         tables = [(self.part[_key(name)], how.precision) for name, how in self._changes.items()]
@@ -106,11 +106,10 @@ class Questions(nn.Module):
                 yield Tuned(Question.NOTHING, tightness[Question.NOTHING], [*own.values()], values)
 
     @torch.no_grad()
-    def start(self, data: Dataset) -> None:
-        """From the training rows: the items' shares, and a level at which a part expects as many more items as come."""
-        counts = np.bincount(data.matrix.indices, minlength=len(data.items))
+    def start(self, data: Dataset, counts: Tensor) -> None:
+        """From the rows and the items' counts: their shares, and a level at which a part expects what comes."""
         for changes in filter(None, [self.part, self.nothing]):
-            changes["intercept"].copy_(torch.from_numpy(np.log((counts + 0.5) / (len(data) + 1))))
+            changes["intercept"].copy_((counts / (len(data) + 1)).log())
         more, rows = (np.arange(data.lengths.max() + 1) - KNOTS.numpy()[:, None]).clip(0), np.bincount(data.lengths)
         rest = (more @ rows + 1) / ((more > 0) @ rows + 1)
         self.level.start.copy_(torch.from_numpy(np.log(rest / data.lengths.mean()) + 1) - (1 + KNOTS.sqrt()).log())

@@ -24,7 +24,8 @@ class History(Term, Caller):
     rows in which they could have. A small network bends it to the item's rhythm. The term is log(1 + strength), plus
     the item's appeal to a taste that the earlier items show, and above all the latest.
 
-    Under causes the history is a caller too, whose rate is a second such strength.
+    Under causes the history is a caller too, whose rate is a second such strength. A row whose owner is blank is a
+    guest's, and has an effect of its own, since it is not like a customer's first.
 
     :param gap: the usual number of days between two rows of an owner.
     :param half_lives: of an earlier row's weight, in gaps. The last must be infinite.
@@ -58,6 +59,7 @@ class History(Term, Caller):
         self.taste, self.appeal = (PerItem(rank, scale=spread) for _ in range(2))
         self.independence = nn.Parameter(torch.tensor(0.3))
         self.appetite, self.lately = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(rank))
+        self.of_guests, self.guest_level = PerItem(scale=0.5), nn.Parameter(torch.zeros(()))
         self.tightness = nn.Buffer(torch.ones(len(Question)))
 
     @property
@@ -68,13 +70,20 @@ class History(Term, Caller):
         return {} if facts.histories is None else {"history": np.where(facts.histories.counts > 0, "history", "")}
 
     def forward(self, batch: Contexts) -> Tensor:
-        if (recalled := batch.recalled(self._half_lives)) is None:
+        if batch.facts is None or (guests := batch.facts.guests()) is None:
             return self.independence.new_zeros(())
+        guest, of_guests = guests.take(batch.row)[:, None], (self.of_guests.table + self.guest_level)[:, None]
+        if (recalled := batch.recalled(self._half_lives)) is None:
+            return batch.inner(of_guests, guest)
         earlier, repeats = recalled.totals[recalled.history, -1], self._repeats(batch, recalled)
         level = self.familiarity[0] * earlier.log1p() + self.familiarity[1] * earlier.sign() + self.loyalty[0] * repeats
         level = level + self.appetite * recalled.log_size[recalled.history]
         habit = recalled.at_targets(softplus(self.as_term(batch, recalled)), (self.loyalty[1] * repeats).exp())
-        return batch.inner(self.appeal.table, self._taste(batch, recalled), level) + habit
+        appeal, taste = (
+            torch.cat([self.appeal.table, of_guests], 1),
+            torch.cat([self._taste(batch, recalled), guest], 1),
+        )
+        return batch.inner(appeal, taste, level) + habit
 
     def call_rate(self, batch: Contexts, log_scale: Tensor) -> Tensor:
         if (recalled := batch.recalled(self._half_lives)) is None:

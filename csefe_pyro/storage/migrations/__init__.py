@@ -33,13 +33,14 @@ _FIXED = {
     r"size_effect\.shortfall": 0.0,
     r"size_effect\.min_row_items": 1,
     r"profiles\.rest": 0.0,
-    r"terms\.\d+\.(appetite|lately)": 0.0,
+    r"terms\.\d+\.(appetite|lately|guest_level|of_guests\.table)": 0.0,
     r"themes\.power": 0.35,
     r"prior\._power": 0.5,
     r"prior\._margin": float("-inf"),
     r"prior\._common": 0,
     r"(prior\._|background\.)offset": -1.0,
     r"by_size\.start|(by_size|frailty)\.change": 0.0,
+    r"shares\.beyond_half\.table": 0.0,
     r"tightness": 1.0,
 }
 _FIXED_IN_OPEN_ROWS = {"most_shown": 32, "long": float("inf"), "of_long": [0.0, 0.0], "pooling": 0.3, "curvature": 0.3}
