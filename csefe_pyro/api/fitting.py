@@ -21,7 +21,7 @@ from csefe_pyro.api.presets import MODEL_OPTIONS, build_model, choose_preset, tr
 from csefe_pyro.api.warm_start import carry_over, keep_open_rows, widened
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.overlap import without_rows_of
-from csefe_pyro.data.sketch import counts_apart_from
+from csefe_pyro.data.sketch import counts_apart_from, new_rows
 from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.guide.foreign import autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents
@@ -169,7 +169,8 @@ def fit(
             if remembered:
                 keep_open_rows(old, model)
             carry_over(old.point_model(), model)
-            model.recount(train, add=remembered > 0.5)
+            model.recount(new_rows(old.sketch, train) if remembered else train, add=bool(remembered))
+            model.recognise(train)
         attach_guides(record, guide, latents, train, old)
     # A part that a run cannot hold is refused here, and not when the training is over.
     encode({"model": model, "guide": record.part}, {}, "")

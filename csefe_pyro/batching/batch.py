@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -188,13 +188,12 @@ def mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
         return getattr(value, "_make", tuple)(mapped(each, function) for each in value)
     if not isinstance(value, Batch | Layout):
         return value
-    own = {name: mapped(getattr(value, name), function) for name in own_fields(type(value))}
+    own = {name: mapped(getattr(value, name), function) for name in own_fields(value)}
     if own.get("facts") is not None:
         own["facts"] = own["facts"].on(own["_layout"].device)
     return type(value)(**own)
 
 
-@cache
-def own_fields(kind: Any) -> list[str]:
+def own_fields(value: Batch | Layout) -> list[str]:
     """The arguments that a batch or a layout is made from."""
-    return [field.name for field in fields(kind) if field.init]
+    return [field.name for field in fields(value) if field.init]

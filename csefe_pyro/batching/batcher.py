@@ -109,7 +109,8 @@ class Batcher:
         order, seeds = np.argsort(turns), rng.integers(2**62, size=len(steps)).tolist()
         build = self._builder(rng)
         for at in order[rank::ranks]:
-            yield build(*steps[at], generator.manual_seed(seeds[at]))
+            stream, step = steps[at]
+            yield build(stream, step, generator.manual_seed(seeds[at]))
 
     def _builder(self, rng: np.random.Generator) -> Callable[[Stream, int, torch.Generator], Batch]:
         """What builds a step of a stream, in a new epoch."""

@@ -166,7 +166,7 @@ class GridBatcher(Batcher):
         sample_of = {finished[at * len(finished) // len(samples)]: sample for at, sample in enumerate(samples)}
 
         def build(stream: Stream, step: int, generator: torch.Generator) -> Batch:
-            amounts = None if self._amounts is None else ()
+            amounts: tuple[Batch, ...] | None = None if self._amounts is None else ()
             if sample := sample_of.get((stream, step)):
                 amounts = (self._sample(sample[0], lines[sample[0]](sample[1]), generator),)
             layout, answers = self._filled(stream, lines[stream](step), generator)
@@ -189,7 +189,11 @@ class GridBatcher(Batcher):
         if stream.question or self._min_row_items > 1:
             of, place, kept = spans(lines.shown, lines.room[1])
             entry = (layout.starts.take(of) + place) * kept
-            shows = {"lengths": lines.shown, "items": item.take(entry), "values": value.take(entry) * kept}
+            shows: dict[str, Any] = {
+                "lengths": lines.shown,
+                "items": item.take(entry),
+                "values": value.take(entry) * kept,
+            }
             counts = slot >= shown if stream.question else real & (shown == layout.lengths.take(line))
             layout = replace(layout, **shows)
         else:

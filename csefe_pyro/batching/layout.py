@@ -89,7 +89,8 @@ class Layout:
     @classmethod
     def of(cls, row: Tensor, lengths: Tensor, items: Tensor, values: Tensor, width: int, catalogue: int) -> Layout:
         """Lines with no targets."""
-        return cls(row, lengths, items, values, max(1, width), catalogue, *[row[:0]] * 4)
+        none = row[:0]
+        return cls(row, lengths, items, values, max(1, width), catalogue, none, none, none, none)
 
     def __len__(self) -> int:
         return self.cells + len(self.line)

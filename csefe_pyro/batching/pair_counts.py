@@ -19,8 +19,9 @@ _PAIRS_AT_ONCE = 2_000_000, 50_000_000
 class PairCounts(nn.Module):
     """For each item but the ``common`` ones: the ``partners`` that it meets most, for how common they are.
 
-    A pair's weight is the sum of ``1 / sqrt(length)`` over the rows that hold both. A pair that one row alone holds is
-    not kept. The link from an item to a partner is ``weight ** power / count ** damping``, with the item's own count.
+    A pair's weight is the sum of ``1 / sqrt(length)`` over the rows that hold both. A pair that one row or one
+    person alone holds is not kept. The link from an item to a partner is ``weight ** power / count ** damping``, with
+    the item's own count.
     """
 
     def __init__(self, items: int, common: int, partners: int, power: float, damping: float) -> None:
@@ -43,16 +44,16 @@ class PairCounts(nn.Module):
         """The items whose links are not counted."""
         return Among(self.is_common, self._common)
 
-    def count(self, matrix: sparse.csr_array, add: bool = False) -> None:
+    def count(self, matrix: sparse.csr_array, holder: np.ndarray, add: bool = False) -> None:
         """Counts a rows-by-items matrix in bounded memory: afresh, or to ``add`` to the pairs that were kept.
 
-        The first count decides which items are common.
+        ``holder`` (rows,) numbers the people whose rows they are. The first count decides which items are common.
         """
         items, partners = self.partner.shape
         for table in (self.is_common, self.counts, self.rows):
             table[int(self.known) :] = 0
         self.known.fill_(items)
-        bounds, item = (torch.from_numpy(each).to(self.known) for each in (matrix.indptr, matrix.indices))
+        bounds, item, who = (torch.tensor(each).to(self.known) for each in (matrix.indptr, matrix.indices, holder))
         self.counts.mul_(add).add_(item.bincount(minlength=items))
         if not self.is_common.any():
             self.is_common[self.counts.argsort(descending=True, stable=True)[: self._common]] = True
@@ -72,7 +73,8 @@ class PairCounts(nn.Module):
             call, slot, _ = spans(lengths[some])
             pairs = caller[start:end][call] * items + item[bounds[some][call] + slot]
             weights = lengths[some].to(self.weight).rsqrt()[call]
-            self._keep_best(slice(first, last), pairs, torch.stack([torch.ones_like(weights), weights]), add)
+            figures = torch.stack([torch.ones_like(weights), weights])
+            self._keep_best(slice(first, last), pairs, who[some][call], figures, add)
             first, start = last, end
 
     def recognise(self, matrix: sparse.csr_array) -> None:
@@ -137,18 +139,22 @@ class PairCounts(nn.Module):
         damped = self.counts.take(caller).clamp(min=1) ** -self._damping * real
         return weight.clamp(min=1e-6).log_().mul_(self._power).exp_().mul_(kept) * damped
 
-    def _keep_best(self, callers: slice, pairs: Tensor, figures: Tensor, add: bool) -> None:
-        """From the (n,) codes of some callers' pairs, which repeat, and the (2, n) rows and weight of each."""
+    def _keep_best(self, callers: slice, pairs: Tensor, who: Tensor, figures: Tensor, add: bool) -> None:
+        """From the (n,) codes of some callers' pairs, which repeat, their holders, and the (2, n) rows and weight of each."""
         items, partners = self.partner.shape
         if add:
             caller, nth = self.rows[callers].nonzero().T
             place = (caller + callers.start) * partners + nth
             pairs = torch.cat([pairs, (caller + callers.start) * items + self.partner.take(place)])
+            who = torch.cat([who, torch.full_like(place, -1)])
             figures = torch.cat([figures, torch.stack([self.rows.take(place), self.weight.take(place)])], 1)
         pairs, order = pairs.sort()
         pairs, which = pairs.unique_consecutive(return_inverse=True)
         rows, weight = (each.new_zeros(len(pairs)).index_add_(0, which, each[order]) for each in figures)
-        usable = ((rows >= 2) & (pairs // items != pairs % items)).nonzero()[:, 0]
+        who = who[order]
+        others = (who < 0) | ((who != who.roll(1)) & (which == which.roll(1)))
+        several = rows.new_zeros(len(pairs)).index_add_(0, which, others.to(rows)) > 0
+        usable = (several & (pairs // items != pairs % items)).nonzero()[:, 0]
         caller, partner = pairs[usable] // items, pairs[usable] % items
         merit = weight[usable] * self.counts[partner].rsqrt()
         # The bits of a positive float are in the order of the floats.

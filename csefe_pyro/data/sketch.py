@@ -52,6 +52,11 @@ def share_given(kept: np.ndarray, data: Dataset) -> float:
     return float((given[0] + rows_per_hash * given[1]) / (len(traces) + rows_per_hash * len(hashes)))
 
 
+def new_rows(kept: np.ndarray | None, data: Dataset) -> Dataset:
+    """Those that did not go into a sketch."""
+    return data if kept is None else data.take(~_again(kept, *_parts(data)))
+
+
 def counts_apart_from(data: Dataset, counts: Support, kept: np.ndarray | None) -> Support:
     """The ``counts`` of the rows of a sketch, less those that come again in ``data``, which has their items first."""
     if kept is None:

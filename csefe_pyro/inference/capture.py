@@ -114,6 +114,8 @@ class Capture:
 class _Graph:
     """A step for one shape, with a batch of its own into which each new one is copied."""
 
+    _recording: Any
+
     def __init__(self, batch: Batch, watch: _Watch, owners: Sequence[Any]) -> None:
         self.watch, self.replays, self.next_check = watch, 0, 0
         self._batch, self._owners, self._inputs = mapped(batch, torch.clone), owners, list[Tensor]()
@@ -130,7 +132,7 @@ class _Graph:
             if not (self.watch.familiar and self._batch.layout.bounds and self._batch.amounts is not None):
                 with Rules():
                     step(mapped(self._batch, torch.clone))
-            self._recording: Any = torch.cuda.CUDAGraph()
+            self._recording = torch.cuda.CUDAGraph()
             with _uncollected():
                 self._recording.capture_begin(capture_error_mode="thread_local")
                 try:
@@ -141,7 +143,7 @@ class _Graph:
     def replay(self, tensors: list[Tensor]) -> Results:
         for kind in {each.dtype for each in tensors}:
             pairs = [pair for pair in zip(self._inputs, tensors, strict=True) if pair[0].dtype == kind]
-            torch._foreach_copy_(*zip(*pairs, strict=True))
+            torch._foreach_copy_([own for own, _ in pairs], [new for _, new in pairs])
         self._recording.replay()
         self.replays += 1
         return self._results
@@ -180,7 +182,7 @@ def shape_of(value: Any, tensors: list[Tensor]) -> Hashable:
         tensors.append(value)
         return value.shape, value.dtype
     if isinstance(value, Batch | Layout):
-        value = tuple(getattr(value, name) for name in own_fields(type(value)))
+        value = tuple(getattr(value, name) for name in own_fields(value))
     if isinstance(value, tuple):
         return tuple([shape_of(each, tensors) for each in value])
     return value if isinstance(value, int | float) else id(value)

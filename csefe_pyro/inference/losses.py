@@ -43,7 +43,8 @@ class Loss(pyro.infer.ELBO):
 
     def loss_and_grads(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> float:
         """The loss, with its gradient added to each parameter's."""
-        return warn_if_nan(float(self.backward(model, guide, *args, **kwargs)), "loss")
+        loss: Any = float(self.backward(model, guide, *args, **kwargs))
+        return warn_if_nan(loss, "loss")
 
     def backward(self, model: Any, guide: Any, *args: Any, **kwargs: Any) -> Tensor:
         """The same with the loss left on the device, which then need not be waited for."""
@@ -88,7 +89,7 @@ class Loss(pyro.infer.ELBO):
         yield from filter(None, [self.network, guide and (part_of(guide) or _Unknown()), *autoguides_of(guide)])
 
     def _get_trace(self, model: Any, guide: Any, args: Any, kwargs: Any) -> Any:
-        return super()._get_trace(model, guide, args, kwargs)
+        return super()._get_trace(model, guide, args, kwargs)  # type: ignore[safe-super]
 
 
 class OwnLoss(Loss):

@@ -90,8 +90,8 @@ def _squared_scores(at: Ensemble, leaves: dict[str, Tensor], batcher: Batcher) -
         terms = [(batch, at.log_marginal(batch, _DRAWS))]
         terms += [(batch.nonzeros, at.log_amounts(batch, _DRAWS))] if batch.amounts else []
         # With a random sign for each target, the square of the gradient is that sum on average.
-        total = sum(torch.randn_like(each.weight).sign() * (each.scale * each.weight).sqrt() @ of for each, of in terms)
-        for name, score in _gradient(total, leaves).items():
+        signed = [torch.randn_like(each.weight).sign() * (each.scale * each.weight).sqrt() @ of for each, of in terms]
+        for name, score in _gradient(torch.stack(signed).sum(), leaves).items():
             squares[name] = squares[name] + _STIFFNESS * score.square().mean() / len(batches)
     return squares
 

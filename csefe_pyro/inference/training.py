@@ -86,8 +86,8 @@ class Trainer:
             valid = None
         if valid is not None and len(valid) > _VALIDATION_ROWS:
             valid = valid.take(np.linspace(0, len(valid) - 1, _VALIDATION_ROWS).astype(int))
-        self._rows, self._capture, self._best_lines = (train, valid), capture, None
-        self._batching = batching
+        self._rows, self._capture, self._batching = (train, valid), capture, batching
+        self._best_lines: Tensor | None = None
         self._lines: Tensor | None = None
         self._make_batchers()
         pairwise = model.pairwise and not (settings.objective == "marginal" and ensemble.shares_draws)
@@ -100,7 +100,7 @@ class Trainer:
             shares |= _shares(part, _NETWORK_SHARE, 1.0)
         self._mean = (RunningMean if model.recipe.running_mean else TailMean)(self.steps)
         self._optim = optim or Adam(settings.learning_rate, model.recipe.betas(self.steps), shares)
-        self._loss = loss if isinstance(loss, pyro.infer.ELBO) else OwnLoss(loss, capture)
+        self._loss: Any = loss if isinstance(loss, pyro.infer.ELBO) else OwnLoss(loss, capture)
         optim = self._optim if team.size == 1 else AveragedGradients(self._optim)
         self._svi = SVI(model, guide, optim, self._loss.loss, self._backward)
         self._waiting_state: dict[str, Any] = {}
@@ -160,7 +160,8 @@ class Trainer:
         best = {name: tensor.clone() for name, tensor in self.modules.state_dict().items()} | best
         self.modules.load_state_dict(best)
         self._make_batchers()  # They follow what the model knows of its training rows.
-        self._setbacks, self._best_lines = state["setbacks"], self._validation and self._validation.run()[1]
+        self._setbacks = state["setbacks"]
+        self._best_lines = None if self._validation is None else self._validation.run()[1]
         self.modules.load_state_dict(best | state["weights"])
         self._mean.latest = state.get("latest")
         self._optim.set_state(state["optimizer"])

@@ -332,7 +332,7 @@ class Model(Part):
 
     def log_prior_of(self, batch: Batch, paths: Sequence[str] | None = None) -> Tensor:
         """Of all its parts, or of those at some paths. The priors on items' tables leave out what features give."""
-        own = self if self.item_features is None else replaced(self, self.item_features.own_parts(self))
+        own: Any = self if self.item_features is None else replaced(self, self.item_features.own_parts(self))
         terms = []
         for (name, part), without_features in zip(self.named_modules(), own.modules(), strict=True):
             if isinstance(part, Part) and (paths is None or f"{name}.".startswith(tuple(f"{at}." for at in paths))):

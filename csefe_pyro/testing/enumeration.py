@@ -80,7 +80,7 @@ def _masses(model: Model, batch: Batch, draw: Mapping[str, Tensor]) -> tuple[Ten
     the value, first alone and then together with each slot's being selected."""
     subsets = all_subsets(batch.width + model.exact_presence, batch.item.device)
     zero, nonzero = (
-        _site_log_probs(model, replace(batch, values=value.numpy()), {**draw, "selection": subsets[:, None]})
+        _site_log_probs(model, replace(batch, values=value), {**draw, "selection": subsets[:, None]})
         for value in (torch.zeros_like(batch.value), torch.where(batch.value > 0, batch.value, 1.0))
     )
     if "present" in nonzero:

@@ -27,7 +27,8 @@ from csefe_pyro.testing.rearranging import check_inputs
 from csefe_pyro.testing.runs import check_saving, check_training
 
 _DRAWS = 10_000
-_LARGEST_COUNT = 4000
+# Past this count a tail is summed in growing steps.
+_EVERY_COUNT = 4000
 # By the Dvoretzky-Kiefer-Wolfowitz bound, a correct sampler's CDF is this far off for one target in 10 ** 9.
 _CDF_SLACK = math.sqrt(math.log(2e9) / (2 * _DRAWS))
 
@@ -148,12 +149,14 @@ def _cumulative(distribution: Distribution) -> tuple[Tensor, Tensor]:
     support = distribution.support
     assert support is not None
     if support.is_discrete:
-        grid = torch.arange(0, _LARGEST_COUNT, 0.5)
+        grid = torch.cat([torch.arange(0, _EVERY_COUNT, 0.5), (_EVERY_COUNT * torch.logspace(0, 4, 4000)).round()])
     else:
         grid = torch.cat([torch.zeros(1), torch.logspace(-10, 10, 20_000)])
     grid = grid[support.check(grid[:, None]).all(-1)]
     mass = distribution.log_prob(grid[:, None]).double().exp()
-    if not support.is_discrete:
+    if support.is_discrete:
+        mass = mass * grid.diff(prepend=grid[:1]).clamp(min=1)[:, None]
+    else:
         point = int(grid[0] == 0)
         strips = (mass[point + 1 :] + mass[point:-1]) / 2 * grid[point:].diff()[:, None]
         mass = torch.cat([mass[:point], torch.zeros_like(mass[:1]), strips])

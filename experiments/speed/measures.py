@@ -136,8 +136,8 @@ def _with_items(rows: sparse.csr_array) -> cs.Dataset:
 
 def _warm_up(options: Options) -> None:
     """A small fit pays what only a process's first fit does."""
+    briefly: Options = options | {"epochs": 1 if options["device"] == "cpu" else 6}
     if options["device"] == "cpu":
-        briefly: Options = options | {"epochs": 1}
         cs.fit(cs.Dataset.from_baskets([[0, 1, 2], [1, 2, 3], [0, 3]]), progress=False, **briefly)
         return
     # A GPU loads each kernel at its first use, so these rows have every kind of fact, and enough items to be counted.
@@ -150,7 +150,7 @@ def _warm_up(options: Options) -> None:
         cs.Dataset.from_frame(lines),
         cs.Dataset.from_frame(lines.query("item < 99"), owner="owner", time="time"),
     ):
-        cs.fit(data, valid=data.take(range(0, len(data), 9)), progress=False, **options | {"epochs": 6}).complete(data)
+        cs.fit(data, valid=data.take(range(0, len(data), 9)), progress=False, **briefly).complete(data)
 
 
 def _warmed_up(train: sparse.csr_array, options: Options) -> cs.Dataset:

@@ -8,6 +8,7 @@ import csefe_pyro as cs
 from csefe_pyro.model.terms.launches import launches
 from tests.simulate import themed_baskets
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUICK = {"dim": 8, "prior": cs.Callers(rank=8), "progress": False}
 
 
@@ -67,21 +68,15 @@ def test_predict_is_right_for_guests_first_orders_and_regulars():
     assert (expected / pd.Series(present.sum(1)).groupby(kind).sum()).to_numpy() == pytest.approx(1, abs=0.1)
 
 
-def test_features_of_noise_are_switched_off_and_a_real_one_is_not():
+@pytest.mark.parametrize(("effect", "least_gain"), [(0, -0.005), (1, 0.03)])
+def test_features_of_noise_are_switched_off_but_not_with_a_real_one_among_them(effect, least_gain):
     rng = np.random.default_rng(0)
-    heat, noise = rng.normal(size=1000), rng.normal(size=(12, 1000))
-    truth = 1 / (1 + np.exp(1.5 - heat[:, None] * rng.normal(size=30)))
-    present = rng.random(truth.shape) < truth
-
-    def score(**columns):
-        data = wide(present, heat=heat, **columns)
-        chance = cs.fit(data.take(range(400)), **QUICK).predict(data.take(range(400, 1000)))[data.items]
-        return np.log(np.where(present[400:], chance, 1 - chance)).mean()
-
-    shares = present[:400].mean(0)
-    frequencies, alone = np.log(np.where(present[400:], shares, 1 - shares)).mean(), score()
-    assert alone > frequencies + 0.03
-    assert score(**{f"x{at}": each for at, each in enumerate(noise)}) > alone - 0.01
+    columns = {f"x{at}": each for at, each in enumerate(rng.normal(size=(12, 1000)))}
+    present = rng.random((1000, 30)) < 1 / (1 + np.exp(1.5 - effect * columns["x0"][:, None] * rng.normal(size=30)))
+    data = wide(present, **columns)
+    ours = cs.fit(data.take(range(400)), **QUICK).predict(data.take(range(400, 1000)))[data.items]
+    found, frequencies = (np.log(np.where(present[400:], p, 1 - p)).mean() for p in (ours, present[:400].mean(0)))
+    assert found - frequencies > least_gain
 
 
 def test_the_copies_of_a_row_stay_on_one_side_of_a_split():
@@ -92,7 +87,7 @@ def test_the_copies_of_a_row_stay_on_one_side_of_a_split():
 
 
 def test_a_refresh_ends_where_a_fit_to_all_rows_would():
-    data = themed_baskets(2200, themes=8, size=6)
+    data = themed_baskets(2200, themes=8, size=6).prepare(presence=True)
     early, late, both, test = (data.take(range(*ends)) for ends in [(500,), (500, 1000), (1000,), (1000, 2200)])
     stale = cs.fit(early, **QUICK)
     fits = stale, cs.fit(late, warm_start=stale, progress=False), cs.fit(both, **QUICK)

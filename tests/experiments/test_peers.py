@@ -53,7 +53,8 @@ def test_the_validation_rows_choose_the_setting():
 
 def test_the_command_stores_peers_that_found_the_themes(tmp_path, monkeypatch):
     monkeypatch.setattr("experiments.peers.training._NONZEROS_IN_A_BATCH", 500)
-    for name, part in zip(["train", "valid", "test"], themed_baskets(500, size=5).split(0.1, 0.1), strict=True):
+    parts = themed_baskets(500, size=5).split(0.1, 0.1)
+    for name, part in zip(["train", "valid", "test"], parts, strict=True):
         part.to_frame().to_csv(tmp_path / f"themes-{name}.csv.gz", index=False)
     flags = ["--steps=100", f"--out={tmp_path / 'peers.json'}", f"--hits={tmp_path / 'hits'}"]
     result = CliRunner().invoke(main, [str(tmp_path), "themes", *flags], catch_exceptions=False)
@@ -61,6 +62,6 @@ def test_the_command_stores_peers_that_found_the_themes(tmp_path, monkeypatch):
     stored = json.loads((tmp_path / "peers.json").read_text())["themes"]
     for method in METHODS:
         hits = pd.read_csv(tmp_path / "hits" / f"themes-{method}.csv")
-        assert len(hits) == 50
+        assert len(hits) == len(parts[2])
         # A blind guess finds a fifth.
         assert stored[method]["recall_at_10"] == hits["hits"].sum() / hits["hidden"].sum() > 0.6

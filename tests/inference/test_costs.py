@@ -32,7 +32,7 @@ class Largest(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         result = function(*args, **kwargs or {})
-        if type(result) is torch.Tensor:
+        if type(result) is torch.Tensor and result.dtype != torch.uint8:  # Bytes only hold room in the heap.
             self.numbers = max(self.numbers, result.numel())
         return result
 

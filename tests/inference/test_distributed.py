@@ -21,10 +21,10 @@ from tests.inference.test_gradients import Recorder, svi_gradients
 from tests.simulate import random_rows, scrambled, themed_baskets
 
 
-def gradient_problem(sparse):
+def gradient_problem():
     data = random_rows([2, 3, 5, 8, 13], items=30)
     model = scrambled(cs.CSEFE(data.items, 3, cs.Hurdle(), cs.NoSelection()))
-    batches = list(ListBatcher(model.rows(data), pairs=200, sparse_updates=sparse).epoch(0))
+    batches = list(ListBatcher(model.rows(data), pairs=200).epoch(0))
     return model, cs.PriorGuide().bind(model), cs.ELBO(1, "none"), batches, {"all": list(model.parameters())}
 
 
@@ -53,13 +53,13 @@ def written_and_tuned(folder, fit, rank, writes):
 
 
 def lopsided(rank):
-    """Gradients that only the first process has: one dense, one sparse."""
+    """Gradients that only the first process has."""
     pyro.clear_param_store()
-    tables = [pyro.param(name, torch.zeros(2, 1)).unconstrained() for name in ("dense", "sparse", "untouched")]
+    tables = [pyro.param(name, torch.zeros(2, 1)).unconstrained() for name in ("first", "second", "untouched")]
     if not rank:
-        tables[0].grad, tables[1].grad = torch.ones(2, 1), torch.tensor([[0.0], [4.0]]).to_sparse(1)
+        tables[0].grad, tables[1].grad = torch.ones(2, 1), torch.tensor([[0.0], [4.0]])
     AveragedGradients(SGD({"lr": 0.1}))(tables)
-    return [None if table.grad is None else table.grad.to_dense().flatten().tolist() for table in tables]
+    return [None if table.grad is None else table.grad.flatten().tolist() for table in tables]
 
 
 def worker(folder):
@@ -69,12 +69,11 @@ def worker(folder):
     results["one batch"] = weights_of(train(None, batch_pairs=10**6))
     results["pooled"] = weights_of(train(None, preset="pooled"))
     results |= written_and_tuned(folder, whole, rank, writes)
-    for sparse in (False, True):
-        model, guide, loss, batches, groups = gradient_problem(sparse)
-        recorder = Recorder(groups)
-        pyro.clear_param_store()
-        SVI(model, guide, AveragedGradients(recorder), loss).step(batches[rank])
-        results[sparse] = recorder.gradients["all"]
+    model, guide, loss, batches, groups = gradient_problem()
+    recorder = Recorder(groups)
+    pyro.clear_param_store()
+    SVI(model, guide, AveragedGradients(recorder), loss).step(batches[rank])
+    results["gradients"] = recorder.gradients["all"]
     results["lopsided"] = lopsided(rank)
     torch.save(results, folder / f"{rank}.pt")
     train(
@@ -115,11 +114,10 @@ def test_two_processes_train_as_one_and_resume_after_a_kill(tmp_path):
     assert first["lopsided"] == second["lopsided"] == [[0.5, 0.5], [0, 2], None]
     for run in ("weights", "one batch", "pooled"):
         assert all(torch.equal(tensor, second[run][name]) for name, tensor in first[run].items())
-    for sparse in (False, True):
-        model, guide, loss, batches, groups = gradient_problem(sparse)
-        alone = sum(svi_gradients(model, guide, loss, batch, groups)["all"] for batch in batches[:2]) / 2
-        assert torch.equal(first[sparse], second[sparse])
-        assert torch.allclose(first[sparse], alone, atol=1e-4)
+    model, guide, loss, batches, groups = gradient_problem()
+    alone = sum(svi_gradients(model, guide, loss, batch, groups)["all"] for batch in batches[:2]) / 2
+    assert torch.equal(first["gradients"], second["gradients"])
+    assert torch.allclose(first["gradients"], alone, atol=1e-4)
 
     with pytest.warns(UserWarning, match="unfinished"):
         cs.load(tmp_path / "killed")

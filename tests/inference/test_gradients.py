@@ -32,7 +32,11 @@ class Recorder(PyroOptim):
 
 
 def flat(tensors):
-    return torch.cat([tensor.to_dense().reshape(-1) for tensor in tensors])
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+
+
+def links(model):
+    return [model.prior.seeks.table, model.prior.offers.table, model.prior.salience.table]
 
 
 def svi_gradients(model, guide, loss, batch, groups):
@@ -142,13 +146,12 @@ def test_the_other_objectives_match_enumeration(prior, objective):
     assert max(errors(estimate, enumerated(model, guide, batch, groups, objective)).values()) < 0.04
 
 
-@pytest.mark.parametrize("sparse_updates", [False, True])
-def test_an_epochs_gradients_add_up_to_the_whole(sparse_updates):
+def test_an_epochs_gradients_add_up_to_the_whole():
     data = random_rows([1, 2, 2, 3, 5, 8, 40], items=45)
     model = scrambled(cs.CSEFE(data.items, 3, cs.Hurdle(), cs.NoSelection(), size_effect=True, penalty=3.0))
     guide, groups = cs.PriorGuide().bind(model), {"all": list(model.parameters())}
     (whole,) = ListBatcher(Rows(data.matrix), all_zeros=True).epoch(0)
-    batches = list(ListBatcher(Rows(data.matrix), pairs=400, all_zeros=True, sparse_updates=sparse_updates).epoch(0))
+    batches = list(ListBatcher(Rows(data.matrix), pairs=400, all_zeros=True).epoch(0))
     parts = [svi_gradients(model, guide, stock(1), batch, groups)["all"] for batch in batches]
     expected = torch.autograd.grad(-poutine.trace(model).get_trace(whole).log_prob_sum(), groups["all"])
     assert len(batches) > len(data)
@@ -192,18 +195,17 @@ def learned(*modules):
 def test_each_objective_matches_enumeration_under_causes(objective, make):
     data, model, guide = causes_problem()
     batch = dataclasses.replace(next(data.batches(0, zero_weight=0.5)), scale=30.0)
-    groups = {"vectors": [model.rho, model.alpha], "links": learned(model.prior), "amounts": learned(model.likelihood)}
+    groups = {"vectors": [model.rho, model.alpha], "links": links(model), "amounts": learned(model.likelihood)}
     groups |= {} if objective == "marginal" else {"guide": learned(guide.part)}
     estimate = svi_gradients(model, None if objective == "marginal" else guide, make(30_000), batch, groups)
     assert max(errors(estimate, traced_gradients(model, guide, batch, groups, objective)).values()) < 0.05
 
 
-@pytest.mark.parametrize("sparse_updates", [False, True])
-def test_an_epoch_of_grids_has_the_gradient_of_all_the_targets_listed(sparse_updates):
+def test_an_epoch_of_grids_has_the_gradient_of_all_the_targets_listed():
     data, model, guide = causes_problem(feedback=False)
-    groups, loss = {"rates": [model.rho, model.alpha, model.intercept, *learned(model.prior)]}, stock(1)
+    groups, loss = {"rates": [model.rho, model.alpha, model.intercept, *links(model)]}, stock(1)
     (whole,) = ListBatcher(Rows(data.matrix), all_zeros=True, zero_weight=1.0).epoch(0)
-    grids = list(GridBatcher(model.rows(data), cells=10, sparse_updates=sparse_updates).epoch(0))
+    grids = list(GridBatcher(model.rows(data), lines=1).epoch(0))
     parts = [svi_gradients(model, guide, loss, batch, groups)["rates"] for batch in grids]
     assert len(grids) > 1
     assert torch.allclose(sum(parts) / len(grids), svi_gradients(model, guide, loss, whole, groups)["rates"], atol=1e-3)

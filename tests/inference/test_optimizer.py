@@ -31,19 +31,6 @@ def test_dense_steps_are_torchs_adam_at_each_parameters_share_of_a_changing_rate
         assert all(each.grad is None for each in ours)
 
 
-def test_sparse_steps_are_torchs_sparse_adam_and_leave_other_rows_alone():
-    (ours,), (theirs,) = tables()
-    adam, reference = Adam(0.1, BETAS), torch.optim.SparseAdam([theirs], lr=0.1, betas=BETAS)
-    for rows in [[0, 2, 2], [1], [0, 5], [2, 1, 2], [5]]:
-        before = ours.detach().clone()
-        theirs.grad = torch.sparse_coo_tensor([rows], torch.randn(len(rows), 3), (6, 3), check_invariants=True)
-        ours.grad = theirs.grad.clone()
-        adam({ours})
-        reference.step()
-        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
-        assert (ours != before).any(1).nonzero()[:, 0].tolist() == sorted(set(rows))
-
-
 @pytest.mark.parametrize("restored", [True, False])
 def test_a_new_optimiser_goes_on_alike_only_with_the_state(restored):
     (table,), _ = tables()

@@ -11,6 +11,8 @@ from scipy import sparse
 
 import csefe_pyro as cs
 from csefe_pyro.api.presets import build_model
+from csefe_pyro.batching.batch import PADDING
+from csefe_pyro.batching.contexts import Question
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.batching.rows import Rows
 from tests.shortcuts import rough_posterior
@@ -22,8 +24,6 @@ DATA = random_rows([1, 2, 3, 5, 8, 4], items=11)
 def made_up(data=DATA, **options):
     model = cs.Causes(data.items, 3, prior=cs.Callers(rank=2), themes=2, **options)
     model.initialize(data, 1.0)
-    model.open_rows.restart(data)
-    model.open_rows.trained.fill_(True)
     return scrambled(model, 0.3)
 
 
@@ -47,28 +47,31 @@ def test_the_answers_are_the_documented_formulas():
         (log_scale + links).exp() / size**0.5,
         (log_scale + model.background.leak.table[target] - 1).exp(),
     )
-    present = 1 - math.exp(-rates.sum() - background)
+    knots = model.frailty.start + 3 * model.frailty.change
+    frailty, total = math.exp(np.interp(math.log2(size), range(9), knots)), rates.sum() + background
+    rate = math.log1p(frailty * total) / frailty
+    rates, background, present = rates * rate / total, background * rate / total, 1 - math.exp(-rate)
     every = callers.offers.table @ callers.seeks.table[target] + callers.salience.table - 1
     own = (2 * (links - every[callers._common % len(every)].median() - 1.5)).sigmoid()
     rates, background = rates * own, background + rates @ (1 - own)
 
     fit = cs.Fit(model, zero_weight=1)
     answer = fit.explain(context, target).loc[context]
-    assert fit.complete(context, None).probability[target] == pytest.approx(present, rel=1e-4)
+    assert fit.complete(context, None, open=False).probability[target] == pytest.approx(present, rel=1e-4)
     assert np.allclose(answer.prior, 1 - (-rates).exp().numpy(), rtol=1e-4)
     assert np.allclose(answer.probability, answer.prior / present, rtol=1e-4)
     assert np.allclose(answer.background, (1 - math.exp(-background)) / present, rtol=1e-4)
-    assert answer.without[4] == pytest.approx(fit.complete([1, 7], None).probability[target], rel=1e-4)
+    assert answer.without[4] == pytest.approx(fit.complete([1, 7], None, open=False).probability[target], rel=1e-4)
 
 
 @pytest.mark.parametrize("open", [False, True])
 @pytest.mark.parametrize("context_values", ["presence", "log"])
 def test_a_grid_gives_the_value_and_the_gradient_of_its_listed_twin(open, context_values):
     model = made_up(context_values=context_values).requires_grad_()
-    batcher = GridBatcher(Rows(DATA.matrix), cells=100, amount_pairs=50)
-    batch = next(batcher.parts(1, 4, seed=0) if open else batcher.epoch(0))
-    on_grid, listed = np.split(np.flatnonzero(batch.weight), [np.count_nonzero(batch.grid_weights)])
-    twin = log_joint(model, batch.take(on_grid)) + log_joint(model, batch.take(listed))
+    batch = next(GridBatcher(Rows(DATA.matrix), lines=6, questions={Question(open): 1}).epoch(0))
+    counting = np.flatnonzero(batch.weight > PADDING)
+    sides = np.split(counting, [np.searchsorted(counting, batch.layout.cells)])
+    twin = sum(log_joint(model, batch.take(side)) for side in sides if len(side))
     fast, tables = log_joint(model, batch), list(model.parameters())
     assert fast.item() == pytest.approx(twin.item(), rel=1e-5)
     for ours, theirs in zip(
@@ -132,8 +135,9 @@ def test_stock_svi_trains_it_and_predictive_draws_whole_targets(themed):
     assert draws["present"].mean().item() == pytest.approx(
         model.conditional(batch).presence_logit().sigmoid().mean().item(), abs=0.01
     )
+    assert fit.complete(["0-0"]).equals(fit.complete(["0-0"], open=True))
     with pytest.raises(cs.InputError, match="whole rows alone"):
-        fit.complete(["0-0"], open=True)
+        cs.Fit(cs.Causes(train.items, 4)).complete(["0-0"], open=True)
 
 
 @pytest.mark.filterwarnings("ignore:These probabilities")
@@ -161,7 +165,7 @@ def test_an_open_interval_holds_the_error_of_a_rare_items_count(monkeypatch):
     rows = [["a", "b", "c"], ["a", "c"], ["b", "c", "d"], ["a", "d"]] * 50 + [["a", "rare"]]
     with rough_posterior():
         fit = cs.fit(cs.Dataset.from_baskets(rows), dim=2, epochs=1, uncertainty=True, progress=False)
-    opened = [draw["open_rows.changes.intercept"] for draw in fit.record.ensemble(200).draws]
+    opened = [draw["questions.part.intercept"] for draw in fit.record.ensemble(200).draws]
     assert torch.stack(opened).std(0).tolist() == pytest.approx((fit.record.support.items + 1) ** -0.5, rel=0.25)
     averaged = fit.together("b", None).probability
     fit.record.gaussian = None
@@ -182,11 +186,11 @@ def test_the_default_model_of_presence_passes_its_own_check():
     cs.testing.check_model(cs.Causes(DATA.items, 8, cs.Presence()))
 
 
-@pytest.mark.parametrize(("rows", "length", "sampled"), [(31_000, 2, True), (31_000, 4, False), (9_000, 2, False)])
-def test_many_short_rows_go_in_larger_batches_whose_zeros_stand_for_all(rows, length, sampled):
-    items = (np.random.default_rng(0).zipf(1.5, (rows, 1)) + np.arange(length)).ravel() % 1500
-    matrix = sparse.csr_array((np.ones(len(items)), (np.arange(rows).repeat(length), items)), (rows, 1500))
+@pytest.mark.parametrize(("length", "lines", "columns"), [(2, 1024, 1953), (16, 512, 3000)])
+def test_short_rows_go_in_larger_batches_whose_zeros_stand_for_all(length, lines, columns):
+    items = (np.random.default_rng(0).zipf(1.5, (8192, 1)) + np.arange(length)).ravel() % 3000
+    matrix = sparse.csr_array((np.ones(len(items)), (np.arange(8192).repeat(length), items)), (8192, 3000))
     data = cs.Dataset.from_sparse(matrix)
-    batch = next(cs.Causes(data.items, 2).batcher(data, max_zeros=2000).epoch(0))
-    assert (len(batch.layout.row) > 512, len(batch.layout.grid) < 1000) == (sampled, sampled)
-    assert float(batch.weight.sum()) == pytest.approx(len(batch.layout.row) * 1500, rel=1e-3)
+    batch = next(each for each in cs.Causes(data.items, 2).batcher(data).epoch(0) if not each.open)
+    assert (len(batch.layout.row), len(batch.layout.grid)) == (lines, columns)
+    assert float(batch.weight.sum()) == pytest.approx(lines * 3000, rel=0.02)

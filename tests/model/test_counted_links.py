@@ -8,6 +8,7 @@ from scipy import sparse
 import csefe_pyro as cs
 from csefe_pyro.api import presets
 from csefe_pyro.batching import pair_counts
+from csefe_pyro.batching.batch import PADDING
 from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.model.spectral import spectral_vectors
 from tests.shortcuts import rough_posterior
@@ -38,13 +39,17 @@ def started(held, partners=100):
     data = cs.Dataset.from_sparse(sparse.csr_array(held))
     model = cs.Causes(data.items, dim=4, likelihood=cs.Presence(), prior=cs.Callers(4), learned_callers=COMMON)
     model.counted.pairs = PairCounts(ITEMS, COMMON, partners, 1.3, 0.85)
-    vars(model.prior)["among"] = model.counted.pairs.is_common
+    vars(model.prior)["among"] = model.counted.pairs.common
     model.initialize(data, 1.0)
     return model, data
 
 
+def finished(model, data, seed=0, **options):
+    return next(batch for batch in model.batcher(data, **options).epoch(seed) if not batch.open)
+
+
 def test_a_rare_item_keeps_its_best_partners_that_two_rows_hold(monkeypatch):
-    monkeypatch.setattr(pair_counts, "_PRODUCTS_AT_ONCE", 100)
+    monkeypatch.setattr(pair_counts, "_PAIRS_AT_ONCE", (100, 100))
     held = rows()
     pairs, weights = started(held, partners=4)[0].counted.pairs, plain_weights(held)
     merit = weights / np.sqrt(held.sum(0))
@@ -58,7 +63,7 @@ def test_a_rare_item_keeps_its_best_partners_that_two_rows_hold(monkeypatch):
 def test_a_training_target_has_the_links_that_the_other_rows_give(partners):
     held = rows()
     model, data = started(held, partners)
-    pairs, batch = model.counted.pairs, next(model.batches(data, seed=0, max_zeros=10))
+    pairs, batch = model.counted.pairs, finished(model, data, max_zeros=10)
     links, layout = batch.counted_links(pairs).numpy(), batch.layout
     counts, wanted = held.sum(0), np.zeros_like(links)
     for target, (line, item, _) in enumerate(zip(*layout.targets(), strict=True)):
@@ -67,7 +72,8 @@ def test_a_training_target_has_the_links_that_the_other_rows_give(partners):
         weights = plain_weights(seen)[context, item] * ~pairs.is_common.numpy()[context]
         weights *= weights / np.sqrt(counts[item]) > pairs.cutoff.numpy()[context] + 1e-6
         wanted[target, : len(context)] = weights**1.3 / counts[context] ** 0.85
-    assert wanted[layout.cells :].any() and np.allclose(links, wanted, atol=1e-5)
+    counts = batch.weight.numpy() > PADDING
+    assert wanted[layout.cells :].any() and np.allclose(links[counts], wanted[counts], atol=1e-5)
     some = batch.nonzero_targets[::2]
     assert np.allclose(batch.take(some).counted_links(pairs), wanted[some, : batch.take(some).width], atol=1e-5)
 
@@ -75,22 +81,21 @@ def test_a_training_target_has_the_links_that_the_other_rows_give(partners):
 def test_a_row_that_was_not_counted_is_not_taken_out():
     model, _ = started(rows())
     new = cs.Dataset.from_sparse(sparse.csr_array(np.vstack([rows()[:1], np.ones(ITEMS)])))
-    layout = next(model.batcher(new, min_batches=1).epoch(0)).layout
-    assert (layout.counted_in == (layout.row[layout.line] == 0) * rows()[0].sum()).all()
+    layout = finished(model, new, min_batches=1).layout
+    assert (layout.counted == (layout.row == 0) * rows()[0].sum()).all()
 
 
-@pytest.mark.parametrize("sparse_updates", [False, True])
-def test_totals_and_their_gradients_are_those_of_the_slots(sparse_updates):
+def test_totals_and_their_gradients_are_those_of_the_slots():
     model, data = started(rows())
-    batch = next(model.batcher(data, max_zeros=10, sparse_updates=sparse_updates).epoch(0))
+    batch = finished(model, data, max_zeros=10)
     assert not np.isin(batch.layout.item, batch.layout.grid).all()
 
     def with_gradients(rate):
         gradients = torch.autograd.grad(rate.log() @ batch.weight, used, allow_unused=True)
-        return [rate[batch.weight > 0], *(each.to_dense() for each in gradients if each is not None)]
+        return [rate[batch.weight > PADDING], *(each for each in gradients if each is not None)]
 
     used = [each for each in model.parameters() if each.requires_grad]
-    plain = replace(batch, sparse=False, active=None).contexts
+    plain = replace(batch).contexts
     log_scale = model.log_scale(plain)
     by_slot = sum(caller.rates_by_slot(plain, log_scale) for caller in model.all_callers).sum(-1) * log_scale.exp()
     for found, wanted in zip(with_gradients(model.rate(batch.contexts)), with_gradients(by_slot.log1p()), strict=True):
@@ -101,9 +106,9 @@ def test_items_sampled_by_popularity_stand_for_all_the_zeros():
     model, data = started(rows())
     batcher, total = model.batcher(data, max_zeros=12, min_batches=1), np.zeros(ITEMS)
     for seed in range(300):
-        (batch,) = batcher.epoch(seed)
-        assert len(batch.layout.grid) == 12 and len(batch.layout.item) == data.matrix.nnz
-        total[batch.layout.grid] += batch.grid_weights.sum(0) / 300
+        (batch,) = (each for each in batcher.epoch(seed) if not each.open)
+        assert len(batch.layout.grid) == 12 and len(batch.nonzero_targets) == data.matrix.nnz
+        total[batch.layout.grid] += batch.layout.apart(batch.weight)[0].sum(0).numpy() / 300
     assert np.allclose(total, (rows() == 0).sum(0), rtol=0.3) and total.sum() == pytest.approx(
         (rows() == 0).sum(), 0.02
     )
@@ -151,15 +156,33 @@ def test_a_refresh_adds_its_rows_once_to_old_items_and_to_new(monkeypatch):
     old = cs.fit(cs.Dataset.from_sparse(sparse.csr_array(first)), dim=4, epochs=1, progress=False)
     new = cs.fit(cs.Dataset.from_sparse(sparse.csr_array(later)), warm_start=old, epochs=1, progress=False)
     assert (new.model.counted.pairs.counts.numpy() == np.append(first.sum(0), [0, 0]) + later.sum(0)).all()
-    assert new.model.prior.among.sum() == COMMON and old.model.counted.pairs.counts.sum() == first.sum()
+    assert new.model.counted.pairs.is_common.sum() == COMMON and old.model.counted.pairs.counts.sum() == first.sum()
+
+
+@pytest.mark.parametrize("window", [slice(20, None), slice(5, 50)])
+def test_a_window_that_overlaps_counts_each_row_once(monkeypatch, window):
+    monkeypatch.setattr(presets, "_LEARNED_LINKS", COMMON * ITEMS)
+    held = rows()[: window.stop]
+    data = cs.Dataset.from_sparse(sparse.csr_array(held))
+    old = cs.fit(data.take(range(40)), dim=4, epochs=1, progress=False)
+    pairs = cs.fit(data.take(range(len(data))[window]), warm_start=old, epochs=1, progress=False).model.counted.pairs
+    kept = table(old.model.counted.pairs) > 0
+    assert (pairs.counts.numpy() == held.sum(0)).all() and np.allclose(table(pairs)[kept], plain_weights(held)[kept])
+
+
+def test_no_link_is_counted_from_one_persons_rows_alone():
+    pairs, held = PairCounts(ITEMS, 1, 100, 1.3, 0.85), np.zeros((4, ITEMS))
+    held[:, 0], held[:2, 1:3], held[2:, 3:5] = 1, 1, 1
+    pairs.count(sparse.csr_array(held), np.array([0, 0, 0, 1]))
+    assert np.argwhere(table(pairs)).tolist() == [[3, 0], [3, 4], [4, 0], [4, 3]]
 
 
 def test_a_step_with_counted_links_reads_nothing_from_the_device():
     model, data = started(rows())
-    batch = next(model.batches(data, seed=0, max_zeros=10))
-    batch = replace(batch, _layout=replace(batch.layout, device=torch.device("meta")))
+    batch = finished(model, data, max_zeros=10)
+    batch = batch.on(torch.device("meta"))
     model.to("meta").rate(batch.contexts).sum().backward()
-    assert model.counted.level.grad.is_meta and model.counted.pairs.weight.is_cpu
+    assert model.counted.level.grad.is_meta
 
 
 @rough_posterior()

@@ -100,6 +100,8 @@ class Always(cs.Caller):
 
 def test_a_caller_of_ones_own_adds_its_rate_and_has_a_line_in_explanations():
     plain, more = (cs.Fit(cs.Causes(DATA.items, 2, callers=callers)) for callers in ([], [Always()]))
+    for fit in (plain, more):
+        fit.model.frailty.start.fill_(-20)  # The rates then add up as they are.
     before, after = (fit.complete(["a", "c"], None).probability["b"] for fit in (plain, more))
     assert 1 - after == pytest.approx((1 - before) * np.exp(-0.3))
     lines = more.explain(["a", "c"], "b")
@@ -174,7 +176,7 @@ def test_a_loop_of_ones_own_runs_the_program_of_fit_and_can_be_finished():
 def test_predictive_draws_presence_at_the_true_odds(family, weight):
     model, row = scrambled(family(DATA.items, 2), 0.15), cs.Dataset.from_baskets([["a", "c"]]).align(DATA.items)[0]
     model.zero_weight = weight
-    wanted = cs.Fit(model).complete(["a", "c"], None).probability
+    wanted = cs.Fit(model).complete(["a", "c"], None, open=False).probability
     batch = next(row.batches(0, zero_weight=1.0))
     values = Predictive(model, num_samples=20_000, parallel=True, return_sites=["value"])(batch, observe=False)["value"]
     drawn = dict(zip(DATA.items[batch.item.numpy()], (values > 0).float().mean(0).flatten().tolist(), strict=True))

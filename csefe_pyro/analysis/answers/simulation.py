@@ -211,8 +211,8 @@ class _Population:
 
     def _lines(self) -> Batch:
         empty, lengths = self._empty.layout, self._lengths
-        entries = map(empty.tensor, (lengths, self.item, self.value))
-        layout = Layout.of(empty.row, *entries, width=int(lengths.max()), catalogue=empty.catalogue)
+        sizes, items, values = map(empty.tensor, (lengths, self.item, self.value))
+        layout = Layout.of(empty.row, sizes, items, values, int(lengths.max()), empty.catalogue)
         return replace(self._empty, _layout=layout)
 
     def _allowed(self, asked: np.ndarray, items: np.ndarray) -> np.ndarray | bool:

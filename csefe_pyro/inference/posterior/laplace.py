@@ -122,7 +122,7 @@ class _Step:
         self.centre, self.estimates, self.seed = centre, estimates, derive_seed(settings.seed)
         self.intercept, self.prior = centre.model.intercept.detach(), PriorCurvature(centre.model, estimates)
         # Light zeros may be thinned to the share that they weigh, and that noise is not the estimates'.
-        asked = {"questions": [Question.FINISHED, Question.PART]} if centre.model.questions else {}
+        asked: dict[str, Any] = {"questions": [Question.FINISHED, Question.PART]} if centre.model.questions else {}
         self.batcher = settings.batcher(centre.model, train, zero_weight=1.0, **asked)
         self.steps = self.batcher.steps[Question.FINISHED]
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts, Question
 from csefe_pyro.batching.grids import GridBatcher
+from csefe_pyro.data.privacy import holders
 from csefe_pyro.data.support import Support
 from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.present import Present
@@ -92,10 +93,10 @@ class Causes(Model):
             return calls.predict(self.zero_weight)
         with sites.plate("targets", batch):
             pyro.sample("present", Present(calls.rate), obs=batch.present)
-        if calls := calls.selecting:
-            with sites.plate("nonzeros", calls.batch):
-                selection = pyro.sample("selection", calls.prior)
-                pyro.sample("value", calls.value(selection), obs=calls.batch.value)
+        if called := calls.selecting:
+            with sites.plate("nonzeros", called.batch):
+                selection = pyro.sample("selection", called.prior)
+                pyro.sample("value", called.value(selection), obs=called.batch.value)
         return batch.value
 
     name = "causes"
@@ -251,7 +252,7 @@ class Causes(Model):
 
     def recount(self, data: Dataset, add: bool = False) -> None:
         if self.counted is not None:
-            self.counted.pairs.count(data.matrix, add)
+            self.counted.pairs.count(data.matrix, holders(data.facts, len(data)), add)
 
     def recognise(self, data: Dataset) -> None:
         if self.counted is not None:

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.batching.pair_counts import PairCounts
+from csefe_pyro.data.privacy import holders
 from csefe_pyro.model.caller import Caller
 from csefe_pyro.model.terms.term import Term
 
@@ -49,7 +50,7 @@ class CountedLinks(Term, Caller):
 
     @torch.no_grad()
     def prepare(self, data: Dataset) -> None:
-        self.pairs.count(data.matrix)
+        self.pairs.count(data.matrix, holders(data.facts, len(data)))
         counts = self.pairs.counts.cpu().numpy()
         usual = np.average(np.log(counts + 0.5), weights=counts)
         self.log_counts.copy_(torch.from_numpy(np.log(counts + 0.5) - usual))

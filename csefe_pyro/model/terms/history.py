@@ -79,11 +79,8 @@ class History(Term, Caller):
         level = self.familiarity[0] * earlier.log1p() + self.familiarity[1] * earlier.sign() + self.loyalty[0] * repeats
         level = level + self.appetite * recalled.log_size[recalled.history]
         habit = recalled.at_targets(softplus(self.as_term(batch, recalled)), (self.loyalty[1] * repeats).exp())
-        appeal, taste = (
-            torch.cat([self.appeal.table, of_guests], 1),
-            torch.cat([self._taste(batch, recalled), guest], 1),
-        )
-        return batch.inner(appeal, taste, level) + habit
+        taste = torch.cat([self._taste(batch, recalled), guest], 1)
+        return batch.inner(torch.cat([self.appeal.table, of_guests], 1), taste, level) + habit
 
     def call_rate(self, batch: Contexts, log_scale: Tensor) -> Tensor:
         if (recalled := batch.recalled(self._half_lives)) is None:

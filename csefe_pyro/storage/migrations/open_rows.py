@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,9 @@ class OpenRows(nn.Module):
     """Takes the place of a model's ``Questions``, from the saved tensors that had its name."""
 
     learned = ()
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __init__(self, saved: Mapping[str, Tensor]) -> None:
         super().__init__()
