@@ -193,6 +193,13 @@ class Layout:
         cells = torch.where(self.real > 0, self.entry_line * self.catalogue + self.items, -1)
         return find(cells.sort().values, line * self.catalogue + item)[1]
 
+    def holds(self, line: Tensor, item: Tensor) -> Tensor:
+        """The same of the lines' whole rows, where those are known."""
+        if self.held is None:
+            return self.shows(line, item)
+        cells = self.held.line * (self.catalogue + 1) + self.held.item
+        return find(cells.sort().values, line * (self.catalogue + 1) + item)[1]
+
     @cached_property
     def leaves_out_itself(self) -> bool:
         """Whether no listed target leaves out any item but its own."""

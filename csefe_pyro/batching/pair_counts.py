@@ -113,7 +113,9 @@ class PairCounts(nn.Module):
         wanted = by_line.table(item.int())[:, None].expand(-1, layout.width, -1).contiguous()
         nth = torch.searchsorted(partner, wanted).clamp_(max=partner.shape[-1] - 1)
         place, found = callers * partner.shape[-1] + order.gather(-1, nth), partner.gather(-1, nth) == wanted
-        own_row = None if layout.counted is None else (found, layout.counted[:, None, None])
+        own_row = None
+        if layout.counted is not None:
+            own_row = by_line.table(layout.holds(line, item))[:, None], layout.counted[:, None, None]
         tables = self.weight.take(place), self.rows.take(place) * found
         links = by_line.flat(self._links(callers, wanted.long(), *tables, own_row, values.sign()[..., None]).mT)
         inside = torch.arange(layout.width, device=line.device) < layout.pool_size[len(layout.row) :, None]
@@ -140,7 +142,7 @@ class PairCounts(nn.Module):
         return weight.clamp(min=1e-6).log_().mul_(self._power).exp_().mul_(kept) * damped
 
     def _keep_best(self, callers: slice, pairs: Tensor, who: Tensor, figures: Tensor, add: bool) -> None:
-        """From the (n,) codes of some callers' pairs, which repeat, their holders, and the (2, n) rows and weight of each."""
+        """From the (n,) codes of some pairs, which repeat, their holders, and the (2, n) rows and weight of each."""
         items, partners = self.partner.shape
         if add:
             caller, nth = self.rows[callers].nonzero().T

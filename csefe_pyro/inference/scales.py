@@ -66,7 +66,9 @@ def rescale(
         factor = min(max(1.0, factor - error), factor + error)
         # A change that is too free makes parts of rows forget what finished rows taught.
         loosest = 1.0 if question == Question.PART else _LOOSEST
-        tightness.mul_(min(_MOST_TIGHTER, max(_MOST_LOOSER, factor))).clamp_(loosest, _TIGHTEST)
+        # With many rows of few items the error is larger than the prior's whole pull, and little is learned.
+        step = min(_MOST_TIGHTER, max(_MOST_LOOSER, factor)) ** (1 / (1 + error**4))
+        tightness.mul_(step).clamp_(loosest, _TIGHTEST)
 
 
 @contextmanager

@@ -143,7 +143,9 @@ class Trainer:
     def keep_best(self) -> None:
         """Puts the weights of the best epoch, if one has ended, into the model and the guide."""
         if self.best is not None:
-            self.modules.load_state_dict(self.best)
+            # The scales of the priors stay at their latest estimates, for any training that follows.
+            weights = {name: each for name, each in self.best.items() if not name.endswith(".tightness")}
+            self.modules.load_state_dict(weights, strict=False)
         if self.record.part is not None:
             self.record.part.trained = True
 

@@ -98,7 +98,7 @@ class Table:
     def flat(self) -> Table:
         """The table with the named levels of its index as columns."""
         levels = [name for name in self.frame.index.names if name is not None and name not in self.frame.columns]
-        return replace(self, frame=self.frame.reset_index(levels)) if levels else self
+        return replace(self, frame=self.frame.copy().reset_index(levels)) if levels else self
 
 
 def is_frame(value: object) -> bool:

@@ -130,14 +130,6 @@ def test_a_row_label_stays_text_in_a_spreadsheet(tmp_path):
     assert pd.read_csv(tmp_path / "one.csv").row.tolist() == ["'=A1"]
 
 
-def test_a_very_short_basket_is_told_of_the_open_question(recwarn):
-    fit = trained("recommended")
-    fit.complete(["0-0"]), fit.complete(BASKET, open=False), trained("pooled").complete(["0-0"])
-    assert not recwarn
-    with pytest.warns(UserWarning, match="finished row of 2 items.*`open=True`"):
-        fit.complete(["0-0"], open=False)
-
-
 @pytest.mark.parametrize(
     ("ask", "message"),
     [

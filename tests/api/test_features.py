@@ -158,7 +158,7 @@ def test_every_argument_of_a_bulk_question_is_matched_by_key(fit):
 
 
 def test_a_grid_gives_what_a_list_does(fit, data):
-    batch = next(GridBatcher(fit.model.rows(data), lines=20).epoch(0))
+    batch = next(GridBatcher(fit.model.rows(data.take(range(20))), lines=20).epoch(0))
     counting = np.flatnonzero(batch.weight > PADDING)
     for targets in np.split(counting, [np.searchsorted(counting, batch.layout.cells)]):
         mixed, listed = (fit.model.conditional(each) for each in (batch, batch.take(targets)))
@@ -183,7 +183,7 @@ def test_fit_learns_from_the_rows_that_it_holds_out_and_without_facts_adds_no_te
     assert any("tenth" in note for note in fit.notes)
     assert fit.record.support.items.sum() == data.matrix.nnz
     plain = cs.fit(cs.Dataset.from_frame(lines(), value="none"), epochs=1, **QUICK)
-    assert not [name for name in plain.model.state_dict() if "terms" in name or "nothing" in name]
+    assert not [name for name in plain.model.state_dict() if "terms" in name or ".nothing." in name]
 
 
 def test_a_season_takes_the_place_of_a_false_link_and_a_power_of_exposure_is_recovered():

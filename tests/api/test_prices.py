@@ -191,7 +191,9 @@ def test_the_operation_on_cells_matches_plain_loops(data, most_cells, grid, monk
         sum(float(weights[j, n]) * logs[r, k] for n, k in enumerate(partners[j]) if k not in context)
         for r, j, context in zip(row, item, contexts, strict=True)
     ]
-    np.testing.assert_allclose(batch.of_cells(figures, (partners, weights)), logs[row, item] + sums, atol=1e-5)
+    np.testing.assert_allclose(
+        batch.of_cells(figures, (torch.from_numpy(partners), weights)), logs[row, item] + sums, atol=1e-5
+    )
 
 
 def test_counting_links_a_caller_and_no_strangers(data):

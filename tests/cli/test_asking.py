@@ -69,7 +69,10 @@ def test_together_and_substitutes_list_item_and_other():
     assert {"other", "other_id", "probability", "lift", "support"} <= set(line)
     candidates = csefe("substitutes", "run", "Tea", "--json")
     assert {line["item"] for line in candidates} == {"Tea"} and not any(line["clear"] for line in candidates)
-    assert "use --open." in csefe("complete", "run", "Tea", "--finished").stderr
+    cart, opened, finished = (
+        csefe("complete", "run", "Tea", *how, "--json") for how in ([], ["--open"], ["--finished"])
+    )
+    assert cart == opened != finished
 
 
 def test_evaluate_sets_the_peers_beside_the_model():

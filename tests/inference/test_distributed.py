@@ -106,7 +106,7 @@ def test_two_processes_train_as_one_and_resume_after_a_kill(tmp_path):
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     assert (first["writes"], second["writes"]) == (4, 0)
     assert [(each["saves"], each["tuning saves"], each["trials"]) for each in (first, second)] == [
-        (5, 1, [1]),
+        (5, 2, [1]),
         (0, 0, [1]),
     ]
     assert sorted(path.name for path in tmp_path.glob("*.csv")) == ["similar-0.csv", "vectors-0.csv"]

@@ -34,6 +34,7 @@ _FIXED = {
     r"size_effect\.min_row_items": 1,
     r"profiles\.rest": 0.0,
     r"terms\.\d+\.(appetite|lately|guest_level|of_guests\.table)": 0.0,
+    r"tables\.terms/\d+/of_guests/table": 0.0,
     r"themes\.power": 0.35,
     r"prior\._power": 0.5,
     r"prior\._margin": float("-inf"),
