@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.batching.contexts import Question
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.validation import unvalidated
 from csefe_pyro.errors import TrainingError
@@ -100,7 +101,7 @@ class Trainer:
             shares |= _shares(part, _NETWORK_SHARE, 1.0)
         self._mean = (RunningMean if model.recipe.running_mean else TailMean)(self.steps)
         self._optim = optim or Adam(settings.learning_rate, model.recipe.betas(self.steps), shares)
-        self._loss: Any = loss if isinstance(loss, pyro.infer.ELBO) else OwnLoss(loss, capture)
+        self._loss: Any = loss if hasattr(loss, "loss_and_grads") else OwnLoss(loss, capture)
         optim = self._optim if team.size == 1 else AveragedGradients(self._optim)
         self._svi = SVI(model, guide, optim, self._loss.loss, self._backward)
         self._waiting_state: dict[str, Any] = {}
@@ -287,7 +288,8 @@ class Trainer:
         best = np.maximum.accumulate(scores)[:-1]
         recipe, steps = self.record.model.recipe, np.arange(2, len(scores) + 1) * self.steps
         noise = recipe.errors * np.array([record.get("error", 0.0) for record in self.history[1:]])
-        return [False, *((scores[1:] < best + recipe.min_gain + noise) & (steps > recipe.fewest_steps))]
+        fewest = recipe.fewest_steps * (1 + any(each.question == Question.NOTHING for each in self.batcher.streams))
+        return [False, *((scores[1:] < best + recipe.min_gain + noise) & (steps > fewest))]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
         weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]

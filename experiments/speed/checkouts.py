@@ -21,7 +21,8 @@ def checkout(folder: Path) -> Iterator[Measure]:
     Several ``processes`` take a measurement together over gloo, and the first one's is returned.
     """
     command = [sys.executable, "-P", str(Path(__file__).with_name("measures.py"))]
-    environment = os.environ | {"PYTHONPATH": str(folder.resolve()), "OMP_NUM_THREADS": "1"}
+    path = os.pathsep.join(filter(None, [str(folder.resolve()), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as server:
         requests, replies = server.stdin, server.stdout
         assert requests and replies

@@ -158,7 +158,7 @@ def test_every_argument_of_a_bulk_question_is_matched_by_key(fit):
 
 
 def test_a_grid_gives_what_a_list_does(fit, data):
-    batch = next(GridBatcher(fit.model.rows(data.take(range(20))), lines=20).epoch(0))
+    batch = next(GridBatcher(fit.model.rows(data.take(data.lengths > 1)), lines=20).epoch(0))
     counting = np.flatnonzero(batch.weight > PADDING)
     for targets in np.split(counting, [np.searchsorted(counting, batch.layout.cells)]):
         mixed, listed = (fit.model.conditional(each) for each in (batch, batch.take(targets)))

@@ -91,10 +91,10 @@ def test_totals_and_their_gradients_are_those_of_the_slots():
     assert not np.isin(batch.layout.item, batch.layout.grid).all()
 
     def with_gradients(rate):
-        gradients = torch.autograd.grad(rate.log() @ batch.weight, used, allow_unused=True)
-        return [rate[batch.weight > PADDING], *(each for each in gradients if each is not None)]
+        gradients = torch.autograd.grad(rate.log() @ batch.weight, used, materialize_grads=True)
+        return [rate[batch.weight > PADDING], *gradients]
 
-    used = [each for each in model.parameters() if each.requires_grad]
+    used = [each for each in model.parameters() if each.requires_grad and each is not model.frailty.change]
     plain = replace(batch).contexts
     log_scale = model.log_scale(plain)
     by_slot = sum(caller.rates_by_slot(plain, log_scale) for caller in model.all_callers).sum(-1) * log_scale.exp()

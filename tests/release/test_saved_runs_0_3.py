@@ -1,4 +1,4 @@
-"""Runs and checkpoints in format 3 open with the same answers, and resume."""
+"""Runs and checkpoints in formats 3 and 4 open with the same answers, and resume."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import csefe_pyro as cs
-from tests.release import runs_0_2
+from tests.release import runs_0_2, runs_0_4
 from tests.release.runs_0_2 import plain
 from tests.release.runs_0_3 import FROZEN, RUNS, UNFINISHED, questions, rows
 from tests.release.test_saved_runs_0_2 import assert_goes_on
@@ -17,16 +17,17 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ASKED = {"posterior-history": ("complete", "predict", "similar")}
 
 
-def stored(run):
-    return json.loads((FROZEN / f"{run}.json").read_text(encoding="utf-8"))
-
-
-@pytest.mark.parametrize("run", RUNS | UNFINISHED)
-def test_a_run_opens_with_the_same_answers(run):
-    fit, answers = cs.load(FROZEN / run, **(RUNS | UNFINISHED)[run][1]), stored(run)["answers"]
+@pytest.mark.parametrize(
+    "folder",
+    [*(FROZEN / run for run in RUNS | UNFINISHED), *(runs_0_4.FROZEN / run for run in runs_0_4.NAMES)],
+    ids=lambda folder: f"{folder.parent.name}/{folder.name}",
+)
+def test_a_run_opens_with_the_same_answers(folder):
+    run, answers = folder.name, json.loads(folder.with_suffix(".json").read_text(encoding="utf-8"))["answers"]
+    fit = cs.load(folder, **(RUNS | UNFINISHED)[run][1])
     assert fit.finished == (run in RUNS)
     for question in ASKED.get(run, answers):
-        if (run, question) == ("causes-unfinished", "evaluate"):
+        if (folder, question) == (FROZEN / "causes-unfinished", "evaluate"):
             # The stored figure is off by the error of its 1,000 draws. Commit 0668f2e gives these with 100,000.
             found = fit.evaluate(
                 rows("test", run), zero_weight=1, draws=100_000, earlier=[rows("train", run), rows("valid", run)]
