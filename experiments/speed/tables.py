@@ -23,9 +23,9 @@ def render(results: dict[str, Found]) -> dict[str, str]:
 
 
 def _conditions(found: Found) -> str:
-    python, torch, pyro = (found["versions"][name] for name in ("python", "torch", "pyro-ppl"))
+    ours, python, torch, pyro = (found["versions"][name] for name in ("csefe_pyro", "python", "torch", "pyro-ppl"))
     return (
-        f"This was measured on {found['hardware']}, at a load average of {found['load']:.1f},\n"
+        f"Version {ours} was measured on {found['hardware']}, at a load average of {found['load']:.1f},\n"
         f"with Python {python}, torch {torch} and Pyro {pyro}."
     )
 

@@ -1,20 +1,25 @@
 """Answers in a long-lived process: from many threads, and where nothing can be written."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyro
 import torch
+from pyro.infer import SVI
 from pyro.poutine.runtime import _PYRO_STACK
 
 import csefe_pyro as cs
 from tests.analysis.fits import HELD_OUT, ROWS, trained
+from tests.forks import exit_codes
 
 BASKET = [f"{theme}-{item}" for theme in range(3) for item in range(5)]
 
@@ -83,3 +88,27 @@ for line in ("diagnose pooled rows.csv", "report pooled rows.csv --out page.html
     homeless = kept | {"HOME": str(tmp_path / "file" / "home"), "PYTHONPATH": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=homeless, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def fork_while_training():
+    """A thread is kept inside a step until another has asked for a fork."""
+    inside, step = threading.Event(), SVI.step
+
+    def slow_step(*arguments):
+        if not inside.is_set():
+            inside.set()
+            time.sleep(0.5)
+        return step(*arguments)
+
+    SVI.step = slow_step
+    train = partial(cs.fit, ROWS.take(range(30)), dim=2, epochs=1, device="cpu", progress=False)
+    threading.Thread(target=train).start()
+    inside.wait()
+    child = multiprocessing.get_context("fork").Process(target=train, daemon=True)
+    child.start()
+    child.join(60)
+    sys.exit(child.exitcode != 0)
+
+
+def test_a_process_that_is_forked_while_a_thread_trains_can_train():
+    assert exit_codes(fork_while_training, ()) == [0]

@@ -35,3 +35,9 @@ def test_a_spent_budget_still_gives_a_run(tmp_path):
     assert "Trial 1 was the best" in CliRunner().invoke(main, words, catch_exceptions=False).stdout
     assert pd.read_csv(tmp_path / "run" / "tuning.csv")[["epochs", "cut_short"]].to_numpy().tolist() == [[1, True]]
     assert len(cs.load(tmp_path / "run").history) == 1
+
+
+def test_tuning_learns_from_the_rows_that_it_held_out_at_the_presets_zero_weight():
+    data = themed_baskets(100, themes=4, size=5)
+    best, _ = cs.tune(data, measure="log_likelihood", seconds=1e-6, dim=2, progress=False)
+    assert best.record.rows == len(data) and best.options["zero_weight"] == 1

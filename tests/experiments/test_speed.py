@@ -9,7 +9,7 @@ from experiments.speed import measures, tables
 from experiments.speed.checkouts import checkout
 from experiments.speed.studies import Studies
 
-ABOUT = {"hardware": "a test", "versions": dict.fromkeys(["python", "torch", "pyro-ppl"], "0"), "load": 0}
+ABOUT = {"hardware": "a test", "versions": dict.fromkeys(["csefe_pyro", "python", "torch", "pyro-ppl"], "0"), "load": 0}
 # A library whose every epoch takes a second for each thread.
 OTHER_LIBRARY = """
 import types, pandas, torch
