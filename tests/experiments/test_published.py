@@ -49,7 +49,7 @@ def test_the_original_formats_give_the_plain_tables(tmp_path):
 def test_the_table_shows_where_we_lose():
     shown = table({"instacart": [{"cross_entropy": 3.45}], "ml1m": [{"recall_at_20": 0.28}, {"recall_at_20": 0.30}]})
     assert "| 3.450 | **3.420**" in shown
-    assert "| **0.290** | 0.279" in shown
+    assert "| **0.290** | 0.280" in shown
 
 
 def test_the_protocols_on_baskets_find_the_themes(tmp_path):

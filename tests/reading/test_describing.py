@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import csefe_pyro as cs
 from csefe_pyro.batching.grids import GridBatcher
@@ -123,8 +124,8 @@ def visits(count=60, seed=0):
 def recalled(data):
     own, table = Past.of(data), np.zeros(data.matrix.shape)
     histories = Histories(own.owner, own.time, [own, *data.facts.past], data.items)
-    cells, counts, *_ = histories.of(np.arange(len(data)), (3.0,))
-    table.flat[cells] = counts[:, 0]
+    found = histories.of(torch.arange(len(data)), (3.0,))
+    table[found.line, found.item] = found.counts[:, 0]
     return table
 
 
@@ -132,7 +133,7 @@ def test_history_is_the_owners_strictly_earlier_rows_with_recent_ones_counting_m
     data = visits()
     owner, age = data.facts.owner, data.facts.time[:, None] - data.facts.time
     weights = ((owner[:, None] == owner) & (owner != "") & (age > 0)) * 0.5 ** (age / 3)
-    np.testing.assert_allclose(recalled(data), weights @ data.matrix.toarray())
+    np.testing.assert_allclose(recalled(data), weights @ data.matrix.toarray(), rtol=1e-6)  # In single precision.
     np.testing.assert_allclose(recalled(data.after(data, data)), recalled(data))
 
 
@@ -151,11 +152,16 @@ def test_unobserved_cells_are_neither_zeros_nor_context():
     data = cs.Dataset.from_baskets([["a", "b", "c"], ["c", "d"]]).describe(unobserved=pairs)
     assert data.matrix.toarray().tolist() == [[1, 1, 0, 0], [0, 0, 1, 1]]
     assert "Left out 1 value in unobserved cells." in data.notes
-    listed, grid = ListBatcher(Rows.of(data), all_zeros=True, zero_weight=1), GridBatcher(Rows.of(data), cells=99)
+    listed, grid = ListBatcher(Rows.of(data), all_zeros=True, zero_weight=1), GridBatcher(Rows.of(data), lines=2)
     (batch,), (crossed,) = listed.epoch(0), grid.epoch(0)
+    batch = batch.unpadded()
     zeros = batch.value == 0
     assert (batch.row[batch.pool[zeros]].tolist(), batch.item[zeros].tolist()) == ([1], [1])
-    assert crossed.grid_weights[crossed.layout.row.argsort()].tolist() == [[0, 0, 0, 0], [0, 1, 0, 0]]
+    on_grid = crossed.layout.apart(crossed.weight)[0]
+    assert on_grid[crossed.layout.row.argsort()].tolist() == [
+        [0, 0, 0, 0],
+        [0, 1, 0, 0],
+    ]
     assert listed.total_weight == grid.total_weight == 5
 
 

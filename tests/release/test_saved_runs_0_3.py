@@ -13,8 +13,19 @@ from tests.release.runs_0_3 import FROZEN, RUNS, UNFINISHED, questions, rows
 from tests.release.test_saved_runs_0_2 import assert_goes_on
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-# An answer of this run costs one for each draw, so the test asks the questions that read different parts of it.
-ASKED = {"posterior-history": ("complete", "predict", "similar")}
+# An answer of these runs costs one for each draw, so the test asks the questions that read different parts.
+ASKED = {
+    "posterior-history": ("complete", "predict", "similar"),
+    "long-rows": (
+        "complete",
+        "explain open",
+        "similar",
+        "complete 8",
+        "complete 16",
+        "complete 28",
+        "complete without",
+    ),
+}
 
 
 @pytest.mark.parametrize(
