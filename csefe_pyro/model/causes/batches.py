@@ -15,14 +15,15 @@ if TYPE_CHECKING:
 
 class _Budget(NamedTuple):
     cells: int
-    """The targets of a batch. Past them, it samples the items whose zeros it scores."""
+    """The targets of a batch. Past them, it samples the items whose zeros it scores. An item that is seldom a zero
+    overfits the rows that hold it."""
     pairs: int
     """Its target-context pairs, for a model that works pair by pair."""
     amounts: int
     """The pairs of the non-zeros whose amounts count."""
 
 
-_CPU, _GPU = _Budget(2_000_000, 500_000, 30_000), _Budget(50_000_000, 8_000_000, 100_000)
+_CPU, _GPU = _Budget(8_000_000, 500_000, 30_000), _Budget(50_000_000, 8_000_000, 100_000)
 _FEWEST_STEPS, _FEWEST_ROWS, _MOST_ROWS = 6, 512, 1024
 # A model that works pair by pair samples at most so many items for its zeros.
 _PAIRWISE_ZEROS = 256
@@ -63,4 +64,4 @@ def for_scoring(model: Any, data: Dataset, zero_weight: float) -> GridBatcher:
     """Batches with every target and every amount of finished rows."""
     budget, items = _CPU if model.rho.is_cpu else _GPU, len(model.items)
     pairs = budget.pairs if model.pairwise else None
-    return GridBatcher(model.rows(data), lines=max(1, budget.cells // items), pairs=pairs, zero_weight=zero_weight)
+    return GridBatcher(model.rows(data), lines=max(1, budget.cells // 4 // items), pairs=pairs, zero_weight=zero_weight)
