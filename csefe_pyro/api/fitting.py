@@ -234,7 +234,7 @@ def _train(
         _run_epochs(result, trainer, checkpoints, callbacks, progress)
         trainer.keep_best()
         epochs_over = True
-        closing.finish(record, rows, uncertainty, before_posterior=save_result)
+        closing.finish(record, rows, uncertainty, trainer, before_posterior=save_result)
         save_result()
     except (Exception, KeyboardInterrupt) as error:
         record.finished, interrupted = False, isinstance(error, KeyboardInterrupt)

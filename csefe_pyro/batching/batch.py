@@ -23,6 +23,7 @@ class GridWeights(NamedTuple):
 
     lines: Tensor
     columns: Tensor
+    """(blocks, columns)."""
     hidden: Tensor | None = None
     """For each of the layout's ``held``: 1 if it does count, as a target that is present, and otherwise 0."""
 
@@ -86,10 +87,10 @@ class Batch(Contexts):
             return layout.joined(listed.new_full((), self.zero_weight), listed)
         lines, columns, hidden = self.grid_weights
         weight = listed.new_empty(len(self) + 1)
-        on_grid, weight[layout.cells : -1] = weight[: layout.cells].view(len(lines), -1), listed
-        torch.outer(self.zero_weight * lines, columns, out=on_grid)
+        on_grid, weight[layout.cells : -1] = layout.apart(weight[:-1])[0], listed
+        torch.mul(layout.in_blocks(self.zero_weight * lines)[..., None], columns[:, None], out=on_grid)
         if self.facts is not None and self.facts.looked is not None:
-            on_grid *= self.facts.looked(layout.row[:, None], layout.grid)
+            on_grid *= self.facts.looked(layout.in_blocks(layout.row)[..., None], layout.grid[:, None])
         assert layout.held is not None
         if hidden is None:
             return weight.index_fill_(0, self._held_cells, 0)[:-1]
@@ -157,7 +158,7 @@ class Batch(Contexts):
     def line_sums(self, of_targets: Tensor) -> Tensor:
         """(lines,): the sums of (targets,) figures, in double precision."""
         on_grid, listed = self._layout.apart(of_targets)
-        return on_grid.sum(1).double().index_add(0, self._layout.line, listed.double())
+        return on_grid.sum(2).flatten().double().index_add(0, self._layout.line, listed.double())
 
     @cached_property
     def _values(self) -> Tensor:

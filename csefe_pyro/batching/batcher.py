@@ -39,7 +39,7 @@ class Lines(NamedTuple):
     shown: Tensor
     weight: Tensor
     room: list[int]
-    """For the rows' non-zeros, for those shown, and for the ``Histories.sizes``."""
+    """For the rows' non-zeros, for those shown, for the ``Histories.sizes``, and for the first two in one block."""
 
 
 @dataclass(eq=False)
@@ -54,6 +54,8 @@ class Stream:
     """How many listed targets each line has, in a batch with no grid."""
     pieces: int = 1
     """Such a list may be too long for one batch. Each row then comes so many times, with every n-th target."""
+    blocks: int = 1
+    """How many blocks a batch's grid has."""
     room: np.ndarray | None = None
 
 
@@ -120,21 +122,26 @@ class Batcher:
         """Deals a stream's epoch, and sends it to the device. Its room seldom differs from any other epoch's."""
         if stream.room is None:
             trials = np.random.default_rng(0)
-            needs = np.concatenate([self._needs(stream.deal(trials)) for _ in range(-(-_TRIALS // stream.steps))])
+            needs = np.concatenate(
+                [self._needs(stream, stream.deal(trials)) for _ in range(-(-_TRIALS // stream.steps))]
+            )
             stream.room = np.ceil(needs.max(0) + 2 * needs.std(0))
         deal = stream.deal(rng)
-        base, needed = stream.room.clip(1), self._needs(deal).max(0)
+        base, needed = stream.room.clip(1), self._needs(stream, deal).max(0)
         growth = _MORE_ROOM ** np.ceil(np.log(np.maximum(needed, base) / base) / math.log(_MORE_ROOM))
         room = np.ceil(np.where(needed > stream.room, base * growth, stream.room)).astype(int).tolist()
         row, shown = (self._rows.tensor(np.ascontiguousarray(each, np.int64)) for each in deal[:2])
         weight = self._rows.tensor(np.ascontiguousarray(deal.weight, float)).to(self._rows.dtype)
         return lambda step: Lines(row[step], shown[step], weight[step], room)
 
-    def _needs(self, deal: Deal) -> np.ndarray:
-        """(steps, 4): see ``Lines.room``."""
+    def _needs(self, stream: Stream, deal: Deal) -> np.ndarray:
+        """(steps, 6): see ``Lines.room``."""
         histories = self._rows.facts and self._rows.facts.histories
         of_past = histories.sizes[deal.row].sum(1) if histories else np.zeros((len(deal.row), 2), int)
-        return np.column_stack([self._rows.lengths[deal.row].sum(1), deal.shown.sum(1), of_past])
+        sizes = (
+            np.stack([self._rows.lengths[deal.row], deal.shown], 1).reshape(len(deal.row), 2, stream.blocks, -1).sum(3)
+        )
+        return np.column_stack([sizes.sum(2), of_past, sizes.max(2) * (stream.blocks > 1)])
 
     def _whole_rows(self, lines: Lines, width: int) -> tuple[Layout, Tensor]:
         """The lines of whole rows, with no targets; and the (entries,) slot of each entry, or -1 on the padding."""
@@ -145,13 +152,14 @@ class Batcher:
         return replace(layout, line=line), torch.where(real, slot, -1)
 
 
-def dealt(sizes: np.ndarray, steps: int, lines: int, rng: np.random.Generator) -> np.ndarray:
+def dealt(sizes: np.ndarray, steps: int, lines: int, rng: np.random.Generator, blocks: int = 1) -> np.ndarray:
     """(steps, lines): places among members of some (n,) sizes, or -1 for padding.
 
-    They are sorted by size and dealt out like cards, so all batches are about as large.
+    They are sorted by size and dealt out like cards, so all batches are about as large, and so are all ``blocks``.
     """
     order = np.argsort(-(sizes + rng.random(len(sizes))))
-    return rng.permuted(np.append(order, np.full(steps * lines - len(order), -1)).reshape(lines, steps), axis=1).T
+    rounds = np.append(order, np.full(steps * lines - len(order), -1)).reshape(-1, steps * blocks)
+    return rng.permuted(rounds, axis=1).T.reshape(steps, lines)
 
 
 def sampled(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -29,17 +29,21 @@ def cell_sums(layout: Layout, figures: OfCells, partners: Partners) -> Tensor:
 
 
 def _on_grid(layout: Layout, figures: OfCells, partners: Partners) -> Tensor:
-    rows = layout.row[:, None]
-    own = figures(rows, layout.grid)
+    rows, blocks = layout.in_blocks(layout.row)[..., None], len(layout.grid)
+    own = figures(rows, layout.grid[:, None])
     if partners is None:
         return own
-    others, weights = (each.index_select(0, layout.grid) for each in partners)
+    others, weights = (each.index_select(0, layout.grid.flatten()) for each in partners)
     with torch.no_grad():
         every = own if layout.grid_is_whole else figures(rows, torch.arange(layout.catalogue, device=layout.device))
-        unshown = torch.cat([every.T, every.new_zeros(1, len(rows))])
-        shown = torch.where(layout.real > 0, layout.items, layout.catalogue) * len(rows) + layout.entry_line
+        unshown = torch.cat([every.flatten(0, 1).T, every.new_zeros(1, len(layout.row))])
+        shown = torch.where(layout.real > 0, layout.items, layout.catalogue) * len(layout.row) + layout.entry_line
         unshown.view(-1).index_fill_(0, shown, 0)
-    return own + embedding_bag(others, unshown, mode="sum", per_sample_weights=weights).T
+    block = torch.arange(len(others), device=layout.device)[:, None] // layout.columns
+    sums = embedding_bag(
+        others * blocks + block, unshown.view(-1, rows.shape[1]), mode="sum", per_sample_weights=weights
+    )
+    return own + sums.view(blocks, layout.columns, -1).mT
 
 
 def _listed(layout: Layout, figures: OfCells, partners: Partners) -> Tensor:

@@ -151,8 +151,11 @@ class Contexts:
     def of_items(self, figures: OfItems) -> Tensor:
         """(targets, ...): a function of each target's item, which is computed once for a column of a grid."""
         layout = self._layout
-        both = figures(torch.cat([layout.grid, layout.item]))
-        return layout.joined(*both.split([len(layout.grid), len(layout.item)])) if len(layout.grid) else both
+        both = figures(torch.cat([layout.grid.flatten(), layout.item]))
+        if not layout.columns:
+            return both
+        on_grid, listed = both.split([layout.grid.numel(), len(layout.item)])
+        return layout.joined(on_grid.unflatten(0, (-1, 1, layout.columns)), listed)
 
     def of_rows(self, figures: Callable[[Tensor], Tensor]) -> Tensor:
         """(pools, ...): ``figures(self.row)``, which is computed once for the pools of a line."""
@@ -169,12 +172,12 @@ class Contexts:
     def spread(self, of_pools: Tensor) -> Tensor:
         """(targets, ...): ``of_pools[self.pool]``."""
         of_lines, listed = self._lines_and_listed(of_pools)
-        return self._layout.joined(of_lines[:, None], listed)
+        return self._layout.joined(of_lines[:, :, None], listed)
 
     def combined(self, function: Callable[..., Tensor], of_targets: Tensor, *of_pools: Tensor) -> Tensor:
         """(targets,): an elementwise function of a (targets,) figure and of (pools,) ones, which are not spread."""
         (on_grid, listed), pools = self._layout.apart(of_targets), [*map(self._lines_and_listed, of_pools)]
-        on_grid = function(on_grid, *(of_lines[:, None] for of_lines, _ in pools))
+        on_grid = function(on_grid, *(of_lines[:, :, None] for of_lines, _ in pools))
         return self._layout.joined(on_grid, function(listed, *(own for _, own in pools)) if len(listed) else listed)
 
     def context_sum(self, table: Tensor, weight: Weight = None) -> Tensor:
@@ -191,15 +194,15 @@ class Contexts:
         """(targets,): the product of each target's line of an (items, dim) table with its pool's (pools, dim) vector,
         plus its pool's ``offset``. Both may lack ``dim``."""
         layout = self._layout
-        on_grid = table if layout.grid_is_whole else self.lookup(table, layout.grid)
+        on_grid = table[None] if layout.grid_is_whole else self.lookup(table, layout.grid)
         listed = self.lookup(table if len(layout.item) else table.detach(), layout.item)
         if table.dim() == 1:
-            on_grid, listed, of_pools = on_grid[:, None], listed[:, None], of_pools[:, None]
+            on_grid, listed, of_pools = on_grid[..., None], listed[:, None], of_pools[:, None]
         of_lines, of_listed = self._lines_and_listed(of_pools)
         if offset is None:
-            return layout.joined(of_lines @ on_grid.T, (of_listed * listed).sum(-1))
+            return layout.joined(of_lines.bmm(on_grid.mT), (of_listed * listed).sum(-1))
         by_line, by_listed = self._lines_and_listed(offset)
-        return layout.joined(by_line[:, None].addmm(of_lines, on_grid.T), (of_listed * listed).sum(-1) + by_listed)
+        return layout.joined(by_line[..., None].baddbmm(of_lines, on_grid.mT), (of_listed * listed).sum(-1) + by_listed)
 
     def pair_products(self, of_targets: OfItems, of_contexts: OfItems, weight: Weight = None) -> Tensor:
         """(targets, width): the inner product of each target's vector with that of each item of its context."""
@@ -233,8 +236,8 @@ class Contexts:
     def dot(self, of_targets: Tensor, of_pools: Tensor) -> Tensor:
         """(targets, n): the products of each target's (targets, dim) vector with its pool's (pools, n, dim) ones."""
         layout, (of_lines, of_listed) = self._layout, self._lines_and_listed(of_pools)
-        on_grid = of_targets[: layout.cells].reshape(len(of_lines), len(layout.grid), of_pools.shape[-1])
-        return layout.joined(on_grid.bmm(of_lines.mT), of_listed.bmm(of_targets[layout.cells :, :, None])[..., 0])
+        on_grid, listed = layout.apart(of_targets.contiguous())
+        return layout.joined(on_grid @ of_lines.mT, of_listed.bmm(listed[..., None])[..., 0])
 
     def recalled(self, half_lives: tuple[float, ...]) -> Recalled | None:
         """What the rows' owners had before, or None if that is not known."""
@@ -243,8 +246,9 @@ class Contexts:
             self._recalled[half_lives] = None if histories is None else Recalled(self._layout, histories, half_lives)
         return self._recalled[half_lives]
 
-    def _lines_and_listed(self, of_pools: Tensor) -> tuple[Tensor, ...]:
-        return of_pools.split([len(self._layout.row), len(self._layout.line)])
+    def _lines_and_listed(self, of_pools: Tensor) -> tuple[Tensor, Tensor]:
+        of_lines, listed = of_pools.split([len(self._layout.row), len(self._layout.line)])
+        return self._layout.in_blocks(of_lines), listed
 
     def _of_slots(self, of_lines: Tensor) -> Tensor:
         layout = self._layout

@@ -23,22 +23,25 @@ MOST_SHOWN = 256
 """No part of a row shows more items."""
 # An item's chance to be a sampled column follows this power of its count.
 _POPULARITY = 0.75
+# So many lines share a sample of columns. If all of a batch's did, a rare item's zeros would come seldom and in bursts.
+_BLOCK_LINES = 64
 # A sample of amounts takes so many of each of its rows. Rows go apart if the longest are this many times as long as
 # those that hold most of the non-zeros.
 _AMOUNTS_A_ROW, _FAR_LONGER, _MOST = 4, 3, 0.9
 
-# A row that shows nothing is cheap, and says little, so a batch has at least this many.
-_FEWEST_UNSHOWN = 256
+# A row has many parts, and one that shows nothing says little, so a batch of open rows has at least this many.
+_FEWEST_OPEN = 512
 
 
 class GridBatcher(Batcher):
-    """A batch crosses about so many ``lines`` with every item, or past ``max_zeros`` with a sample of so many.
+    """A batch crosses about so many ``lines`` with every item, or past ``max_zeros`` with samples of so many.
 
     :param pairs: for work that goes pair by pair, the most target-context pairs in a batch. Rows of like length then
         go together.
-    :param questions: how many batches ask each of some questions, for each that a pass over the finished rows takes.
-    :param amounts: the pairs in a sample of the non-zeros, whose amounts count in place of a batch's own, and the share
-        of the finished rows' batches that have one. By default every amount counts.
+    :param questions: those that are asked. A pass over the finished rows takes n batches, and each other question
+        its number here times the root of n.
+    :param amounts: the pairs in a sample of the non-zeros, whose amounts count in place of a batch's own, and what
+        multiplies the root of n to give the batches that have one. By default every amount counts.
     :param counts: those that the model holds. A row that they counted is marked, so that they can leave it out.
     """
 
@@ -62,11 +65,15 @@ class GridBatcher(Batcher):
         self.streams = finished = self._of_finished_rows()
         steps, asks = len(self), {Question.PART: self._of_parts, Question.NOTHING: self._of_nothing}
         streams = [
-            asks[question](max(1, round(ratio * steps))) if question else finished
+            asks[question](max(1, round(ratio * steps**0.5))) if question else finished
             for question, ratio in (questions or {Question.FINISHED: 1}).items()
         ]
         self.streams = [stream for some in streams for stream in some]
-        sampled = 0 if amounts is None else math.ceil(amounts[1] * self.steps[Question.FINISHED])
+        sampled = (
+            0
+            if amounts is None
+            else min(math.ceil(amounts[1] * (asked := self.steps[Question.FINISHED]) ** 0.5), asked)
+        )
         self._amounts = None if amounts is None else self._of_amounts(amounts[0], sampled)
 
     def _of_finished_rows(self) -> list[Stream]:
@@ -75,15 +82,16 @@ class GridBatcher(Batcher):
         rows, weights = np.append(self._used, again), np.append(np.ones(len(self._used)), self._shortest[again])
         shown = self._rows.lengths[rows] - (np.arange(len(rows)) >= len(self._used))
 
-        def deal(some: np.ndarray, steps: int, rng: np.random.Generator) -> Deal:
-            places = dealt(shown[some], steps, -(-len(some) // steps), rng)
+        def deal(some: np.ndarray, steps: int, lines: int, blocks: int, rng: np.random.Generator) -> Deal:
+            places = dealt(shown[some], steps, lines, rng, blocks)
             return Deal(rows[some][places], shown[some][places], weights[some][places] * (places >= 0))
 
         streams = []
         for some in self._by_width(self._rows.lengths[rows]):
             width = int(self._rows.lengths[rows[some]].max())
             steps = -(-len(some) // self._fitting(width))
-            streams.append(Stream(steps, width, partial(deal, some, steps)))
+            lines, blocks = self._in_blocks(-(-len(some) // steps))
+            streams.append(Stream(steps, width, partial(deal, some, steps, lines, blocks), blocks=blocks))
         return streams
 
     def _of_parts(self, steps: int) -> list[Stream]:
@@ -93,36 +101,40 @@ class GridBatcher(Batcher):
         below = np.append(0, (1 / np.arange(1, most + 1)).cumsum())
         total = below[(lengths - 1).clip(0, most)].sum()
 
-        def deal(fewest: int, reach: np.ndarray, shape: tuple[int, int], rng: np.random.Generator) -> Deal:
+        def deal(fewest: int, reach: np.ndarray, shape: tuple[int, int], blocks: int, rng: np.random.Generator) -> Deal:
             rows = sampled(reach, shape[0] * shape[1], rng)
-            rows = rows[dealt(lengths[rows], *shape, rng)]
-            shown = np.searchsorted(below, below[fewest] + (1 - 1e-9) * rng.random(shape) * reach[rows], side="right")
-            return Deal(rows, shown, np.full(shape, (lengths > 1).sum() * reach.sum() / total / rows.size))
+            shown = np.searchsorted(
+                below, below[fewest] + (1 - 1e-9) * rng.random(len(rows)) * reach[rows], side="right"
+            )
+            places = dealt(lengths[rows] + shown, *shape, rng, blocks)
+            weight = (lengths > 1).sum() * reach.sum() / total / rows.size
+            return Deal(rows[places], shown[places], np.full(shape, weight))
 
         streams, width = [], most
-        lines = min(self._lines, -(-len(self._used) // max(1, len(self))))
+        lines = min(max(self._lines, _FEWEST_OPEN), len(self._used))
         while width > 0:
             fewest = width // 4 if self._pairs else 0
             reach = below[(lengths - 1).clip(fewest, width)] - below[fewest]
-            shape = (
-                max(1, round(steps * reach.sum() / total)),
-                min(lines, self._fitting(width) if self._pairs else lines),
-            )
-            streams.append(Stream(shape[0], width, partial(deal, fewest, reach, shape), Question.PART))
+            count = max(1, round(steps * reach.sum() / total))
+            fitting, blocks = self._in_blocks(self._fitting(width) if self._pairs else lines)
+            dealer = partial(deal, fewest, reach, (count, fitting), blocks)
+            streams.append(Stream(count, width, dealer, Question.PART, blocks=blocks))
             width = fewest
         return streams
 
     def _of_nothing(self, steps: int) -> list[Stream]:
         """Every row takes part, the empty ones too."""
         lengths = self._rows.lengths
-        shape = steps, min(self._fitting(1) if self._pairs else max(self._lines, _FEWEST_UNSHOWN), len(lengths))
+        most = self._fitting(1) if self._pairs else max(self._lines, _FEWEST_OPEN)
+        lines, blocks = self._in_blocks(min(most, len(lengths)))
+        shape = steps, lines
 
         def deal(rng: np.random.Generator) -> Deal:
             rows = sampled(np.ones(len(lengths)), shape[0] * shape[1], rng)
-            rows = rows[dealt(lengths[rows], *shape, rng)]
+            rows = rows[dealt(lengths[rows], *shape, rng, blocks)]
             return Deal(rows, 0 * rows, np.full(shape, len(lengths) / rows.size))
 
-        return [Stream(steps, 1, deal, Question.NOTHING)]
+        return [Stream(steps, 1, deal, Question.NOTHING, blocks=blocks)]
 
     def _of_amounts(self, pairs: int, steps: int) -> list[Stream]:
         """Rows are drawn in proportion to their lengths."""
@@ -145,6 +157,11 @@ class GridBatcher(Batcher):
             lines = max(2, min(pairs // width, int(weights.sum()) // count) // _AMOUNTS_A_ROW)
             streams.append(Stream(count, width, partial(deal, weights, (count, lines)), depth=_AMOUNTS_A_ROW))
         return streams
+
+    def _in_blocks(self, lines: int) -> tuple[int, int]:
+        """At least so many lines, and the number of equal blocks that they make."""
+        blocks = 1 if self._chances is None else -(-lines // _BLOCK_LINES)
+        return -(-lines // blocks) * blocks, blocks
 
     def _by_width(self, lengths: np.ndarray) -> list[np.ndarray]:
         if self._pairs is None:
@@ -199,12 +216,13 @@ class GridBatcher(Batcher):
         else:
             counts = real
 
-        grid, columns = self._columns(generator)
+        grid, columns = self._columns(stream.blocks, generator)
         depth = self._longest if stream.question else stream.width
+        block = (lines.room[4], lines.room[5]) if stream.blocks > 1 else None
         layout = replace(
             layout,
             grid=grid,
-            bounds=Bounds(depth, 0 if stream.question else depth, (lines.room[2], lines.room[3])),
+            bounds=Bounds(depth, 0 if stream.question else depth, (lines.room[2], lines.room[3]), block),
             held=Held(line, torch.where(real, item, self._rows.items)),
             counted=None if self._counted is None else self._counted.take(lines.row),
         )
@@ -218,16 +236,18 @@ class GridBatcher(Batcher):
             "grid_weights": GridWeights(lines.weight, columns)
         }
 
-    def _columns(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """The grid's (n,) items in rising order, and how many items each stands for.
+    def _columns(self, blocks: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """The grid's (blocks, n) items in rising order, and how many items each stands for.
 
-        A systematic sample has each item at its chance, and is always of one size.
+        A systematic sample has each item at its chance, and is always of one size. The blocks' samples interleave, so
+        an item is in about as many of them in every batch.
         """
         if self._chances is None:
-            return self._every_item, self._ones
+            return self._every_item[None], self._ones[None]
         order = torch.randperm(self._rows.items, generator=generator, device=self._rows.device)
-        start = torch.rand(1, generator=generator, dtype=torch.float64, device=order.device)
-        places = torch.searchsorted(self._chances.take(order).cumsum(0), start + self._every_item[: self._max_zeros])
+        luck = torch.rand(1, generator=generator, dtype=torch.float64, device=order.device)
+        starts = (luck + torch.arange(blocks, device=order.device).double() / blocks).frac()[:, None]
+        places = torch.searchsorted(self._chances.take(order).cumsum(0), starts + self._every_item[: self._max_zeros])
         items = order.take(places.clamp(max=len(order) - 1)).sort().values
         return items, (1 / self._chances.take(items)).to(self._ones)
 

@@ -41,6 +41,8 @@ class Bounds(NamedTuple):
     """Only the first so many of those leave a slot out."""
     history: tuple[int, int] = 0, 0
     """Room for the non-zeros of the lines' earlier rows, and for their distinct items."""
+    block: tuple[int, int] | None = None
+    """Where the grid has several blocks: room for one block's ``held`` non-zeros, and for its entries."""
 
 
 class Held(NamedTuple):
@@ -56,9 +58,9 @@ class Held(NamedTuple):
 class Layout:
     """Some lines, each the whole or a part of a row, and the targets that take their contexts from them.
 
-    The targets are a grid, which crosses every line with the same items, and then a list. Either may be empty. A
-    listed target may leave one slot of its line out of its context. That gives its presence away, so no part of a
-    model is shown a layout.
+    The targets are a grid and then a list, and either may be empty. The grid cuts the lines into equal blocks, often
+    just one, and crosses all the lines of a block with the same items. A listed target may leave one slot of its line
+    out of its context. That gives its presence away, so no part of a model is shown a layout.
     """
 
     row: Tensor
@@ -74,7 +76,7 @@ class Layout:
     catalogue: int
     """The number of items that there are."""
     grid: Tensor
-    """(columns,): the grid's items, which rise."""
+    """(blocks, columns): each block's items, which rise."""
     line: Tensor
     """(listed,): each listed target's line, in rising order."""
     item: Tensor
@@ -90,7 +92,7 @@ class Layout:
     def of(cls, row: Tensor, lengths: Tensor, items: Tensor, values: Tensor, width: int, catalogue: int) -> Layout:
         """Lines with no targets."""
         none = row[:0]
-        return cls(row, lengths, items, values, max(1, width), catalogue, none, none, none, none)
+        return cls(row, lengths, items, values, max(1, width), catalogue, none[None], none, none, none)
 
     def __len__(self) -> int:
         return self.cells + len(self.line)
@@ -107,27 +109,55 @@ class Layout:
         return found.to(self.device, torch.int64 if dtype == torch.int32 else dtype)
 
     def joined(self, on_grid: Tensor, listed: Tensor) -> Tensor:
-        """(targets, ...), from figures that broadcast to (lines, columns, ...), and (listed, ...) ones."""
+        """(targets, ...), from figures that broadcast to (blocks, lines, columns, ...), and (listed, ...) ones."""
         if not self.cells:
             return listed
-        flat = on_grid.expand(len(self.row), len(self.grid), *listed.shape[1:]).flatten(0, 1)
+        flat = on_grid.expand(*self._grid_shape, *listed.shape[1:]).flatten(0, 2)
         return torch.cat([flat, listed]) if len(listed) else flat
 
     def apart(self, of_targets: Tensor) -> tuple[Tensor, Tensor]:
         """The inverse of ``joined``."""
         on_grid, listed = of_targets.split([self.cells, len(self.line)]) if len(self.line) else (of_targets, None)
-        shaped = on_grid.view(len(self.row), len(self.grid), *of_targets.shape[1:])
+        shaped = on_grid.view(*self._grid_shape, *of_targets.shape[1:])
         return shaped, of_targets.detach()[:0] if listed is None else listed
+
+    def in_blocks(self, of_lines: Tensor) -> Tensor:
+        """(blocks, lines, ...), from a figure of each line."""
+        return of_lines.unflatten(0, self._grid_shape[:2])
+
+    def block(self, line: Tensor) -> Tensor:
+        """The block of each of some lines."""
+        return line // max(1, self._grid_shape[1])
+
+    def by_block(self, line: Tensor, room: int | None) -> tuple[Tensor, Tensor]:
+        """(blocks, room): the places of each block's members among some rising lines, and which of those are real."""
+        ends = torch.searchsorted(self.block(line), torch.arange(len(self.grid) + 1, device=self.device))[:, None]
+        places = ends[:-1] + torch.arange(len(line) if room is None else min(room, len(line)), device=self.device)
+        return places.clamp(max=len(line) - 1), places < ends[1:]
+
+    @property
+    def block_room(self) -> tuple[int | None, int | None]:
+        """``Bounds.block``, or nothing where it is not known."""
+        return (self.bounds and self.bounds.block) or (None, None)
+
+    @property
+    def _grid_shape(self) -> tuple[int, int, int]:
+        return len(self.grid), len(self.row) // len(self.grid), self.columns
+
+    @property
+    def columns(self) -> int:
+        """The number of targets that each line has on the grid."""
+        return self.grid.shape[1]
 
     @property
     def cells(self) -> int:
         """The number of targets on the grid."""
-        return len(self.row) * len(self.grid)
+        return len(self.row) * self.columns
 
     @property
     def grid_is_whole(self) -> bool:
         """Whether every item has a column."""
-        return len(self.grid) == self.catalogue
+        return self.grid.shape == (1, self.catalogue)
 
     @cached_property
     def starts(self) -> Tensor:
@@ -179,14 +209,14 @@ class Layout:
 
     @cached_property
     def column_of(self) -> Tensor:
-        """(items + 1,): each one's column of the grid, or -1."""
-        columns = torch.arange(len(self.grid), device=self.device)
-        return columns.new_full((self.catalogue + 1,), -1).index_copy_(0, self.grid, columns)
+        """(blocks, items + 1): each one's column of the grid, or -1."""
+        columns = torch.arange(self.columns, device=self.device).expand_as(self.grid)
+        return columns.new_full((len(self.grid), self.catalogue + 1), -1).scatter_(1, self.grid, columns)
 
     def cell(self, line: Tensor, item: Tensor) -> Tensor:
         """The place of some lines' items on the grid. Those that it lacks get the place past the last target."""
-        column = self.column_of.take(item)
-        return torch.where(column < 0, len(self), line * len(self.grid) + column)
+        column = at(self.column_of, item if len(self.grid) == 1 else self.block(line) * (self.catalogue + 1) + item)
+        return torch.where(column < 0, len(self), line * self.columns + column)
 
     def shows(self, line: Tensor, item: Tensor) -> Tensor:
         """Whether some lines hold some items, which broadcast."""
@@ -212,8 +242,8 @@ class Layout:
 
     def targets(self) -> tuple[Tensor, Tensor, Tensor]:
         """(targets,) each: the line, the item and the slot left out."""
-        lines = torch.arange(len(self.row), device=self.device)[:, None]
-        on_grid = lines, self.grid, lines.new_full((), -1)
+        lines = self.in_blocks(torch.arange(len(self.row), device=self.device))[..., None]
+        on_grid = lines, self.grid[:, None], lines.new_full((), -1)
         line, item, left_out = map(self.joined, on_grid, (self.line, self.item, self.left_out))
         return line, item, left_out
 
@@ -224,11 +254,11 @@ class Layout:
         line = self.tensor(line)
         left_out = torch.full_like(line, -1) if left_out is None else self.tensor(left_out)
         lines = self.row, self.lengths, self.items, self.values, self.width, self.catalogue
-        return Layout(*lines, self.tensor(grid), line, self.tensor(item), left_out)
+        return Layout(*lines, self.tensor(grid)[None], line, self.tensor(item), left_out)
 
     def without_grid(self) -> Layout:
         """The listed targets alone."""
-        return replace(self, grid=self.grid[:0])
+        return replace(self, grid=self.grid[:1, :0])
 
     def of_lines(self, lines: Places) -> Layout:
         """Some of the lines, with no targets."""
@@ -250,6 +280,11 @@ class Layout:
         )
 
 
+def at(table: Tensor, places: Tensor) -> Tensor:
+    """``table.take(places)``, in half the time on a CPU."""
+    return table.view(-1).index_select(0, places.flatten()).view_as(places)
+
+
 def find(rising: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """Where each wanted number, from 0 up, belongs among (n,) rising ones, and whether it is there."""
     place = torch.searchsorted(rising, wanted.contiguous())
@@ -262,8 +297,8 @@ class ByLine:
     """Lays the targets out as (lines, depth), so that a product with their lines' entries is one batched product."""
 
     def __init__(self, layout: Layout) -> None:
-        lines, columns, listed = len(layout.row), len(layout.grid), len(layout.line)
-        place = torch.arange(listed, device=layout.device) - torch.searchsorted(layout.line, layout.line)
+        lines, columns, listed = len(layout.row), layout.columns, len(layout.line)
+        place = torch.arange(listed, device=layout.device) - torch.searchsorted(line := layout.line.contiguous(), line)
         bounds = layout.bounds
         if bounds is None:
             ends = torch.stack([place + 1, (place + 1) * (layout.left_out >= 0)])
@@ -274,7 +309,7 @@ class ByLine:
         """Only the first this many targets of a line may leave a slot out."""
         self._cell = None
         if listed and (columns or layout.held or listed < lines * self.depth):
-            first = torch.arange(lines, device=layout.device)[:, None] * self.depth
+            first = layout.in_blocks(torch.arange(lines, device=layout.device))[..., None] * self.depth
             of_listed = layout.line * self.depth + (columns + place).clamp(max=self.depth - 1)
             self._cell = layout.joined(first + torch.arange(columns, device=layout.device), of_listed)
 

@@ -32,77 +32,69 @@ def link_sums(
     among: Among | None,
 ) -> Tensor:
     """(targets,): the sum of ``exp(<target's vector, item's vector>)`` over each one's line, but for its own item."""
-    callers, which, weights = _callers(layout, among)
-    offered, lines = of_contexts(callers), len(layout.row)
+    if not len(layout.items):
+        return layout.values.new_zeros(len(layout))
+    weights = layout.real if among is None else layout.real * among.mask.take(layout.items)
+    callers, which = _callers(layout, among)
+    offered, blocks, count = of_contexts(callers), len(layout.grid), callers.shape[1]
+    dense = len(layout.row) * count <= _DENSE_GAIN[not offered.is_cpu] * len(which)
+    if dense:
+        holds = weights.new_zeros(len(layout.row) * count).index_add_(0, layout.entry_line * count + which, weights)
 
-    def links(items: Tensor, column: Tensor | None = None) -> Tensor:
-        return _Links.apply(
-            offered, of_targets(items), callers[:, None] == items if column is None else column, largest
-        )
+    def summed(items: Tensor, itself: Tensor, dim: int) -> Tensor:
+        """(lines, n): each line's links to its block's (blocks, n) items."""
+        table = _Links.apply(offered, of_targets(items), itself, dim, largest)
+        if dense:
+            return holds.view(blocks, -1, count).bmm(table).flatten(0, 1)
+        places = layout.block(layout.entry_line) * count + which
+        return embedding_bag(places, table.flatten(0, 1), layout.starts, mode="sum", per_sample_weights=weights)
 
-    def holds() -> Tensor:
-        cells = layout.entry_line * len(callers) + which
-        return weights.new_zeros(lines * len(callers)).index_add_(0, cells, weights).view(lines, -1)
-
-    table = links(layout.grid, layout.column_of.take(callers))
-    if lines * len(callers) <= _DENSE_GAIN[not table.is_cpu] * len(which):
-        on_grid = (holds() @ table).view(-1)
-    else:
-        on_grid = embedding_bag(which, table, layout.starts, mode="sum", per_sample_weights=weights).view(-1)
+    on_grid = summed(layout.grid, layout.column_of.gather(1, callers), 2).view(-1)
     if not len(layout.line):
         return on_grid
     if layout.grid_is_whole:
-        listed = on_grid.index_select(0, layout.line * layout.catalogue + layout.item)
-    elif len(layout.line) * len(callers) <= lines * layout.width * (layout.by_line.depth - len(layout.grid)):
-        listed = (links(layout.item) * holds().T.index_select(1, layout.line)).sum(0)
-    else:
-        listed = _pair_by_pair(layout, of_targets, of_contexts, largest, among)
-    return torch.cat([on_grid, listed])
+        return torch.cat([on_grid, on_grid.index_select(0, layout.line * layout.catalogue + layout.item)])
+    places = layout.by_block(layout.line, layout.block_room[0])[0]
+    own_caller = layout.of_own((which + 1) * (weights > 0)) - 1
+    sums, room = summed(layout.item.take(places), own_caller.take(places), 1), places.shape[1]
+    return torch.cat([on_grid, sums.view(-1).index_select(0, layout.line * room + _nth(layout, layout.line, places))])
 
 
-def _callers(layout: Layout, among: Among | None) -> tuple[Tensor, Tensor, Tensor]:
-    """The fewest (n,) items that are sure to hold the entries' callers, each entry's place there, and its weight."""
-    weights = layout.real if among is None else layout.real * among.mask.take(layout.items)
-    count = layout.catalogue if among is None else min(among.most, layout.catalogue)
-    if len(layout.items) < count:
-        return layout.items, torch.arange(len(layout.items), device=layout.device), weights
+def _nth(layout: Layout, line: Tensor, places: Tensor) -> Tensor:
+    """The inverse of ``Layout.by_block``: each member's place in its block. Padding may share the last."""
+    first = places[:, 0].take(layout.block(line))
+    return (torch.arange(len(line), device=line.device) - first).clamp(max=places.shape[1] - 1)
+
+
+def _callers(layout: Layout, among: Among | None) -> tuple[Tensor, Tensor]:
+    """The fewest (blocks, n) items that are sure to hold each block's callers, and each entry's place among those."""
+    count, room = layout.catalogue if among is None else min(among.most, layout.catalogue), layout.block_room[1]
+    if (room or len(layout.items)) < count:
+        places = layout.by_block(layout.entry_line, room)[0]
+        return layout.items.take(places), _nth(layout, layout.entry_line, places)
     if among is None:
-        return torch.arange(count, device=layout.device), layout.items, weights
+        return torch.arange(count, device=layout.device).expand(len(layout.grid), -1), layout.items
     callers = among.mask.byte().sort(descending=True, stable=True).indices[:count]
-    return callers, (among.mask.cumsum(0) - 1).clamp(min=0).take(layout.items), weights
-
-
-def _pair_by_pair(layout: Layout, of_targets: Any, of_contexts: Any, largest: float, among: Among | None) -> Tensor:
-    """(listed,): from a table for each line, of its listed targets by its slots."""
-    lists = layout.without_grid()
-    (items, values), by_line = lists.padded, lists.by_line
-    products = by_line.flat(by_line.table(of_targets(lists.item)).bmm(of_contexts(items).mT))
-    calls = (values > 0) if among is None else (values > 0) & among.mask.take(items)
-    others = calls.index_select(0, lists.line) & (items.index_select(0, lists.line) != lists.item[:, None])
-    return (products.clamp(max=largest).exp() * others).sum(-1)
+    return callers.expand(len(layout.grid), -1), (among.mask.cumsum(0) - 1).clamp(min=0).take(layout.items)
 
 
 class _Links(torch.autograd.Function):
-    """(callers, targets) links, in one table where autograd would keep three.
+    """(blocks, n, m) links between two (blocks, ..., dim) tables of vectors, kept once where autograd would keep three.
 
-    An item's link to itself is left out, by a mask or by each caller's column. Subtracted from a sum afterwards, it
-    could swamp the rest.
+    An item's link to itself is left out: each vector of one table has its place along the other's ``dim``, or -1.
+    Subtracted from a sum afterwards, that link could swamp the rest.
     """
 
     @staticmethod
-    def forward(ctx: Any, offered: Tensor, sought: Tensor, itself: Tensor, largest: float) -> Tensor:
-        links = (offered @ sought.T).clamp_(max=largest).exp_()
-        if itself.dim() > 1:
-            links.masked_fill_(itself, 0)
-        else:
-            column = itself.clamp(min=0)[:, None]
-            links.scatter_(1, column, links.gather(1, column) * (itself < 0)[:, None])
-        ctx.save_for_backward(offered, sought, links)
+    def forward(ctx: Any, first: Tensor, second: Tensor, itself: Tensor, dim: int, largest: float) -> Tensor:
+        links, itself = first.bmm(second.mT).clamp_(max=largest).exp_(), itself.unsqueeze(dim)
+        links.scatter_(dim, itself.clamp(min=0), links.gather(dim, itself.clamp(min=0)) * (itself < 0))
+        ctx.save_for_backward(first, second, links)
         return links
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        offered, sought, links = ctx.saved_tensors
+        first, second, links = ctx.saved_tensors
         of_products = grad * links
-        return of_products @ sought, (offered.T @ of_products).T, None, None
+        return of_products.bmm(second), first.mT.bmm(of_products).mT, None, None, None

@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from csefe_pyro.batching.layout import Layout, spans
+from csefe_pyro.batching.layout import Layout, at, spans
 from csefe_pyro.batching.link_sums import Among
 
 # A longer row says next to nothing of any pair, and would cost the square of its length.
@@ -87,21 +87,30 @@ class PairCounts(nn.Module):
 
     def sums(self, layout: Layout) -> Tensor:
         """(targets,): the sums of the links from their contexts."""
-        line, partner = layout.entry_line[:, None], self.partner.index_select(0, layout.items).long()
-        weight, rows = (table.index_select(0, layout.items) for table in (self.weight, self.rows))
-        target, own_row = layout.cell(line, partner), None
-        if (held := layout.held) is not None:
-            places = torch.zeros(len(layout.row) * (layout.catalogue + 1), dtype=torch.int32, device=layout.device)
-            numbers = torch.arange(1, len(held.line) + 1, dtype=torch.int32, device=layout.device)
-            places.index_copy_(0, held.line * (layout.catalogue + 1) + held.item, numbers)
-            place = places.take(line * (layout.catalogue + 1) + partner)
-            target = torch.where(place > 0, place + (layout.cells - 1), target) if len(layout.line) else target
-            own_row = None if layout.counted is None else (place > 0, layout.counted.take(line))
-        links = self._links(layout.items[:, None], partner, weight, rows, own_row, layout.real[:, None])
-        sums = links.new_zeros(len(layout) + 1).index_add_(0, target.view(-1), links.view(-1))[:-1]
+        sums, held, lines = layout.values.new_zeros(len(layout) + 1), layout.held, len(layout.row) // len(layout.grid)
+        entries, real = layout.by_block(layout.entry_line, layout.block_room[1])
+        if held is not None:
+            # One block's lines by all items. It says which of the held non-zeros each cell is, counting from 1.
+            table = torch.zeros(lines * (layout.catalogue + 1) + 1, dtype=torch.int32, device=layout.device)
+            numbers, counts = layout.by_block(held.line, layout.block_room[0])
+            cells = (held.line % lines * (layout.catalogue + 1) + held.item).take(numbers).where(counts, len(table) - 1)
+        for block, entry in enumerate(entries):
+            caller, line = layout.items.take(entry), layout.entry_line.take(entry)[:, None]
+            partner, weight, rows = (each.index_select(0, caller) for each in (self.partner, self.weight, self.rows))
+            target, own_row = layout.cell(line, partner := partner.long()), None
+            if held is not None:
+                table.index_copy_(0, cells[block], numbers[block].int() + 1)
+                place = at(table, line % lines * (layout.catalogue + 1) + partner)
+                table.index_fill_(0, cells[block], 0)
+                target = torch.where(place > 0, place + (layout.cells - 1), target) if len(layout.line) else target
+                own_row = None if layout.counted is None else (place > 0, layout.counted.take(line))
+            calls = (layout.real.take(entry) * real[block])[:, None]
+            sums.index_add_(
+                0, target.view(-1), self._links(caller[:, None], partner, weight, rows, own_row, calls).view(-1)
+            )
         if held is None and len(layout.line):
-            sums[layout.cells :] = self.by_slot(layout.without_grid()).sum(-1)
-        return sums
+            sums[layout.cells : -1] = self.by_slot(layout.without_grid()).sum(-1)
+        return sums[:-1]
 
     def by_slot(self, layout: Layout) -> Tensor:
         """(targets, width): the link from each slot of their contexts."""
@@ -136,7 +145,7 @@ class PairCounts(nn.Module):
         if own_row is not None:
             own = own_row[0] & (own_row[1] > 0)
             weight = weight - own * own_row[1].clamp(min=1).to(weight).rsqrt()
-            enough = weight * self.counts.rsqrt().take(partner) >= self.cutoff.take(caller)
+            enough = weight * at(self.counts.rsqrt(), partner) >= self.cutoff.take(caller)
             kept = kept & (~own | (enough & (rows > 2)))
         damped = self.counts.take(caller).clamp(min=1) ** -self._damping * real
         return weight.clamp(min=1e-6).log_().mul_(self._power).exp_().mul_(kept) * damped

@@ -17,7 +17,7 @@ from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.training import Trainer
 
 # Training on all rows takes this share of the steps to the best epoch, at this share of the learning rate.
-_LAST_STEPS, _LAST_RATE = 0.5, 0.5
+_LAST_STEPS, _LAST_RATE = 0.25, 0.5
 # A model that a user's own loop trained on finished rows learns the other questions in so many steps.
 _OPEN_STEPS = 100
 
@@ -32,7 +32,11 @@ class Parts(NamedTuple):
 
 
 def finish(
-    record: Record, rows: Parts, uncertainty: bool, before_posterior: Callable[[], object] = lambda: None
+    record: Record,
+    rows: Parts,
+    uncertainty: bool,
+    trainer: Trainer | None = None,
+    before_posterior: Callable[[], object] = lambda: None,
 ) -> None:
     """Runs the stages that a record lacks. Each leaves its result there as it ends, so a failure costs that alone."""
     train, _, whole = rows
@@ -43,7 +47,7 @@ def finish(
     if not record.finished:
         last = whole is not train and record.rows < _earlier_rows(record) + len(whole)
         if last:
-            _learn_from_held_out(record, rows)
+            _learn_from_held_out(record, rows, trainer)
         conclude(record, whole if last else train)
     model = record.model
     if model.questions and model.intercept.requires_grad and not model.answers_open_rows:
@@ -56,15 +60,14 @@ def finish(
     record.finished = True
 
 
-def _learn_from_held_out(record: Record, rows: Parts) -> None:
+def _learn_from_held_out(record: Record, rows: Parts, trainer: Trainer | None) -> None:
     """Training goes on over all rows alike, for a share of the epochs that it took."""
     (_, valid, whole), model = rows, record.model
     assert valid is not None
-    best = record.epochs[record.history["validation"].argmax()] if record.epochs else {}
     before = deepcopy(model.state_dict())
     try:
         model.recount(whole if record.earlier is None else valid, add=record.earlier is not None)
-        _train_on(record, whole, _LAST_STEPS * best.get("epoch", 1) * best.get("steps", 1), _LAST_RATE)
+        _train_on(record, whole, _LAST_STEPS * record.best_steps, _LAST_RATE, trainer)
     except BaseException:
         model.load_state_dict(before)
         raise
@@ -72,11 +75,16 @@ def _learn_from_held_out(record: Record, rows: Parts) -> None:
     count(record, whole)
 
 
-def _train_on(record: Record, data: Dataset, steps: float, rate: float = 1.0, **batching: Any) -> None:
+def _train_on(
+    record: Record, data: Dataset, steps: float, rate: float = 1.0, earlier: Trainer | None = None, **batching: Any
+) -> None:
     """For about so many steps and at least an epoch, at this share of the learning rate, with no validation."""
     settings = replace(record.settings, learning_rate=rate * record.settings.learning_rate)
     going_on = replace(record, settings=settings, epochs=[], notes=[], draws=None)
-    trainer = Trainer(going_on, data, None, Team(record.model.rho.device), **batching)
+    if earlier is None:
+        trainer = Trainer(going_on, data, None, Team(record.model.rho.device), **batching)
+    else:
+        trainer = earlier.going_on(going_on, data, round(steps), **batching)
     for _ in range(max(1, round(steps / trainer.steps))):
         trainer.run_epoch()
 

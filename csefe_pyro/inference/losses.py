@@ -69,7 +69,8 @@ class Loss(pyro.infer.ELBO):
         for handler in collecting:
             handler.trace.nodes.update(self._sites)
         # The next replay overwrites its results, so they are copied.
-        for leaf, gradient in zip(leaves, torch._foreach_mul([*gradients.values(), loss], 1), strict=False):
+        loss, *copies = torch._foreach_mul([loss, *gradients.values()], 1)
+        for leaf, gradient in zip(leaves, copies, strict=True):
             leaf.grad = gradient if leaf.grad is None else gradient.add_(leaf.grad)
         return loss
 

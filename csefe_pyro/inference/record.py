@@ -143,6 +143,12 @@ class Record:
         return pd.DataFrame(self.epochs, columns=_HISTORY, dtype=float).astype({"epoch": int}).set_index("epoch")
 
     @property
+    def best_steps(self) -> int:
+        """The steps up to the epoch whose weights were kept."""
+        scores = self.history["validation"].dropna()
+        return int(sum(each.get("steps", 1) for each in self.epochs[: scores.idxmax() if len(scores) else None]))
+
+    @property
     def options(self) -> dict[str, Any]:
         """The model's and the training's settings, by the names that ``fit`` takes."""
         return self.model.options | {"guide": foreign.name_of(self.guide)} | asdict(self.settings)

@@ -26,13 +26,17 @@ _STRETCH = 0.02
 _LOOSEST, _TIGHTEST = 0.05, 1e4
 _MOST_LOOSER, _MOST_TIGHTER = 0.5, 4.0
 # The scales are first set after so many steps, and then each time that the steps have grown by this factor.
-_FIRST_STEPS, _GROWTH = 45, 1.6
+_FIRST_STEPS, _GROWTH = 40, 1.6
+MOST_BATCHES = 2
+"""Of each question, on each side. More rows than these hold leave the priors little to do."""
 
 
-def is_due(before: int, steps: int) -> bool:
-    """Whether to set the scales after an epoch that took the count of steps from ``before`` to ``steps``."""
-    was, now = (math.floor(math.log(max(each / _FIRST_STEPS, 0.9), _GROWTH)) for each in (before, steps))
-    return now > was
+def is_due(epoch: int, steps: int) -> bool:
+    """Whether to set the scales after an epoch of so many steps. It is never done twice in a row."""
+    due = math.ceil(_FIRST_STEPS / steps)
+    while due < epoch:
+        due = max(due + 2, math.ceil(due * _GROWTH))
+    return due == epoch
 
 
 @torch.no_grad()

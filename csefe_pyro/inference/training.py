@@ -31,7 +31,7 @@ from csefe_pyro.inference.isolation import derive_seed, repeatable, seeded
 from csefe_pyro.inference.losses import Loss, OwnLoss
 from csefe_pyro.inference.optimizer import Adam
 from csefe_pyro.inference.record import Record
-from csefe_pyro.inference.scales import is_due, rescale
+from csefe_pyro.inference.scales import MOST_BATCHES, is_due, rescale
 from csefe_pyro.inference.stock_losses import check_loss
 from csefe_pyro.inference.validation import Validation
 from csefe_pyro.model.per_item import per_item_modules
@@ -44,6 +44,8 @@ _MOST_HALVINGS = 6
 # An epoch that goes wrong is taken again from the best state, at this share of the rate, so many times in a run.
 _SETBACK_SHARE, _MOST_SETBACKS = 0.25, 4
 _CHECK_DRAWS = 8
+# A gain is noise too if it would take this many steps at that pace to add up to the validation score's own error.
+_STEPS_AN_ERROR = 300
 # A guide's or a baseline's network takes this share of the learning rate, and its ``PerItem`` tables the whole.
 # At the full rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
 _NETWORK_SHARE = 0.125
@@ -80,7 +82,7 @@ class Trainer:
         trained = {"model": model, **networks, "latents": nn.ModuleList(autoguides_of(guide)) or None}
         self.modules = nn.ModuleDict({name: part for name, part in trained.items() if part is not None})
         self.modules.to(team.device)
-        self._store = record.store = {"params": {}, "constraints": {}}
+        self._store = record.store = record.store or {"params": {}, "constraints": {}}
         ensemble = record.ensemble().centre
         # The validation score is the model's alone, so it says nothing of a guide for a frozen model.
         if not (record.sites.latents or any(each.requires_grad for each in model.parameters())):
@@ -105,7 +107,7 @@ class Trainer:
         optim = self._optim if team.size == 1 else AveragedGradients(self._optim)
         self._svi = SVI(model, guide, optim, self._loss.loss, self._backward)
         self._waiting_state: dict[str, Any] = {}
-        self._setbacks = 0
+        self._setbacks = self._earlier_steps = 0
         self._first_score = self._fixed_score()
 
     @property
@@ -137,7 +139,7 @@ class Trainer:
         if not any(record["validation"] <= earlier["validation"] for earlier in self.history):
             self.best, self._best_lines = self._snapshot(), self._lines
         self.history.append(record)
-        if is_due((len(self.history) - 1) * self.steps, len(self.history) * self.steps) and not self.finished:
+        if is_due(len(self.history), self.steps) and not self.finished:
             self._rescale()
         self._step_schedulers(record)
 
@@ -149,6 +151,12 @@ class Trainer:
             self.modules.load_state_dict(weights, strict=False)
         if self.record.part is not None:
             self.record.part.trained = True
+
+    def going_on(self, record: Record, data: Dataset, steps: int, **batching: Any) -> Trainer:
+        """One with the same loss and the same state of the optimiser, for some ``steps`` on other rows."""
+        trainer = Trainer(record, data, None, self.team, self._loss, self._optim, self._capture, **batching)
+        trainer._earlier_steps = steps  # Its mean of the weights starts from the last one, and soon forgets that.
+        return trainer
 
     def state(self) -> dict[str, Any]:
         """With ``history`` and ``best``, what ``restore`` needs."""
@@ -193,7 +201,7 @@ class Trainer:
         if isinstance(self._optim, Adam):
             share = 0.5 ** min(sum(self._stalls()), _MOST_HALVINGS) * _SETBACK_SHARE**self._setbacks
             rate = self._optim.learning_rate = self.settings.learning_rate * share
-            self._optim.betas = self.record.model.recipe.betas(epoch * self.steps)
+            self._optim.betas = self.record.model.recipe.betas(self._earlier_steps + epoch * self.steps)
         wall, cpu = time.perf_counter(), time.process_time()
         seed = derive_seed(self.settings.seed, epoch, self.team.rank)
         with seeded(seed, self.team.device):
@@ -204,7 +212,7 @@ class Trainer:
             raise _DivergedError(f"The loss became {loss} in epoch {epoch}.")
         if not all(weight.isfinite().all() for weight in self.modules.parameters() if weight.requires_grad):
             raise _DivergedError(f"Some parameters were not finite at the end of epoch {epoch}.")
-        (validation, error), first = self._validate(epoch), self._first_score
+        (validation, stalled), first = self._validate(epoch), self._first_score
         improved = self.history and all(validation > earlier["validation"] for earlier in self.history)
         if not improved and (score := self._fixed_score()) < first - abs(first):
             raise _DivergedError(
@@ -214,7 +222,7 @@ class Trainer:
             "epoch": epoch,
             "objective": -loss / len(self.batcher) / self.batcher.total_weight,
             "validation": validation,
-            "error": error,
+            "stalled": stalled,
             "learning_rate": rate,
             "seconds": wall,
             "cpu_seconds": cpu,
@@ -226,7 +234,11 @@ class Trainer:
         (train, valid), model = self._rows, self.record.model
         if valid is None or self._validation is None or not model.tuned_priors():
             return
-        held_out = [replace(each, scale=each.scale * len(train) / len(valid)) for each in self._validation.batches]
+        held_out = [
+            replace(each, scale=each.scale * len(train) / len(valid))
+            for question in Question
+            for each in [each for each in self._validation.batches if each.question == question][:MOST_BATCHES]
+        ]
         wanted, sample = Counter(each.question for each in held_out), []
         seed = derive_seed(self.settings.seed, len(self.history), self.team.rank, 1)
         for batch in self.batcher.epoch(seed):
@@ -283,17 +295,11 @@ class Trainer:
         return {name for name, parameter in self.modules.named_parameters() if not parameter.requires_grad}
 
     def _stalls(self) -> list[bool]:
-        """For each epoch, whether it failed to improve on the best before it."""
-        scores = np.array([record["validation"] for record in self.history])
-        best = np.maximum.accumulate(scores)[:-1]
-        recipe, steps = self.record.model.recipe, np.arange(2, len(scores) + 1) * self.steps
-        noise = recipe.errors * np.array([record.get("error", 0.0) for record in self.history[1:]])
-        fewest = recipe.fewest_steps * (1 + any(each.question == Question.NOTHING for each in self.batcher.streams))
-        return [False, *((scores[1:] < best + recipe.min_gain + noise) & (steps > fewest))]
+        return [bool(record["stalled"]) for record in self.history]
 
     def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
         weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]
-        self._mean.begin(weights, (epoch - 1) * self.steps)
+        self._mean.begin(weights, self._earlier_steps + (epoch - 1) * self.steps)
         self._total = torch.zeros((), dtype=torch.float64, device=self.team.device)
         for step, (batch, idle) in enumerate(self._batches(epoch)):
             self._idle = idle
@@ -323,14 +329,19 @@ class Trainer:
             batch = next(own, None)
             yield (next(self.batcher.epoch(seed)), True) if batch is None else (batch, False)
 
-    def _validate(self, epoch: int) -> tuple[float, float]:
-        """The validation log-likelihood, and the standard error of its gain over the best epoch's."""
+    def _validate(self, epoch: int) -> tuple[float, bool]:
+        """The validation log-likelihood, and whether finished rows, which teach all questions, have stopped gaining."""
         if self._validation is None:
-            return math.nan, 0.0
+            return math.nan, False
         score, self._lines = self._validation.run()
         if not math.isfinite(score):
             raise _DivergedError(f"The validation log-likelihood was {score} after epoch {epoch}.")
-        return score, 0.0 if self._best_lines is None else self._validation.error(self._lines, self._best_lines)
+        recipe, steps = self.record.model.recipe, self.batcher.steps[Question.FINISHED] / self.team.size
+        if self._best_lines is None or epoch * steps <= recipe.fewest_steps:
+            return score, False
+        gain, error = self._validation.summed(self._lines - self._best_lines)
+        error = max(error, self._validation.summed(self._lines)[1] * steps / _STEPS_AN_ERROR)
+        return score, gain < recipe.min_gain + recipe.errors * error
 
 
 def _shares(part: nn.Module, shared: float, per_item: float) -> dict[Tensor, float]:

@@ -28,20 +28,19 @@ class Validation:
         self._capture = Capture(False if record.sites.latents or record.model.has_own_parts else capture)
 
     def run(self) -> tuple[float, Tensor]:
-        """The weighted mean log-likelihood of all the targets, and (n,) terms of it, one for each line here."""
+        """The weighted mean log-likelihood of all the targets, and its (n,) terms for the finished rows' lines here."""
         team, ensemble = self._team, self._record.ensemble()
-        lines = [ensemble.model.rho.new_zeros(2, 0, dtype=torch.float64)]
+        own, none = self.batches[team.rank :: team.size], ensemble.model.rho.new_zeros(2, 0, dtype=torch.float64)
         with seeded(0, team.device):
-            lines += [self._scored(ensemble, batch) for batch in self.batches[team.rank :: team.size]]
-        totals = torch.cat(lines, 1)
-        total, weight = team.total(*totals.sum(1).tolist())
-        return total / weight, totals[0] / weight
+            lines = [self._scored(ensemble, batch) for batch in own]
+        total, weight = team.total(*torch.cat([none, *lines], 1).sum(1).tolist())
+        finished = [each for each, batch in zip(lines, own, strict=True) if not batch.open]
+        return total / weight, torch.cat([none, *finished], 1)[0] / weight
 
-    def error(self, terms: Tensor, earlier: Tensor) -> float:
-        """The standard error of the difference between two runs' scores, from their terms."""
-        changes = terms - earlier
-        count, total, squares = self._team.total(len(terms), *torch.stack([changes, changes**2]).sum(1).tolist())
-        return max(0.0, squares - total**2 / count) ** 0.5
+    def summed(self, terms: Tensor) -> tuple[float, float]:
+        """The sum of some terms over all processes, and its standard error."""
+        count, total, squares = self._team.total(len(terms), *torch.stack([terms, terms**2]).sum(1).tolist())
+        return total, max(0.0, squares - total**2 / count) ** 0.5
 
     def lines(self, batch: Batch) -> Tensor:
         """(lines,): the log-likelihoods of any batch."""

@@ -1,6 +1,8 @@
-"""A learned function of how many items a part of a row shows."""
+"""Learned functions of how many items a context shows."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,21 +22,31 @@ class Curve(Part):
 
     bears_on_presence = False
 
-    def __init__(self, start: float = 0.0) -> None:
+    def __init__(self, start: float = 0.0, knots: int = len(KNOTS)) -> None:
         super().__init__()
-        self.start, self.change = nn.Buffer(torch.full(KNOTS.shape, start)), nn.Parameter(torch.zeros(KNOTS.shape))
+        self.start, self.change = nn.Buffer(torch.full((knots,), start)), nn.Parameter(torch.zeros(knots))
 
     def forward(self, batch: Contexts) -> Tensor:
         """(pools,)."""
-        knots = torch.arange(len(KNOTS), device=self.start.device)
+        knots = torch.arange(len(self.start), device=self.start.device)
         shares = (1 - (batch.pool_size.clamp(min=1).log2().clamp(max=len(KNOTS) - 1)[:, None] - knots).abs()).relu()
         return shares @ self.start.add(self.change, alpha=STRIDE)
-
-    def gain(self, batch: Contexts) -> Tensor | float:
-        """(pools,): the exponential of the curve if the contexts are parts of rows, and otherwise 1."""
-        return self(batch).exp() if batch.question == Question.PART else 1.0
 
     def roughness(self) -> Tensor:
         """Minus its log prior."""
         change = STRIDE * self.change
         return (_SMOOTHNESS * change.diff().square().sum() + _SHRINKAGE * change.square().sum()) / 2
+
+
+class Gain(Curve):
+    """What multiplies a sum over a part of fewer than 8 items, which says more for its size than a whole row does.
+
+    Longer parts have none. On the rows that the vectors were fitted to, it would learn to undo their prior.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(knots=3)
+
+    def forward(self, batch: Contexts) -> Any:
+        """(pools,), or 1 if the contexts are not parts of rows."""
+        return super().forward(batch).exp() if batch.question == Question.PART else 1.0

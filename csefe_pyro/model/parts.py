@@ -28,8 +28,8 @@ class Change(NamedTuple):
     """Of the normal prior on the change."""
     inherits: bool = True
     """If not, it means something else there, and owes nothing to its value in finished rows."""
-    gain: float | None = None
-    """In a part of a row it starts at this multiple of its value, and learns the multiple for each dimension."""
+    share: float = 1.0
+    """A part of a row has this multiple of the changed value."""
 
 
 class Tuned(NamedTuple):

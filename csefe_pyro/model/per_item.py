@@ -10,7 +10,7 @@ from pyro.nn import PyroSample
 from torch import Tensor, nn
 
 from csefe_pyro.batching.contexts import Contexts
-from csefe_pyro.model.parts import Part
+from csefe_pyro.model.parts import Change, Part
 
 
 class PerItem(Part):
@@ -51,6 +51,9 @@ class PerItem(Part):
     def prior(self) -> TorchDistribution:
         """Over the whole table, once any latent scale is drawn."""
         return Normal(torch.zeros_like(self.table), self.scale)
+
+    def changes(self) -> dict[Tensor, Change]:
+        return {} if self.latent else {self.table: Change(2 * self.scale**-2)}
 
     def item_priors(self) -> list[Tensor]:
         return [normal_prior(self.scale**-2, self.table)] if self.is_estimated else []

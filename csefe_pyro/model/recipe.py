@@ -29,7 +29,7 @@ class Recipe:
     errors: float = 0.0
     """Nor is a gain of fewer standard errors than this."""
     fewest_steps: int = 0
-    """No epoch that ends within this many steps counts as a stall, or within twice as many where rows have facts."""
+    """No epoch that ends within this many steps on finished rows counts as a stall."""
     extra_halvings: int = 2
     """A lucky epoch at a high learning rate can stand for a while. The rate gets so many more halvings to pass it."""
 

@@ -74,13 +74,16 @@ def test_the_seed_fixes_the_batches_and_leaves_torch_alone():
 
 
 @pytest.mark.parametrize("pairs", [None, 60])
-def test_sampled_grids_and_amounts_stand_for_all(pairs):
+@pytest.mark.parametrize("block", [2, 64])
+def test_sampled_grids_and_amounts_stand_for_all(pairs, block, monkeypatch):
+    monkeypatch.setattr("csefe_pyro.batching.grids._BLOCK_LINES", block)
     data = random_rows([2, 3, 4, 6] * 3, items=40)
     batcher = GridBatcher(Rows(data.matrix), lines=3, zero_weight=0.5, max_zeros=5, amounts=(20, 0.5), pairs=pairs)
     absent, amounts = np.zeros(data.matrix.shape), 0.0
     for batch in (batch for seed in range(300) for batch in batcher.epoch(seed)):
         layout = batch.layout
-        np.add.at(absent, np.ix_(layout.row, layout.grid), layout.apart(batch.weight)[0].numpy() / 300)
+        cells = layout.in_blocks(layout.row)[..., None].numpy(), layout.grid[:, None].numpy()
+        np.add.at(absent, cells, layout.apart(batch.weight)[0].numpy() / 300)
         amounts += sum(float(each.value @ each.weight) for each in batch.amounts) / 300
     assert (absent[data.matrix.toarray() > 0] == 0).all()
     assert absent[data.matrix.toarray() == 0].mean() == pytest.approx(0.5, abs=0.005)

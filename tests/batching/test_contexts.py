@@ -1,5 +1,7 @@
 """Each operation on contexts against its plain twin, which works slot by slot."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -21,10 +23,19 @@ BATCHES = {
     "a sampled grid": lambda: next(GridBatcher(ROWS, lines=9, max_zeros=3, pairs=999).epoch(0)),
     "parts of rows": lambda: next(GridBatcher(ROWS, lines=9, questions=PARTS).epoch(0)),
     "parts and a sampled grid": lambda: next(GridBatcher(ROWS, lines=9, max_zeros=3, questions=PARTS).epoch(0)),
+    "blocks": lambda: in_blocks(),
+    "parts in blocks": lambda: in_blocks(questions=PARTS),
     "few lines": lambda: next(GridBatcher(ROWS, lines=2, max_zeros=3).epoch(0)),
     "a grid alone": lambda: ROWS.lines(np.arange(6)).crossed(np.array([0, 3, 4, 9])),
     "empty lines": lambda: ROWS.lines(np.arange(2), np.zeros(3, bool)).crossed(np.arange(11)),
 }
+
+
+@patch("csefe_pyro.batching.grids._BLOCK_LINES", 2)
+def in_blocks(**options):
+    batch = next(GridBatcher(ROWS, lines=9, max_zeros=3, **options).epoch(0))
+    assert len(batch.layout.grid) == 3
+    return batch
 
 
 def twins(batch, u, v):

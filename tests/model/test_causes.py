@@ -186,11 +186,11 @@ def test_the_default_model_of_presence_passes_its_own_check():
     cs.testing.check_model(cs.Causes(DATA.items, 8, cs.Presence()))
 
 
-@pytest.mark.parametrize(("length", "lines", "columns"), [(2, 1024, 7812), (20, 512, 9000)])
+@pytest.mark.parametrize(("length", "lines", "columns"), [(2, 1386, 256), (20, 512, 1280), (40, 512, 9000)])
 def test_short_rows_go_in_larger_batches_whose_zeros_stand_for_all(length, lines, columns):
     items = (np.random.default_rng(0).zipf(1.5, (8192, 1)) + np.arange(length)).ravel() % 9000
     matrix = sparse.csr_array((np.ones(len(items)), (np.arange(8192).repeat(length), items)), (8192, 9000))
     data = cs.Dataset.from_sparse(matrix)
     batch = next(each for each in cs.Causes(data.items, 2).batcher(data).epoch(0) if not each.open)
-    assert (len(batch.layout.row), len(batch.layout.grid)) == (lines, columns)
-    assert float(batch.weight.sum()) == pytest.approx(lines * 9000, rel=0.02)
+    assert (len(batch.layout.row), batch.layout.columns) == (lines, columns)
+    assert float(batch.weight.sum()) == pytest.approx(min(lines, 8192 / 6) * 9000, rel=0.02)

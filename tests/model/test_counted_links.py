@@ -107,8 +107,8 @@ def test_items_sampled_by_popularity_stand_for_all_the_zeros():
     batcher, total = model.batcher(data, max_zeros=12, min_batches=1), np.zeros(ITEMS)
     for seed in range(300):
         (batch,) = (each for each in batcher.epoch(seed) if not each.open)
-        assert len(batch.layout.grid) == 12 and len(batch.nonzero_targets) == data.matrix.nnz
-        total[batch.layout.grid] += batch.layout.apart(batch.weight)[0].sum(0).numpy() / 300
+        assert batch.layout.grid.shape == (2, 12) and len(batch.nonzero_targets) == data.matrix.nnz
+        np.add.at(total, batch.layout.grid.numpy(), batch.layout.apart(batch.weight)[0].sum(1).numpy() / 300)
     assert np.allclose(total, (rows() == 0).sum(0), rtol=0.3) and total.sum() == pytest.approx(
         (rows() == 0).sum(), 0.02
     )

@@ -190,5 +190,5 @@ def _by_pairs(rows: Rows, asked: np.ndarray) -> Iterator[np.ndarray]:
 
 def _without_own(keys: Tensor, grid: Layout) -> Tensor:
     """Sets the (lines, n) keys of the items that are in each line of a grid to minus infinity."""
-    own = (column := grid.column_of[grid.items]) >= 0
+    own = (column := grid.column_of[0, grid.items]) >= 0
     return keys.index_put_((grid.entry_line[own], column[own]), keys.new_full((), -torch.inf))

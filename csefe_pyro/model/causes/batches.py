@@ -15,20 +15,23 @@ if TYPE_CHECKING:
 
 class _Budget(NamedTuple):
     cells: int
-    """The targets of a batch. Past them, it samples the items whose zeros it scores. An item that is seldom a zero
-    overfits the rows that hold it."""
+    """The most targets of a batch."""
     pairs: int
     """Its target-context pairs, for a model that works pair by pair."""
     amounts: int
     """The pairs of the non-zeros whose amounts count."""
 
 
-_CPU, _GPU = _Budget(8_000_000, 500_000, 30_000), _Budget(50_000_000, 8_000_000, 100_000)
-_FEWEST_STEPS, _FEWEST_ROWS, _MOST_ROWS = 6, 512, 1024
+_CPU, _GPU = _Budget(8_000_000, 500_000, 30_000), _Budget(64_000_000, 8_000_000, 100_000)
+_FEWEST_STEPS, _FEWEST_ROWS, _MOST_ROWS, _NONZEROS = 6, 512, 2048, 8000
+# A CPU samples so many zeros for each non-zero, if the catalogue is several times as large. Below that, sampling costs
+# more than it saves.
+_ZEROS, _FEWEST_ZEROS, _WORTH_SAMPLING = 64, 256, 5
 # A model that works pair by pair samples at most so many items for its zeros.
 _PAIRWISE_ZEROS = 256
-# For each step on finished rows: the steps on each question, and the steps that also learn amounts.
-_STEPS, _WITH_AMOUNTS = {Question.FINISHED: 1.0, Question.PART: 0.5, Question.NOTHING: 0.5}, 0.5
+# An epoch has n steps on finished rows. These times the root of n are its steps on each other question, and those of
+# the n that also learn amounts. Both have less to learn, so they need a smaller share of a large data set.
+_OTHER_STEPS, _WITH_AMOUNTS = 2.5, 2.0
 
 
 def for_training(
@@ -42,8 +45,11 @@ def for_training(
     """Batches of some rows, or of ``cells`` targets, for each question. Their amounts are sampled."""
     budget, items = _CPU if model.rho.is_cpu else _GPU, len(model.items)
     # Every step updates every item, so a batch should have as many non-zeros.
-    lines = int(np.clip(items / max(1, data.lengths.mean()), _FEWEST_ROWS, _MOST_ROWS))
-    columns = min(max_zeros or budget.cells // lines, _PAIRWISE_ZEROS if model.pairwise else items, items)
+    length = max(1, data.lengths.mean())
+    lines = int(np.clip(max(items, _NONZEROS) / length, _FEWEST_ROWS, _MOST_ROWS))
+    sample = max(_FEWEST_ZEROS, int(_ZEROS * length))
+    columns = min(sample if model.rho.is_cpu and items >= _WORTH_SAMPLING * sample else items, budget.cells // lines)
+    columns = min(max_zeros or columns, _PAIRWISE_ZEROS if model.pairwise else items, items)
     steps = min_batches or (1 if cells else _FEWEST_STEPS)
     lines = min(max(1, cells // columns) if cells else lines, -(-len(data) // steps))
     questions = options.pop("questions", [Question.FINISHED, *model.questions.learned])
@@ -51,7 +57,7 @@ def for_training(
         model.rows(data),
         lines=lines,
         pairs=budget.pairs if model.pairwise else None,
-        questions={question: _STEPS[question] for question in questions},
+        questions={question: _OTHER_STEPS for question in questions},
         amounts=(budget.amounts, _WITH_AMOUNTS * model.likelihood.varies),
         max_zeros=columns,
         min_row_items=model.min_row_items,

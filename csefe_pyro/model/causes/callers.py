@@ -16,7 +16,7 @@ from csefe_pyro.batching.contexts import Contexts, Question
 from csefe_pyro.batching.link_sums import Among
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.caller import Caller
-from csefe_pyro.model.curve import Curve
+from csefe_pyro.model.curve import Gain
 from csefe_pyro.model.parts import Change, overrides
 from csefe_pyro.model.per_item import PerItem, normal_prior
 from csefe_pyro.model.prior import Prior
@@ -82,7 +82,7 @@ class Callers(Prior, Caller):
         self._power, self._offset = nn.Buffer(torch.tensor(float(power))), nn.Buffer(torch.tensor(float(offset)))
         self._margin, self._common = nn.Buffer(torch.tensor(float(margin))), nn.Buffer(torch.arange(_COMMON))
         self.selected_share = nn.Buffer(torch.tensor(math.nan))
-        self.by_size, self.tightness = Curve(), nn.Buffer(torch.ones(len(Question)))
+        self.gain, self.tightness = Gain(), nn.Buffer(torch.ones(len(Question)))
 
     def links(self, batch: Contexts) -> Tensor:
         """(targets, width): the log link from each slot. Slots outside ``batch.mask`` mean nothing."""
@@ -122,7 +122,7 @@ class Callers(Prior, Caller):
         yield normal_prior(self._tie, self.seeks.table, around=self.offers.table)
 
     def changes(self) -> dict[Tensor, Change]:
-        return {self.salience.table: Change(3.0, inherits=False), self.offers.table: Change(gain=0.7)}
+        return {self.salience.table: Change(3.0, inherits=False), self.offers.table: Change(share=0.7)}
 
     def _usual(self, batch: Contexts) -> Tensor:
         """(targets, 1): the median log link from the commonest items."""
@@ -132,7 +132,7 @@ class Callers(Prior, Caller):
 
     def _share(self, batch: Contexts) -> Tensor:
         """(pools,)."""
-        return self.by_size.gain(batch) * batch.pool_size.clamp(min=1) ** -self._power
+        return self.gain(batch) * batch.pool_size.clamp(min=1) ** -self._power
 
     def _vectors(self, batch: Contexts) -> tuple[partial[Tensor], partial[Tensor]]:
         return partial(self._sought, batch), partial(self._offered, batch)

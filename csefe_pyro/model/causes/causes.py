@@ -31,7 +31,7 @@ from csefe_pyro.model.causes.counted import CountedLinks
 from csefe_pyro.model.causes.profiles import Profiles
 from csefe_pyro.model.causes.questions import Questions
 from csefe_pyro.model.causes.shares import Shares
-from csefe_pyro.model.curve import Curve
+from csefe_pyro.model.curve import Curve, Gain
 from csefe_pyro.model.latents import at_medians
 from csefe_pyro.model.parts import Change, Tuned, overrides
 from csefe_pyro.model.per_item import normal_prior, per_item_modules
@@ -73,7 +73,7 @@ class Causes(Model):
 
     def log_scale(self, batch: Contexts) -> Tensor:
         """(targets,): the intercept, every term, and the pooled score."""
-        return self.intercepts(batch) + self.scores(batch, self.rho, self.alpha).whole(self.by_size.gain(batch))
+        return self.intercepts(batch) + self.scores(batch, self.rho, self.alpha).whole(self.gain(batch))
 
     def rate(self, batch: Contexts) -> Tensor:
         """(targets,): the scale, times the sum of the background, the links and any other callers."""
@@ -110,7 +110,7 @@ class Causes(Model):
         running_mean=True,
         min_gain=0.0,
         errors=2.0,
-        fewest_steps=100,  # The links take about this long to form.
+        fewest_steps=80,  # The links take about this long to form.
         extra_halvings=0,
     )
     prior: Callers
@@ -166,7 +166,7 @@ class Causes(Model):
         self.prior.among = None if self.counted is None else self.counted.pairs.common
         self.tuned_penalty = penalty is None and vector_prior is None and not overrides(self, "log_priors")
         self.frailty = Curve(-3.0 if self.counted is None else 0.0)
-        self.by_size, self.tightness = Curve(), nn.Buffer(torch.ones(len(Question)))
+        self.gain, self.tightness = Gain(), nn.Buffer(torch.ones(len(Question)))
         self.shares = Shares()
         self._allocate(seed, spread=0.05)
         self._start = SpectralStart([(self.rho, 0.5), (self.alpha, 0.5), (self.prior.seeks.table, 1.0)])
@@ -202,7 +202,11 @@ class Causes(Model):
         return total - self.frailty.roughness() + (self.shares(self.intercept) if self.item_features is None else 0)
 
     def changes(self) -> dict[Tensor, Change]:
-        return {self.rho: Change(15.0), self.alpha: Change(15.0, gain=0.5), self.intercept: Change(0.0, inherits=False)}
+        return {
+            self.rho: Change(15.0),
+            self.alpha: Change(15.0, share=0.5),
+            self.intercept: Change(0.0, inherits=False),
+        }
 
     def tuned_priors(self) -> list[Tuned]:
         if self.latent_tables or not self.intercept.requires_grad:

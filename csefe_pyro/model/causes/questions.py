@@ -34,7 +34,7 @@ class Questions(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         parts = [part for part in model.modules() if isinstance(part, Part)]
-        stated = {tensor: how for part in parts for tensor, how in part.changes().items()}
+        stated = {tensor: how for part in parts[::-1] for tensor, how in part.changes().items()}
         fixed = {tensor for part in parts if not part.bears_on_presence for tensor in part.parameters()}
         curves = {tensor for part in parts if isinstance(part, Curve) for tensor in part.parameters()}
         learned = {name: each for name, each in model.named_parameters() if each.requires_grad and each not in curves}
@@ -47,8 +47,6 @@ class Questions(nn.Module):
         self.nothing = nn.ParameterDict(
             {_key(n): torch.zeros_like(learned[n]) for n in self._changes if self._of_facts and n.startswith(unshown)}
         )
-        gains = {name: how.gain for name, how in self._changes.items() if how.gain}
-        self.gains = nn.ParameterDict({_key(n): torch.full(learned[n].shape[1:], gain) for n, gain in gains.items()})
         self.level, self.frailty, self.of_nothing = Curve(), Curve(), nn.Parameter(torch.zeros(2))
         self.tightness = nn.Buffer(torch.ones(len(Question)))
 
@@ -124,10 +122,9 @@ class Questions(nn.Module):
     def _under(self, model: Module, question: Question) -> Module:
         values = {name: attrgetter(name)(model).detach() for name in self._held}
         for key, change in (self.part if question == Question.PART else self.nothing).items():
-            name = _name(key)
-            values[name] = change + values[name] if self._changes[name].inherits else change
-        for key, gain in self.gains.items() if question == Question.PART else ():
-            values[_name(key)] = values[_name(key)] * gain
+            how = self._changes[name := _name(key)]
+            value = change + values[name] if how.inherits else change
+            values[name] = value if how.share == 1 else how.share * value
         return replaced(model, values)
 
 

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from csefe_pyro.batching.contexts import Contexts, Question
-from csefe_pyro.model.curve import Curve
-from csefe_pyro.model.parts import Change
+from csefe_pyro.model.curve import Gain
 from csefe_pyro.model.per_item import PerItem
 from csefe_pyro.model.terms.term import Term
 
@@ -25,14 +24,11 @@ class Themes(Term):
         super().__init__()
         self.evidence, self.effect = (PerItem(count, scale=15**-0.5) for _ in range(2))
         self.threshold, self.power = nn.Parameter(torch.zeros(count)), nn.Buffer(torch.tensor(power))
-        self.by_size, self.tightness = Curve(), nn.Buffer(torch.ones(len(Question)))
+        self.gain, self.tightness = Gain(), nn.Buffer(torch.ones(len(Question)))
 
     def forward(self, batch: Contexts) -> Tensor:
         if batch.question == Question.NOTHING:
             return self.power.new_zeros(())
-        share = self.by_size.gain(batch) * batch.pool_size.clamp(min=1) ** -self.power
+        share = self.gain(batch) * batch.pool_size.clamp(min=1) ** -self.power
         themes = self.threshold.addcmul(batch.context_sum(self.evidence.table), share[:, None]).relu_()
         return batch.inner(self.effect.table, themes)
-
-    def changes(self) -> dict[Tensor, Change]:
-        return {self.evidence.table: Change(30.0), self.effect.table: Change(30.0)}

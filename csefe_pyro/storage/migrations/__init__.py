@@ -40,7 +40,7 @@ _FIXED = {
     r"prior\._margin": float("-inf"),
     r"prior\._common": 0,
     r"(prior\._|background\.)offset": -1.0,
-    r"by_size\.start|(by_size|frailty)\.change": 0.0,
+    r"gain\.start|(gain|frailty)\.change": 0.0,
     r"shares\.beyond_half\.table": 0.0,
     r"tightness": 1.0,
 }
