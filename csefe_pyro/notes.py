@@ -22,3 +22,8 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+def is_watched() -> bool:
+    """Whether standard error is a terminal or a notebook, where a progress bar belongs."""
+    return sys.stderr.isatty() or "ipykernel" in sys.modules

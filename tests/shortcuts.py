@@ -6,7 +6,6 @@ from unittest.mock import patch
 
 @contextmanager
 def rough_posterior():
-    """A posterior of few draws and few random gradients, for tests that need intervals but not their width."""
-    sizes = {"_FEWEST_DRAWS": 8, "_MOST_DRAWS": 8, "_FOR_AXES": 4, "_FOR_CURVATURE": 12, "_FOR_ROWS": 6}
-    with patch.multiple("csefe_pyro.inference.posterior.laplace", **sizes):
+    """A posterior of few short refits, for tests that need intervals but not their width."""
+    with patch.multiple("csefe_pyro.inference.posterior.bootstrap", DRAWS=4, _FEWEST_STEPS=10):
         yield

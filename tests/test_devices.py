@@ -157,7 +157,7 @@ def test_the_causes_model_trains_and_answers_alike_once_moved(data, likelihood, 
     there, few = cs.Fit(copy.deepcopy(here.model).to(place)), data.take(data.lengths < 6)
     assert there.evaluate(few).log_likelihood == pytest.approx(here.evaluate(few).log_likelihood, abs=1e-4)
     for ask in (lambda f: f.complete([1, 2, 3], None), lambda f: f.explain({1: 2, 2: 1, 3: 3}, 0, value=2)):
-        assert (ask(here) - ask(there)).abs().max().max() < 1e-3
+        assert (ask(cs.Fit(here.model)) - ask(there)).abs().max().max() < 1e-3
     further = cs.fit(data, there.model, epochs=1, device=there.model.rho.device, progress=False)
     assert further.history.objective[1] > here.history.objective[1]
 

@@ -47,7 +47,7 @@ def _check_seen(column: Column, labels: pd.Index, items: np.ndarray, values: np.
         raise InputError(f"In `cells=`, {name} takes {takes}, not {listed(values[unknown])}.")
     if not seen.all():
         raise InputError(f"The training rows had no {name} for {listed(labels[seen == 0])}, so none can be given.")
-    beyond = ~np.isclose(figures, figures.clip(lowest, highest), atol=1e-5)
+    beyond = ~np.isclose(figures, figures.clip(lowest, highest), atol=column.grain)
     if scale.kind == "category":
         beyond = column.usual.table.cpu().numpy()[items, figures.astype(np.int64)] == 0
     if beyond.any():
@@ -63,6 +63,7 @@ def effects(record: Record, column: str, items: Items | None, ranking: Ranking, 
     asked = moved(record, changes, items)
     if not record.model.answers_open_rows:
         warn("Only own effects are given. Those on other items take the default model, with its open rows trained.")
+    ranking = ranking.of_open_rows(record.model.answers_open_rows)
     groups, cut = ranking.parts(np.array_split(asked, -(-len(asked) // _ITEMS_AT_ONCE)), known)
     answer = Answer(record, groups, lambda group: changes.effects(group, cut(group)), ["item", "other"])
     return replace(answer, counts={"items": len(asked)}, if_empty="No link joins these items, so there is no effect.")

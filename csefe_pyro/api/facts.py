@@ -63,7 +63,8 @@ def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
     holder = holders(facts, len(train))
     if of_cells := [CellScale.of(name, feature.on(items), holder) for name, feature in facts.cell_features.items()]:
         by = [tuple(scale) for scale in scales if not scale.of_time]
-        terms.append(CellFeatures([tuple(scale) for scale in of_cells], by, bool((train.matrix.data != 1).any())))
+        amounts, seasons = bool((train.matrix.data != 1).any()), any(scale.kind == "season" for scale in scales)
+        terms.append(CellFeatures([tuple(scale) for scale in of_cells], by, amounts, seasons=seasons))
         notes += [_note_on(scale, facts.cell_features[scale.column].on(items), len(items)) for scale in of_cells]
     if facts.exposure is not None:
         terms.append(Exposure(facts.columns["exposure"]))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis.answers import association, neighbours, prediction, themes
+from csefe_pyro.analysis.answers import neighbours, pairs, prediction, themes
 from csefe_pyro.analysis.answers.association import Association
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.effects import Changes
@@ -51,7 +51,7 @@ class Subject:
     @cached_property
     def common(self) -> np.ndarray:
         """The rising positions of the items that findings are about."""
-        return np.sort(self.record.commonest_first()[: association.EXAMINED])
+        return np.sort(self.record.commonest_first()[: pairs.EXAMINED])
 
     @property
     def scope(self) -> str:
@@ -77,7 +77,7 @@ def _pairs(subject: Subject) -> Iterator[Section]:
     record = subject.record
     if record.support is None or len(subject.common) < 2:
         return
-    found = pd.DataFrame(association.real_pairs(record, subject.common, _FDR, Cut()))
+    found = pd.DataFrame(pairs.real_pairs(record, subject.common, _FDR, Cut()))
     found = subject.with_support(found[found["marginal_q_value"] <= _FDR]).sort_values("effect", kind="stable")
     attract = found[(found["effect"] > 0) & (found["support"].fillna(0) >= _FEWEST_ROWS)][::-1]
     repel = found[found["effect"] < 0]
@@ -107,7 +107,7 @@ def _substitutes(subject: Subject) -> Iterator[Section]:
     record, support = subject.record, subject.record.support
     if support is None:
         return
-    candidates = Substitutes(support, neighbours.table(record.point_model(), None))
+    candidates = Substitutes(record)
     groups = neighbours.in_groups(record.ensemble(), subject.common, Cut())
     lines = pd.concat(pd.DataFrame(candidates.of(group, Cut(1))) for group in groups)
     # The page names only the pairs that fall short of what their company predicts by two standard errors.
@@ -131,7 +131,7 @@ def _substitutes(subject: Subject) -> Iterator[Section]:
 
 def _themes(subject: Subject) -> Iterator[Section]:
     record, data = subject.record, subject.data
-    items = record.commonest_first()[: association.EXAMINED]
+    items = record.commonest_first()[: pairs.EXAMINED]
     groups = [items[each] for each in themes.clusters(Association.of(record).matrix(items).double().cpu().numpy())]
     groups = [group for group in groups if themes.hold_together(data.matrix, group)]
     rows = np.array([((data.matrix[:, group] > 0).sum(1) > 1).sum() for group in groups], int)
@@ -183,7 +183,7 @@ def _cells(subject: Subject) -> Iterator[Section]:
     for column, changes in list(Changes.of(record.ensemble()).items())[:_MOST_FEATURES]:
         moved, is_price = changes.column.moved, changes.column.scale.kind == "price"
         order, title = record.commonest_first(), f"What {column} does"
-        if not len(items := order[moved[order]][: association.EXAMINED]):
+        if not len(items := order[moved[order]][: pairs.EXAMINED]):
             yield Section(title, f"No item's {column} ever moved, so its effect is unknown.", pd.DataFrame())
             continue
         lines = pd.DataFrame(changes.effects(items, cut))

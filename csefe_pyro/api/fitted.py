@@ -31,6 +31,7 @@ from csefe_pyro.api.delivery import Out
 from csefe_pyro.api.inputs import Earlier
 from csefe_pyro.api.questions import Items, Ranking
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.sketch import sketch
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.foreign import PyroGuide
@@ -66,7 +67,7 @@ class Fit:
     Every ranking takes ``among`` and ``exclude``, lists of items that apply before the ``top`` is cut; ``top=None``
     gives all. With ``out``, a .csv or .parquet file, an answer of any size is written in pieces, and the frame that
     comes back is one line that counts it. A run with ``uncertainty=True`` or latent vectors adds ``low`` and
-    ``high``, an interval that holds ``level`` of the posterior, and can rank with ``order="low"``.
+    ``high``, an interval that holds ``level`` of its draws, and can rank with ``order="low"``.
 
     In a question about many rows or items, ``among`` and ``exclude`` may be dicts with a list for each, and so may
     ``history``, ``given``, ``target`` and ``value`` with a value for each. They are matched by key.
@@ -97,6 +98,7 @@ class Fit:
     def __init__(
         self, model: Model, guide: Guide | PyroGuide | None = None, *, zero_weight: float | None = None
     ) -> None:
+        dealt = model.rows_dealt
         if zero_weight not in (None, model.zero_weight):
             model = replaced(model, {"zero_weight": zero_weight})
         bound = guide.bind(model) if isinstance(guide, Guide) else guide
@@ -104,6 +106,8 @@ class Fit:
         self.record = Record(
             model, bound, Settings(**{**model.recipe.settings, "zero_weight": model.zero_weight}), store=store
         )
+        if dealt is not None:
+            self.record.sketch = sketch(dealt)
         self.record.sites  # noqa: B018  A model that cannot be answered is refused here.
 
     @classmethod
@@ -132,11 +136,11 @@ class Fit:
         """The model's and the training's settings, by the names that ``fit`` takes."""
         return self.record.options
 
-    def finish(self, train: Dataset, valid: Dataset | None = None, uncertainty: bool = False) -> Fit:
+    def finish(self, train: Dataset, valid: Dataset | None = None, uncertainty: bool | int = False) -> Fit:
         """Runs the closing stages that this fit lacks, on the rows that it was trained with, and returns it.
 
         A fit that was cut short, or trained by a loop of your own, gains the counts behind ``support`` and lift, and
-        open rows, which ``valid`` calibrates. ``uncertainty`` adds a posterior to any fit.
+        open rows. ``uncertainty`` adds refits to any fit, and goes on from those that it has.
         """
         finishing.finish(self.record, train, valid, uncertainty)
         return self
@@ -326,7 +330,7 @@ class Fit:
         which is always for a value: this one, else the basket's, else 1. With no ``target``, each item of the basket
         is explained in turn.
 
-        ``effect`` is the signed change that the item makes to the target's log rate, all told, in place of a typical
+        ``effect`` is the signed change that the item makes to the target's log odds, all told, in place of a typical
         item. It shows inhibitors and items that act together, and ``order="effect"`` ranks by its size.
 
         Each feature that the row has, and its history, is one more line: the probability that the rate which it adds
@@ -380,7 +384,7 @@ class Fit:
         count only the rows that looked for the other. ``counted`` is usually above the probability, which takes the
         item to be a random one of its row, and so more often of a short row.
         """
-        ranking = Ranking(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
+        ranking = Ranking(self.record, top, among, exclude, order, ("probability", "lift", "low"), level, of_held=True)
         return relations.together(self.record, items, ranking, min_support).deliver(out, overwrite)
 
     def effects(
@@ -423,6 +427,7 @@ class Fit:
         ``score`` rises with the ``similarity`` of their company, the ``cosine`` of their vectors and, where rows have
         owners, the ``owners`` who had both beyond the ``expected_owners``. It falls as the ``support`` passes the rows
         ``expected`` from their company. Where it falls short of those beyond doubt, the line is ``clear``.
+        ``association`` is the pair's ``score`` in ``pairs``.
         """
         ranking = Ranking(self.record, top, among, exclude)
         return relations.substitutes(self.record, items, ranking).deliver(out, overwrite)
@@ -466,8 +471,9 @@ class Fit:
     ) -> pd.DataFrame:
         """The items that most strongly call an item up, by their association with it, as ``score``.
 
-        That is how much each, alone in a context, raises the item's log rate above what a typical item gives it.
-        A ``top`` holds only items that raise it. With ``top=None`` the others follow, and its inhibitors come last.
+        That is the log odds ratio of the item between typical rows with the caller put in, and the same rows with it
+        taken out. A ``top`` holds only items that raise it, and that more than one row shows it with. With
+        ``top=None`` the others follow, and its inhibitors come last.
 
         A list of items, or None for all, adds a level. ``support`` is the number of training rows that hold both,
         and must reach ``min_support``.
@@ -496,12 +502,17 @@ class Fit:
         ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level, of_held=True)
         return relations.pairs(self.record, ranking, repel, min_support).deliver(out, overwrite)
 
-    def associations(self, items: Items | None = None) -> pd.DataFrame:
+    def associations(
+        self, items: Items | None = None, *, rows: Dataset | None = None, earlier: Earlier = None
+    ) -> pd.DataFrame:
         """The ``score`` of ``pairs`` as a symmetric matrix, among some items or else the 300 commonest.
 
         It is above zero where two items attract, and below where they repel. ``cs.plots.links`` draws it.
+
+        It is averaged over ``rows``, each with its facts. A run keeps no rows, so by default it makes typical ones
+        from its counts of pairs.
         """
-        return relations.associations(self.record, items)
+        return relations.associations(self.record, items, rows and inputs.held_out(self.record, rows, earlier))
 
     def vectors(self, by: str | None = None) -> pd.DataFrame:
         """A copy of the vectors, one line for each item: ``rho``, ``alpha``, or a trained causes model's ``profile``.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
@@ -31,12 +30,14 @@ from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import repeatable
 from csefe_pyro.inference.objectives import MarginalLoss
+from csefe_pyro.inference.posterior.bootstrap import DRAWS, draws_wanted
+from csefe_pyro.inference.posterior.draws import Refits
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import Trainer
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.inspection import inspect_sites
-from csefe_pyro.notes import tell
+from csefe_pyro.notes import is_watched, tell
 from csefe_pyro.phrases import counted
 from csefe_pyro.storage.checkpoints import Checkpoints
 from csefe_pyro.storage.codec import encode
@@ -67,7 +68,7 @@ def fit(
     names: Mapping[Any, str] | str | os.PathLike[str] | None = None,
     progress: bool = True,
     latents: Latents | None = None,
-    uncertainty: bool = False,
+    uncertainty: bool | int | None = None,
     capture: bool | None = None,
     **options: Any,
 ) -> Fit:
@@ -91,14 +92,15 @@ def fit(
         names: titles for the items, as a dict or a file.
         progress: prints notes on standard error, and a bar if that is a terminal or a notebook.
         latents: an autoguide, or its class, for the model's global latents. ``AutoNormal`` by default.
-        uncertainty: adds a posterior over the parameters after training. Answers then average over it, and give
-            intervals.
+        uncertainty: fits the model again with random weights on its rows: 20 times, or so many. Answers then
+            give intervals. A warm start keeps any that it has, unless this is False.
         capture: records a step once for each shape of batch, and replays it. By default that is done on CUDA.
 
     Options that override the preset: ``dim``, ``likelihood``, ``trials``, ``prior``, ``beta``, ``penalty``,
-    ``pooling``, ``size_effect``, ``context_values``, ``terms``, ``callers`` and ``scorer``. See ``Causes`` and
-    ``CSEFE``; a part may be given by name. With no ``preset``, one that only the paper's model has selects ``pooled``.
-    A prior or likelihood given here is copied, and the trained one is in the fit's ``model``.
+    ``pooling``, ``size_effect``, ``context_values``, ``terms``, ``callers``, ``scorer``, ``partners``, ``feedback`` and
+    ``latent_vectors``. See ``Causes`` and ``CSEFE``; a part may be given by name. With no ``preset``, one that only the
+    paper's model has selects ``pooled``. A prior or likelihood given here is copied, and the trained one is in the
+    fit's ``model``.
 
     Options for training: ``objective`` (``elbo``, ``importance`` or ``marginal``), ``particles``,
     ``baseline`` (``leave-one-out``, ``learned`` or ``none``), ``zero_weight``, ``max_zeros`` (sampled for a
@@ -122,6 +124,8 @@ def fit(
         raise InputError("`resume=True` needs the folder of the run as `out=`, and does not go with `overwrite=True`.")
     folder, team = None if out is None else as_path(out), Team.join(choose_device(device), device)
     old = None if warm_start is None else _earlier(warm_start, model, guide, chosen)
+    kept = 0 if old is None else old.refits if isinstance(old.posterior, Refits) else min(old.refits, DRAWS)
+    refits = kept if uncertainty is None else draws_wanted(uncertainty)
 
     notes: list[str] = []
     train = without_rows_of(valid, train, notes, decides="epochs" not in training)
@@ -146,6 +150,8 @@ def fit(
     record = Record(model.to(team.device), finished=False, notes=notes, reading=reading)
     remembered = 0.0 if old is None else refresh.share_to_remember(old, train)
     if old is not None and remembered:
+        refresh.check_posterior(old, refits)
+        record.origin = old, remembered
         notes.append(f"These rows add to about {remembered * old.rows:,.0f} earlier ones, which are not needed again.")
         record.earlier = old.support and counts_apart_from(train, old.support, old.sketch)
         train = inputs.with_earlier(old, train, earlier)
@@ -197,7 +203,7 @@ def fit(
         for note in filter(None, [*notes, resumed]):
             tell(note)
     with freed_memory_kept():
-        _train(result, trainer, parts, checkpoints, list(callbacks), progress and team.leads, uncertainty)
+        _train(result, trainer, parts, checkpoints, list(callbacks), progress and team.leads, refits, resume)
     return result
 
 
@@ -225,7 +231,8 @@ def _train(
     checkpoints: Checkpoints | None,
     callbacks: list[Callback],
     progress: bool,
-    uncertainty: bool,
+    refits: int,
+    resumed: bool,
 ) -> None:
     """The epochs and the closing stages. Whatever stops them, the work that is done stays within reach."""
     record, train, epochs_over = result.record, rows.train, False
@@ -234,7 +241,11 @@ def _train(
         _run_epochs(result, trainer, checkpoints, callbacks, progress)
         trainer.keep_best()
         epochs_over = True
-        closing.finish(record, rows, uncertainty, trainer, before_posterior=save_result)
+        closing.finish(record, rows, trainer)
+        if refits and checkpoints and resumed:
+            checkpoints.take_refits()
+        closing.add_refits(record, rows, refits, trainer, save_result, progress)
+        record.origin = None
         save_result()
     except (Exception, KeyboardInterrupt) as error:
         record.finished, interrupted = False, isinstance(error, KeyboardInterrupt)
@@ -248,7 +259,9 @@ def _train(
             raise
         way_on = "Pass it as `warm_start=` to train on, or call fit.finish(train) to end it here."
         if epochs_over:
-            way_on = f"Run the stages that it lacks with fit.finish(train, valid{', uncertainty=True' * uncertainty})."
+            way_on = (
+                f"Run the stages that it lacks with fit.finish(train, valid{f', uncertainty={refits}' * bool(refits)})."
+            )
         else:
             closing.conclude(record, train)
         if checkpoints:
@@ -263,7 +276,7 @@ def _train(
 def _run_epochs(
     result: Fit, trainer: Trainer, checkpoints: Checkpoints | None, callbacks: list[Callback], progress: bool
 ) -> None:
-    watched = progress and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    watched = progress and is_watched()
     with tqdm(total=trainer.steps, disable=not watched, leave=False, unit="step", mininterval=0.25) as bar:
         while not trainer.finished:
             bar.set_description(f"epoch {len(trainer.history) + 1}", refresh=False)

@@ -31,10 +31,11 @@ def real_pairs(fit: Fit, among: Items | None = None, *, fdr: float = 0.05, level
     """Examines every pair ``among`` some items, by default the 300 commonest, and says which are ``real``.
 
     A pair's ``effect`` is its association, as in ``Fit.pairs``. It is real if its ``support`` departs from the rows
-    ``expected`` by chance in that direction, and third items do not explain why. Of the pairs called real, a share of
-    at most ``fdr`` is expected to be false, and ``q_value`` is the least such share that would admit a pair.
-    ``marginal_q_value`` is the same against chance alone. The real attractions come first, and the real repulsions
-    last. A posterior adds an interval at this ``level``.
+    ``expected`` by chance in that direction, and third items do not explain why. Chance allows for the rows'
+    features, time, exposure and owners. Of the pairs called real, a share of at most ``fdr`` is expected to be false,
+    and ``q_value`` is the least such share that would admit a pair. ``marginal_q_value`` is the same against chance
+    alone. The real attractions come first, and the real repulsions last. A posterior adds an interval at this
+    ``level``.
     """
     return relations.real_pairs(fit.record, Ranking(fit.record, None, among, None, level=level), fdr).deliver()
 
@@ -111,5 +112,5 @@ def _figures(fit: Fit, lines: pd.Index, ensemble: Ensemble) -> np.ndarray:
 
 def _draws(fits: Sequence[Fit], lines: pd.Index) -> np.ndarray:
     """(fits, draws, lines)."""
-    count = min(len(fit.record.ensemble()) for fit in fits)
-    return np.stack([_figures(fit, lines, fit.record.ensemble(count)) for fit in fits])
+    count = min(fit.record.refits for fit in fits)
+    return np.stack([_figures(fit, lines, fit.record.ensemble().spread)[:count] for fit in fits])

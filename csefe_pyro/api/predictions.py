@@ -85,6 +85,7 @@ def predict(
     record: Record, data: Dataset, ranking: Ranking, bound: str | None, out: Out, overwrite: bool
 ) -> pd.DataFrame:
     """See ``Fit.predict``."""
+    ranking = ranking.of_open_rows(record.model.answers_open_rows)
     ensemble, rows, cut = record.ensemble(), record.model.rows(data), ranking.cut
     if bound not in (None, "low", "high") or (bound and ranking.top):
         raise InputError("`bound=` is 'low' or 'high', and is for the whole table. With `top=`, both are columns.")

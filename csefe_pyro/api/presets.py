@@ -24,7 +24,7 @@ from csefe_pyro.storage.registry import build, find, shipped
 
 MODEL_OPTIONS = (
     "dim", "likelihood", "trials", "prior", "beta", "penalty", "pooling", "size_effect", "context_values",
-    "terms", "callers", "scorer",
+    "terms", "callers", "scorer", "partners", "feedback", "latent_vectors",
 )  # fmt: skip
 PRESETS: dict[str, dict[str, Any]] = {
     "recommended": {"prior": "callers"},

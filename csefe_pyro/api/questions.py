@@ -34,6 +34,7 @@ from csefe_pyro.reading.table import is_frame
 
 Items = Label | Iterable[Label]
 
+_FEWEST_ROWS = 5
 _BY_KEY = "To give each row its own, pass a list for each key, as from frame.groupby('customer')['product'].agg(list)."
 
 
@@ -51,7 +52,7 @@ class Ranking:
     level: float | None = None
     min_support: int | None = None
     of_held: bool = False
-    """Whether items that no training row holds are left out, as they are of any ranking by lift."""
+    """Whether a top leaves out the items that next to no training row holds, as any ranking by lift does."""
 
     def __post_init__(self) -> None:
         if self.order not in (None, *self.orders):
@@ -59,14 +60,25 @@ class Ranking:
         if self.level is not None and not 0 < self.level < 1:
             raise InputError(f"`level=` must lie between 0 and 1, not {self.level}.")
 
+    def of_open_rows(self, open: bool = True) -> Ranking:
+        """What open rows add to latent tables is not latent, so only refits give those an interval."""
+        return (
+            replace(self, level=None)
+            if open and self.record.model.latent_vectors is True and not self.record.has_intervals
+            else self
+        )
+
     @cached_property
     def cut(self) -> Cut:
         """What holds for every key."""
         record, kept = self.record, None
         if self.min_support:
             kept = np.flatnonzero(record.counted("`min_support=`").items >= self.min_support)
-        elif (self.of_held or self.order == "lift") and (held := _held(record)) is not None:
-            kept = np.flatnonzero(held)
+        elif (self.of_held or self.order == "lift") and record.support is not None and self.min_support is None:
+            counts = record.support.items
+            fewest = min(_FEWEST_ROWS, -(-counts.max() // _FEWEST_ROWS**2)) if self.top and self.among is None else 1
+            enough = (counts >= fewest) | (record.model.item_features is not None)
+            kept = None if enough.all() else np.flatnonzero(enough)
         sure = self.level is None or not (record.has_intervals or record.as_trained().varies_vectors)
         shared = {name: labels for name, labels in self._lists.items() if not keys.holds_items_by_key(labels)}
         return self._narrowed(Cut(self.top, kept, self.order, None if sure else self.level), shared)
@@ -117,7 +129,9 @@ def complete(record: Record, query: Query, ranking: Ranking, open: bool | None, 
     check_open(record, open)
     shares = record.counted("`order='lift'`").shares if ranking.order == "lift" else None
     lacked = None if absent is None else _absent(record, query, absent)
-    return _for_rows(record, query, ranking, partial(completion.complete, shares=shares, open=open, absent=lacked))
+    return _for_rows(
+        record, query, ranking.of_open_rows(open), partial(completion.complete, shares=shares, open=open, absent=lacked)
+    )
 
 
 def oddities(record: Record, query: Query, ranking: Ranking) -> Answer:
@@ -162,7 +176,7 @@ def explain(record: Record, query: Query, target: Any, ranking: Ranking, value: 
         _check_values(record, rows.find(asked, targets)[1] if value is None else value)
     facts = FactLines(record.model, rows)
     exact = record.model.exact_presence and value is None and not guide
-    groups, cut = ranking.parts(explanation.in_groups(rows, asked, exact), data.rows, asked)
+    groups, cut = ranking.of_open_rows(open).parts(explanation.in_groups(rows, asked, exact), data.rows, asked)
 
     def work(at: np.ndarray) -> Columns:
         options: dict[str, Any] = {

@@ -7,19 +7,22 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis.answers import association, completion, neighbours
-from csefe_pyro.analysis.answers.association import Association, Usable
+from csefe_pyro.analysis.answers import completion, neighbours
+from csefe_pyro.analysis.answers import pairs as of_pairs
+from csefe_pyro.analysis.answers.association import Association
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
+from csefe_pyro.analysis.answers.pairs import EXAMINED, supported
 from csefe_pyro.analysis.answers.substitutes import FEWEST_ROWS, Substitutes
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.questions import Items, Ranking, check_open, warn_of_unheld
 from csefe_pyro.data.catalogue import is_collection, positions
+from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
+from csefe_pyro.notes import warn
+from csefe_pyro.phrases import counted
 
-# A pair's absence shows nothing unless chance would have put it in this many rows.
-_FEWEST_BY_CHANCE = 5
 _MOST_EXAMINED = 2000
 
 
@@ -36,10 +39,10 @@ def similar(record: Record, items: Items | None, ranking: Ranking, by: str | Non
 
 def callers(record: Record, items: Items | None, ranking: Ranking, min_support: int | None) -> Answer:
     """See ``Fit.callers``."""
-    centre, usable = Association.of(record), _supported(record, min_support)
+    usable = supported(record, min_support if min_support or ranking.top else 0)
 
     def work(group: np.ndarray, cut: Cut) -> Columns:
-        return _with_support(record, association.callers(record, centre, group, cut, usable), "query", "item")
+        return _with_support(record, of_pairs.callers(record, group, cut, usable), "query", "item")
 
     return _for_items(record, items, ranking, work, ["query", "item"])
 
@@ -47,7 +50,7 @@ def callers(record: Record, items: Items | None, ranking: Ranking, min_support: 
 def together(record: Record, items: Items | None, ranking: Ranking, min_support: int | None) -> Answer:
     """See ``Fit.together``."""
     check_open(record, True)
-    ensemble, support, usable = record.ensemble(), record.counted("together"), _supported(record, min_support)
+    ensemble, support, usable = record.ensemble(), record.counted("together"), supported(record, min_support or 0)
     shares = support.shares
 
     def work(group: np.ndarray, cut: Cut) -> Columns:
@@ -60,12 +63,12 @@ def together(record: Record, items: Items | None, ranking: Ranking, min_support:
         unknown = (looked == 0) & (support.items[ends["item"]] > 0)
         return lines | {"counted": np.where(unknown, np.nan, together / looked.clip(1))}
 
-    return _for_items(record, items, ranking, work, ["item", "other"])
+    return _for_items(record, items, ranking.of_open_rows(), work, ["item", "other"])
 
 
 def substitutes(record: Record, items: Items | None, ranking: Ranking) -> Answer:
     """See ``Fit.substitutes``."""
-    candidates = Substitutes(record.counted("substitutes"), neighbours.table(record.point_model(), None))
+    candidates = Substitutes(record)
 
     def work(group: np.ndarray, cut: Cut) -> Columns:
         return _with_support(record, candidates.of(group, cut), "item", "other")
@@ -77,10 +80,10 @@ def substitutes(record: Record, items: Items | None, ranking: Ranking) -> Answer
 
 def pairs(record: Record, ranking: Ranking, repel: bool, min_support: int | None) -> Answer:
     """See ``Fit.pairs``."""
-    usable = _supported(record, min_support, apart=repel)
+    usable = supported(record, min_support if min_support or ranking.top else 0, apart=repel)
 
     def work(cut: Cut) -> Columns:
-        return _with_support(record, association.pairs(record, cut, repel, usable), "item", "other")
+        return _with_support(record, of_pairs.pairs(record, cut, repel, usable), "item", "other")
 
     ranking.parts([], pd.Index([]))  # This question has no keys, so lists by key are refused.
     empty = "The training rows show no pair that comes together less often than by chance." if repel else None
@@ -94,12 +97,14 @@ def real_pairs(record: Record, ranking: Ranking, fdr: float, signs: Sequence[int
     ranking.parts([], pd.Index([]))
     items = record.commonest_first()
     items = items[np.isin(items, ranking.cut.candidates(len(items)))]
-    items = np.sort(items[: association.EXAMINED] if ranking.among is None else items)
+    items = np.sort(items[:EXAMINED] if ranking.among is None else items)
     if not 2 <= len(items) <= _MOST_EXAMINED:
         raise InputError(f"`among=` must name from 2 to {_MOST_EXAMINED:,} items, not {len(items):,}.")
 
+    _warn_of_facts(record, items)
+
     def work(cut: Cut) -> Columns:
-        found = association.real_pairs(record, items, fdr, cut)
+        found = of_pairs.real_pairs(record, items, fdr, cut)
         if signs is not None:
             kept = np.flatnonzero(found["real"] & np.isin(np.sign(found["effect"]), signs))
             kept = kept[np.argsort(-abs(found["effect"][kept]), kind="stable")[: cut.top]]
@@ -110,17 +115,18 @@ def real_pairs(record: Record, ranking: Ranking, fdr: float, signs: Sequence[int
     return Answer(record, [ranking.cut], work, ["item", "other"], if_empty=empty, one_ranking=True)
 
 
-def associations(record: Record, items: Items | None) -> pd.DataFrame:
+def associations(record: Record, items: Items | None, rows: Dataset | None) -> pd.DataFrame:
     """See ``Fit.associations``."""
     known = record.model.items
     if items is None:
-        chosen = np.sort(record.commonest_first()[: association.EXAMINED])
+        chosen = np.sort(record.commonest_first()[:EXAMINED])
     else:
         chosen = pd.unique(positions(known, items, record.names))
     warn_of_unheld(record, chosen)
     if not 1 <= len(chosen) <= _MOST_EXAMINED:
         raise InputError(f"The matrix takes from 1 to {_MOST_EXAMINED:,} items, not {len(chosen):,}.")
-    matrix = Association.of(record).matrix(chosen).double().cpu().numpy()
+    measure = Association.of(record) if rows is None else Association(record.ensemble().centre, record.model.rows(rows))
+    matrix = measure.matrix(chosen).double().cpu().numpy()
     return pd.DataFrame(matrix, known[chosen].rename("item"), known[chosen].rename("other"))
 
 
@@ -142,22 +148,18 @@ def _for_items(
     )
 
 
-def _supported(record: Record, min_support: int | None, apart: bool = False) -> Usable | None:
-    """The pairs that enough training rows hold. With ``apart``, only those known to be rarer than by chance."""
-    if not min_support and not (apart and record.support):
-        return None
-    support = record.counted("`min_support=`")
-    pairs = support.pairs()
-
-    def usable(items: np.ndarray) -> np.ndarray:
-        counts = pairs[items].toarray()
-        kept = counts >= (min_support or 0)
-        if apart:
-            chance = support.by_chance(items[:, None], np.arange(len(support.items)))
-            kept &= (chance >= _FEWEST_BY_CHANCE) & (np.maximum(counts, support.floor - 1) < chance)
-        return kept
-
-    return usable
+def _warn_of_facts(record: Record, items: np.ndarray) -> None:
+    explained = record.counted("Calling a pair real").explained
+    if explained is None and any(term.roles for term in record.model.terms):
+        warn(
+            "This run cannot allow for its rows' facts, so pairs that share a season or a place will seem real. "
+            "Give it its rows with `fit.finish(train)`."
+        )
+    elif explained is not None and (rare := int((~np.isin(items, explained.items)).sum())):
+        warn(
+            f"The pairs of {counted(rare, 'item')} were not tested. "
+            f"A run with facts tests its {len(explained.items)} commonest."
+        )
 
 
 def _with_support(record: Record, found: Columns, first: str, second: str) -> Columns:

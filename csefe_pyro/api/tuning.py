@@ -111,7 +111,8 @@ def tune(
     if whole is not None and best.finished:
         record, best.finished = best.record, False
         rows = inputs.for_training(record.model, whole, None, replace(record.settings, epochs=None), [])[0]
-        closing.finish(record, rows, record.has_intervals)
+        refits, record.posterior = record.posterior.count if record.posterior else 0, None
+        closing.finish(record, rows, refits)
         if folder:
             best.save(folder, overwrite=True)
     return best, table

@@ -16,6 +16,7 @@ from csefe_pyro.data.tokens import tokens_of
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.base import Model
+from csefe_pyro.model.terms.direct import partners_as_in
 from csefe_pyro.storage.migrations.open_rows import OpenRows
 from csefe_pyro.storage.registry import find
 
@@ -42,7 +43,8 @@ def widened(old: Record, data: Dataset, chosen: dict[str, Any], preset: str | No
         held = tokens_of(table, settings["items"], described.tokens)[1]
         more = described.with_items(held, len(old.model.items))
         settings["terms"] = [more if term.name == more.name else term for term in settings["terms"]]
-    model = type(old.model)(**copy.deepcopy(settings)).to(old.model.rho.device, old.model.rho.dtype)
+    with partners_as_in(old.model.state_dict()):
+        model = type(old.model)(**copy.deepcopy(settings)).to(old.model.rho.device, old.model.rho.dtype)
     model.latent_vectors = old.model.latent_vectors
     return model
 

@@ -70,6 +70,8 @@ class Batcher:
     """
 
     streams: list[Stream]
+    weights: np.ndarray | None = None
+    """(rows,): what multiplies the weight of each row's targets."""
 
     def __init__(
         self, rows: Rows, *, zero_weight: float = 1.0, max_zeros: int | None = None, min_row_items: int = 1
@@ -131,7 +133,8 @@ class Batcher:
         growth = _MORE_ROOM ** np.ceil(np.log(np.maximum(needed, base) / base) / math.log(_MORE_ROOM))
         room = np.ceil(np.where(needed > stream.room, base * growth, stream.room)).astype(int).tolist()
         row, shown = (self._rows.tensor(np.ascontiguousarray(each, np.int64)) for each in deal[:2])
-        weight = self._rows.tensor(np.ascontiguousarray(deal.weight, float)).to(self._rows.dtype)
+        weights = deal.weight if self.weights is None else deal.weight * self.weights[deal.row]
+        weight = self._rows.tensor(np.ascontiguousarray(weights, float)).to(self._rows.dtype)
         return lambda step: Lines(row[step], shown[step], weight[step], room)
 
     def _needs(self, stream: Stream, deal: Deal) -> np.ndarray:

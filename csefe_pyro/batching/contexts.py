@@ -17,6 +17,7 @@ from csefe_pyro.batching.cell_sums import OfCells, Partners, cell_sums
 from csefe_pyro.batching.layout import Layout
 from csefe_pyro.batching.link_sums import Among, link_sums
 from csefe_pyro.batching.pair_counts import PairCounts
+from csefe_pyro.batching.partner_sums import partner_sums
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.errors import InputError
@@ -224,6 +225,11 @@ class Contexts:
     def mask_of(self, among: Among | None) -> Tensor:
         """``mask``, for just some items if those are given."""
         return self.mask if among is None else self.mask & among.mask.take(self.context_items)
+
+    def partner_sum(self, partners: Tensor, figures: Tensor) -> Tensor:
+        """(targets,): the sum of the figures that the context's items have for the target. Each item has (items, n)
+        ``partners`` other than itself, and a figure for each."""
+        return partner_sums(self._layout, partners, figures)
 
     def counted_sums(self, pairs: PairCounts) -> Tensor:
         """(targets,): the sums of ``counted_links``."""

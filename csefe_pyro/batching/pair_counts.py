@@ -12,6 +12,8 @@ from csefe_pyro.batching.link_sums import Among
 
 # A longer row says next to nothing of any pair, and would cost the square of its length.
 _LONGEST_ROW = 2000
+# Only so many of its partners are looked at to see whether an item is a bystander.
+_STRONGEST = 32
 # On a CPU, and on a GPU.
 _PAIRS_AT_ONCE = 2_000_000, 50_000_000
 
@@ -129,6 +131,19 @@ class PairCounts(nn.Module):
         links = by_line.flat(self._links(callers, wanted.long(), *tables, own_row, values.sign()[..., None]).mT)
         inside = torch.arange(layout.width, device=line.device) < layout.pool_size[len(layout.row) :, None]
         return torch.cat([links[: layout.cells], links[layout.cells :].gather(1, layout.slots) * inside])
+
+    def explained_away(self, links: Tensor, callers: Tensor, targets: Tensor) -> Tensor:
+        """(targets, width) links from (targets, width) callers, with the same sums. The caller that best predicts a
+        target takes the share of each other link that is owed to their coming together."""
+        partner, rows = (each[:, :_STRONGEST][callers] for each in (self.partner, self.rows))
+
+        def met(items: Tensor) -> Tensor:
+            return (rows * (partner == items[:, None, None])).sum(-1).to(links)
+
+        with_target = met(targets) * links.sign()
+        chance, best = (with_target / (self.counts.take(callers) + 1)).max(1, keepdim=True)
+        owed = links * (met(callers.gather(1, best)[:, 0]) * chance / with_target.clamp(min=1)).clamp(max=1)
+        return (links - owed).scatter_add(1, best, owed.sum(1, keepdim=True))
 
     def _links(
         self,

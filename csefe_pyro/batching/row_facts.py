@@ -17,7 +17,7 @@ from csefe_pyro.batching.layout import find
 from csefe_pyro.data.catalogue import moved, texts
 from csefe_pyro.data.cell_scales import CellScale
 from csefe_pyro.data.facts import Described, Past
-from csefe_pyro.data.scales import Scale
+from csefe_pyro.data.scales import Scale, in_month
 
 # A feature of cells is laid out whole, for speed, if that takes at most this many numbers.
 _MOST_CELLS = 2**24
@@ -96,6 +96,11 @@ class RowFacts:
         """(rows,): the time in whole days since 1970, and NaN where it is missing."""
         time = self.facts.time
         return None if time is None else self._once("days", lambda: self._tensor(np.floor(time)))
+
+    def months(self) -> Tensor | None:
+        """(rows, 12): a one at each row's month of the year, where its time is known."""
+        time = self.facts.time
+        return None if time is None else self._once("months", lambda: self._tensor(1.0 * in_month(time)))
 
     def log_exposure(self) -> Tensor | None:
         """(rows,), and NaN where it is missing."""

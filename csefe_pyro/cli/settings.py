@@ -44,6 +44,9 @@ MODEL = [
         type=click.Choice(["raw", "log", "presence"]),
         help="What multiplies a context item's score.",
     ),
+    click.Option(["--partners"], type=click.IntRange(0), metavar="N", help="The direct links that an item has."),
+    click.Option(["--feedback"], is_flag=True, default=None, help="Let the values teach the rates of presence."),
+    click.Option(["--latent-vectors"], is_flag=True, default=None, help="Make every table of items a global latent."),
 ]
 SEED = click.Option(["--seed"], type=click.IntRange(0, 2**63 - 1), metavar="N", help="[default: 0]")
 DEVICE = click.Option(["--device"], metavar="NAME", help="cpu, cuda or cuda:N.  [default: cuda if present]")
@@ -83,8 +86,11 @@ TRAINING = [
         help="Stop after N epochs with no progress.  [default: 2; 3 for the paper's model]",
     ),
     click.Option(
-        ["--uncertainty"], is_flag=True, default=None, help="Add a posterior, so that answers give intervals."
+        ["--uncertainty/--no-uncertainty"],
+        default=None,
+        help="Add refits, so that answers give intervals.",
     ),
+    click.Option(["--refits"], type=click.IntRange(2), metavar="N", help="The same, with N refits in place of 20."),
     SEED,
     DEVICE,
     click.Option(["--capture/--no-capture"], default=None, help="Record a step and replay it.  [default: on CUDA]"),

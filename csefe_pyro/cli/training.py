@@ -96,6 +96,8 @@ def _inputs(file: str, flags: dict[str, Any]) -> tuple[cs.Dataset, dict[str, Any
 
     options: dict[str, Any] = given(flags, MODEL, TRAINING) | {"names": read_names(flags)}
     train = read_file(file, flags, remembered_reading(options["warm_start"]) if "warm_start" in options else None)
+    if "refits" in options:
+        options["uncertainty"] = options.pop("refits")
     if "earlier" in flags:
         options["earlier"] = earlier_rows(flags, train.reading)
     if "valid" in options:

@@ -119,9 +119,9 @@ class CellFeature(_Grouped):
         lines, columns = (part.flatten() for part in np.broadcast_arrays(lines, columns))
         return (self.table[lines, columns] * (columns >= 0)).reshape(cells.shape)
 
-    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The (n,) items and codes of the values that some row has, and how many rows have each."""
-        rows = np.bincount(self.lines, minlength=self.table.shape[0])
+    def entries(self, among: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The (n,) items and codes of the values that any row ``among`` some has, and how many rows have each."""
+        rows = np.bincount(self.lines[among], minlength=self.table.shape[0])
         columns = np.arange(len(self.items)) if self._columns is None else self._columns
         cells = self.table[rows > 0][:, columns[columns >= 0]].tocoo()
         return np.flatnonzero(columns >= 0)[cells.col], cells.data, rows[rows > 0][cells.row]

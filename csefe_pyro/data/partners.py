@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from csefe_pyro.data.facts import Described
+from csefe_pyro.data.support import Support
 
-_MOST_PARTNERS = 2_000
+_MOST_PARTNERS, _COMMON = 2_000, 300
 _PAIRS_AT_ONCE = 2_000_000
 _STANDARD_ERRORS = 4.0
 _MOST_PERIODS, _ROWS_IN_A_PERIOD = 50, 500
@@ -35,6 +36,30 @@ def partners_of(data: Described, among: np.ndarray, most: int) -> tuple[np.ndarr
         best = np.argsort(-abs(share), kind="stable")[:, :most]
         partners[items, : len(among)], shares[items, : len(among)] = among[best], np.take_along_axis(share, best, 1)
     return partners, shares
+
+
+def surprising_partners(data: Described, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's (items, most) partners whose counts lie furthest from chance, and the precision that the rows give
+    each pair's log odds ratio. That is zero where an item has fewer partners. Only public counts decide."""
+    support = Support.of(data).public()
+    pairs, common = support.pairs(), np.argsort(-support.items, kind="stable")[:_COMMON]
+    # Only common items can show that they meet too seldom. The tiny count gives each of their pairs an entry.
+    ends = np.repeat(common, len(common)), np.tile(common, len(common))
+    found = (pairs + sparse.csr_array((np.full(len(ends[0]), 1e-9), ends), pairs.shape)).tocoo()
+    item, other, both = (each[found.row != found.col] for each in (*found.coords, found.data))
+    chance = support.by_chance(item, other)
+    lift = both.sum() / max(1, support.items.sum() ** 2 - (support.items**2).sum()) * support.rows
+    merit = abs(np.sqrt(both) - np.sqrt(chance * lift))
+    order = np.argsort(item - merit / (merit.max(initial=0) + 1))
+    nth = np.arange(len(item)) - np.searchsorted(item, item)
+    wanted = (nth < most) & ((2 * merit[order] > _STANDARD_ERRORS) | (most >= len(support.items) - 1))
+    kept, nth = order[wanted], nth[wanted]
+    item, other, both = item[kept], other[kept], (both[kept] + chance[kept]) / 2
+    first, second = support.holding(item, other), support.holding(other, item)
+    table = np.stack([both, first - both, second - both, support.rows - first - second + both]).clip(1e-9)
+    partners, information = np.zeros((pairs.shape[0], most), np.int64), np.zeros((pairs.shape[0], most))
+    partners[item, nth], information[item, nth] = other, 1 / (1 / table).sum(0)
+    return partners, information
 
 
 def _periods(data: Described) -> sparse.csr_array:

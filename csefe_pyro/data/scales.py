@@ -107,6 +107,12 @@ def dates_of(days: np.ndarray) -> pd.DatetimeIndex:
     return pd.to_datetime(np.round(days * 86_400), unit="s")
 
 
+def in_month(days: np.ndarray) -> np.ndarray:
+    """(n, 12): whether each of some days since 1970 is in each month of the year."""
+    month = np.where(np.isnan(days), 0, dates_of(np.nan_to_num(days)).month)
+    return month[:, None] == np.arange(1, _MONTHS + 1)
+
+
 def numbers_of(values: np.ndarray) -> np.ndarray:
     """Texts as finite numbers, or else NaN."""
     numbers = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").to_numpy(float, na_value=np.nan)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,18 @@ from csefe_pyro.data.privacy import holders
 
 MOST_PAIRS, PUBLIC_FLOOR = 5_000_000, 2
 _PRODUCTS_AT_ONCE = 20_000_000
+_FEW_BY_CHANCE = 3
+
+
+class Explained(NamedTuple):
+    """How many rows would hold each pair of some items, were each to depend on the rows' facts alone."""
+
+    items: np.ndarray
+    """(n,), rising."""
+    pairs: np.ndarray
+    """(n, n). On the diagonal is an item's count less its variance."""
+    dispersion: np.ndarray
+    """(n, n): the variance of each count over its mean. On the diagonal it is that of the item's own."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,8 @@ class Support:
     """The same counts over the owners who have several rows, each taken as one row of all that they had."""
     shared: np.ndarray | None = None
     """(pairs,), where rows have owners: whether several of those hold each pair. It is never saved."""
+    explained: Explained | None = None
+    """For the commonest items, once a model has been fitted to rows that have facts."""
 
     @classmethod
     def of(cls, data: Described) -> Support:
@@ -98,7 +112,9 @@ class Support:
         shared = None
         if self.shared is not None or later.shared is not None:
             shared = np.isin(codes, np.append(widened(self.codes[self._of_several]), later.codes[later._of_several]))
-        lone = later.owners if sign > 0 else self.owners
+        lone, explained = later.owners if sign > 0 else self.owners, self.explained
+        if explained is not None:
+            explained = explained._replace(pairs=explained.pairs * (1 - later.rows / self.rows)) if sign < 0 else None
         return Support(
             self.rows + sign * later.rows,
             np.pad(self.items, (0, width - old)) + sign * later.items,
@@ -109,13 +125,24 @@ class Support:
             added(self.neither, later.neither),
             self.owners.plus(later.owners, sign) if self.owners and later.owners else lone,
             shared,
+            explained,
         )
 
     def public(self) -> Support:
         """The counts that may be saved or shown to others: none of a pair that one row or one owner alone holds."""
         kept, (first, second) = self._of_several, np.divmod(self.neither[0], len(self.items))
+        if (explained := self.explained) is not None:
+            # What the facts explain of a rare pair is close to its own count.
+            ends = explained.items[:, None], explained.items
+            chance, counts = (
+                self.by_chance(*ends),
+                self._at((self.codes[kept], kept[kept]), *np.sort(np.broadcast_arrays(*ends), 0)),
+            )
+            hidden = (counts == 0) & (chance < _FEW_BY_CHANCE) & (ends[0] != ends[1])
+            explained = explained._replace(pairs=np.where(hidden, chance, explained.pairs).astype(np.float32))
         return replace(
             self,
+            explained=explained,
             codes=self.codes[kept],
             counts=self.counts[kept],
             floor=self.floor if kept.all() else max(self.floor, PUBLIC_FLOOR),

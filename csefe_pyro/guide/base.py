@@ -8,7 +8,7 @@ from typing import Any
 
 import pyro
 import torch
-from pyro.infer.autoguide import AutoGuide
+from pyro.infer.autoguide import AutoGuide, AutoNormal
 from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
@@ -59,7 +59,7 @@ class Guide(Part):
         """The Pyro guide for this model, to hand to ``SVI``.
 
         ``latents`` infers the model's global latents: an autoguide's class, such as ``AutoNormal``, or one that is
-        built on those sites.
+        built on those sites. Beside a guide that samples the vectors, it is ``AutoNormal`` by default.
         """
         if not (isinstance(self.support, Subsets | None) and isinstance(model.prior.support, Subsets)):
             raise InputError(
@@ -72,7 +72,10 @@ class Guide(Part):
                 "Use the prior or exact guide, or the marginal objective, which needs none."
             )
         allocate(self, len(model.items), torch.Generator().manual_seed(0))
-        return BoundGuide(self.to(model.rho), model, None if latents is None else latent_guide(model, latents))
+        sampled = ("rho", "alpha") * self.samples_vectors
+        if latents is None and sampled and model.latent_vectors is True:
+            latents = AutoNormal
+        return BoundGuide(self.to(model.rho), model, None if latents is None else latent_guide(model, latents, sampled))
 
 
 class BoundGuide:

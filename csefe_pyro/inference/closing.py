@@ -7,14 +7,19 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+from tqdm import tqdm
+
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import sketch
 from csefe_pyro.data.support import Support
 from csefe_pyro.inference.distributed import Team
+from csefe_pyro.inference.explaining import MOST_ITEMS, explained
 from csefe_pyro.inference.isolation import repeatable
-from csefe_pyro.inference.posterior.laplace import laplace
+from csefe_pyro.inference.posterior.bootstrap import refit
 from csefe_pyro.inference.record import Record
-from csefe_pyro.inference.training import Trainer
+from csefe_pyro.inference.training import Trainer, TrainerOf
+from csefe_pyro.notes import is_watched
 
 # Training on all rows takes this share of the steps to the best epoch, at this share of the learning rate.
 _LAST_STEPS, _LAST_RATE = 0.25, 0.5
@@ -31,43 +36,62 @@ class Parts(NamedTuple):
     """What it learns from in the end: the training rows, and any that the library itself held out."""
 
 
-def finish(
-    record: Record,
-    rows: Parts,
-    uncertainty: bool,
-    trainer: Trainer | None = None,
-    before_posterior: Callable[[], object] = lambda: None,
-) -> None:
-    """Runs the stages that a record lacks. Each leaves its result there as it ends, so a failure costs that alone."""
-    train, _, whole = rows
+def finish(record: Record, rows: Parts, trainer: Trainer | None = None) -> None:
+    """Runs the stages that a record lacks. Each leaves its result there as it ends, so a failure costs that alone.
+
+    :param trainer: the one that ran the epochs, if it is still there.
+    """
+    model = record.model
     if record.support is None:
         record.finished = False
-        count(record, train)
-    record.model.recognise(whole if record.rows >= _earlier_rows(record) + len(whole) else train)
-    if not record.finished:
-        last = whole is not train and record.rows < _earlier_rows(record) + len(whole)
-        if last:
-            _learn_from_held_out(record, rows, trainer)
-        conclude(record, whole if last else train)
-    model = record.model
+        count(record, rows.train)
+    model.recognise(_learned_from(record, rows))
+    if not record.finished and record.posterior is None:
+        if _learned_from(record, rows) is not rows.whole:
+            _learn_from_held_out(record, rows, _alone if trainer is None else trainer.going_on)
+        conclude(record, rows.whole)
     if model.questions and model.intercept.requires_grad and not model.answers_open_rows:
         # Its own loop gave it finished rows alone. The other questions leave what it learned from those as it is.
-        model.renew_questions(train)
-        _train_on(record, train, _OPEN_STEPS, questions=model.questions.learned)
-    if uncertainty and record.gaussian is None:
-        before_posterior()
-        record.gaussian = laplace(record.as_trained(), whole if record.rows >= len(whole) else train, record.settings)
+        model.renew_questions(rows.train)
+        _alone(_going_on(record), rows.train, questions=model.questions.learned).run_steps(_OPEN_STEPS)
+    _explain(record, _learned_from(record, rows))
     record.finished = True
 
 
-def _learn_from_held_out(record: Record, rows: Parts, trainer: Trainer | None) -> None:
+def add_refits(
+    record: Record,
+    rows: Parts,
+    refits: int,
+    trainer: Trainer | None = None,
+    save: Callable[[], object] = lambda: None,
+    progress: bool = True,
+) -> None:
+    """Brings a record up to so many ``refits``. It calls ``save`` before the first, and after each."""
+    if refits > record.refits:
+        record.finished = False
+        save()
+        each = refit(record, _learned_from(record, rows), refits, _alone if trainer is None else trainer.anew)
+        for _ in tqdm(each, "refits", refits, False, initial=record.refits, disable=not (progress and is_watched())):
+            save()
+    record.finished = True
+
+
+def _alone(record: Record, data: Dataset, **batching: Any) -> Trainer:
+    return Trainer(record, data, None, Team(record.model.rho.device), **batching)
+
+
+def _learned_from(record: Record, rows: Parts) -> Dataset:
+    return rows.train if record.rows < _earlier_rows(record) + len(rows.whole) else rows.whole
+
+
+def _learn_from_held_out(record: Record, rows: Parts, trainer_of: TrainerOf) -> None:
     """Training goes on over all rows alike, for a share of the epochs that it took."""
     (_, valid, whole), model = rows, record.model
     assert valid is not None
     before = deepcopy(model.state_dict())
     try:
         model.recount(whole if record.earlier is None else valid, add=record.earlier is not None)
-        _train_on(record, whole, _LAST_STEPS * record.best_steps, _LAST_RATE, trainer)
+        trainer_of(_going_on(record, _LAST_RATE), whole).run_steps(_LAST_STEPS * record.best_steps)
     except BaseException:
         model.load_state_dict(before)
         raise
@@ -75,18 +99,25 @@ def _learn_from_held_out(record: Record, rows: Parts, trainer: Trainer | None) -
     count(record, whole)
 
 
-def _train_on(
-    record: Record, data: Dataset, steps: float, rate: float = 1.0, earlier: Trainer | None = None, **batching: Any
-) -> None:
-    """For about so many steps and at least an epoch, at this share of the learning rate, with no validation."""
-    settings = replace(record.settings, learning_rate=rate * record.settings.learning_rate)
-    going_on = replace(record, settings=settings, epochs=[], notes=[], draws=None)
-    if earlier is None:
-        trainer = Trainer(going_on, data, None, Team(record.model.rho.device), **batching)
+def _explain(record: Record, data: Dataset) -> None:
+    """For the test of a pair given the rows' facts. A refresh adds to what the earlier rows gave."""
+    support, earlier = record.counted("Explaining"), record.earlier and record.earlier.explained
+    if support.explained is not None or not any(term.roles for term in record.model.terms):
+        return
+    if earlier is None and support.rows == len(data):
+        found = explained(record.ensemble().centre, data, np.sort(record.commonest_first()[:MOST_ITEMS]))
+    elif earlier is not None:
+        found = explained(record.ensemble().centre, data, earlier.items)
+        found = found._replace(pairs=found.pairs + earlier.pairs)
     else:
-        trainer = earlier.going_on(going_on, data, round(steps), **batching)
-    for _ in range(max(1, round(steps / trainer.steps))):
-        trainer.run_epoch()
+        return
+    record.support = replace(support, explained=found)
+
+
+def _going_on(record: Record, rate: float = 1.0) -> Record:
+    """The same model and guide with no history, at this share of the learning rate."""
+    settings = replace(record.settings, learning_rate=rate * record.settings.learning_rate)
+    return replace(record, settings=settings, epochs=[], notes=[], draws=None)
 
 
 def _earlier_rows(record: Record) -> int:

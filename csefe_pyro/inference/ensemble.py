@@ -36,11 +36,19 @@ class Ensemble:
     """The model at each of some ``draws``. A model of point estimates is an ensemble of one.
 
     :param sites: what ``inspect_sites`` found, if that is known already.
+    :param spread: the ensemble whose members give the intervals, if that is not this one.
     """
 
-    def __init__(self, model: Model, draws: Draws = (), sites: Sites | None = None) -> None:
+    def __init__(
+        self, model: Model, draws: Draws = (), sites: Sites | None = None, spread: Ensemble | None = None
+    ) -> None:
         self.model, self.zero_weight, self.draws = model, model.zero_weight, draws
-        self.sites = sites or inspect_sites(model)
+        self.sites, self._spread = sites or inspect_sites(model), spread
+
+    @property
+    def spread(self) -> Ensemble:
+        """The ensemble whose members give the intervals."""
+        return self._spread or self
 
     def __len__(self) -> int:
         return max(1, len(self.draws))

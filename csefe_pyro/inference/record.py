@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.facts import Past
 from csefe_pyro.data.support import Support
+from csefe_pyro.data.typical import typical_rows
 from csefe_pyro.distributions.subsets import SubsetDistribution
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide import foreign
 from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.inference.ensemble import Draws, Ensemble, draw_latents
-from csefe_pyro.inference.posterior.gaussian import Gaussian, GaussianDraws
+from csefe_pyro.inference.posterior.draws import Posterior, PosteriorDraws
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.conditional import Conditional
@@ -32,6 +34,7 @@ from csefe_pyro.model.sites import unrecorded
 from csefe_pyro.model.substitution import replaced
 
 _HISTORY = ["epoch", "objective", "validation", "learning_rate", "seconds", "cpu_seconds"]
+_TYPICAL_ROWS = 256
 
 
 @dataclass(eq=False)
@@ -51,13 +54,15 @@ class Record:
     support: Support | None = None
     earlier: Support | None = None
     """In a refresh, the counts of the rows that the model had already learned from. It is never saved."""
+    origin: tuple[Record, float] | None = None
+    """Until a refresh has ended: the record that it went on from, and the share of its rows that the new ones lack."""
     sketch: np.ndarray | None = None
     """Of the training rows, to know them again."""
     past: tuple[Past, ...] | None = None
     """The training and validation rows, as history for later ones. They are never saved, so a loaded run has None."""
     training_rows: Dataset | None = None
     """For the peers that must be trained. They are never saved either."""
-    gaussian: Gaussian | None = None
+    posterior: Posterior | None = None
     """The posterior over the point estimates, if ``uncertainty`` was asked for."""
     epochs: list[dict[str, float]] = field(default_factory=list)
     rows: int = 0
@@ -65,6 +70,7 @@ class Record:
     notes: list[str] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
     reading: dict[str, Any] = field(default_factory=dict)
+    _typical: tuple[Support, sparse.csr_array] | None = field(default=None, init=False)
 
     @cached_property
     def sites(self) -> Sites:
@@ -79,18 +85,22 @@ class Record:
     @property
     def has_intervals(self) -> bool:
         """Whether the ensemble's draws are a posterior that answers should give intervals from."""
-        return self.gaussian is not None
+        return self.refits > 1
 
-    def ensemble(self, count: int | None = None) -> Ensemble:
-        """The model to ask. A posterior over the point estimates gives ``count`` draws, or as many as answers use."""
+    @property
+    def refits(self) -> int:
+        """How many draws ``uncertainty`` has given."""
+        return 0 if self.posterior is None else self.posterior.count
+
+    def ensemble(self) -> Ensemble:
+        """The model to ask. Refits give it intervals, and change none of its estimates."""
         trained = self.as_trained()
-        if self.gaussian is None:
+        if self.posterior is None or not self.has_intervals:
             return trained
-        estimates = dict(self.model.named_parameters())
-        draws = GaussianDraws(self.gaussian, self.model, trained.draws, count or self.gaussian.count)
-        ensemble = Ensemble(self.model, draws, self.sites)
-        centre = {**self.gaussian.centre(estimates), **next(iter(trained.centre.draws), {})}
-        ensemble.centre = Ensemble(self.model, [centre], self.sites)
+        ensemble = Ensemble(self.model, PosteriorDraws(self.posterior, self.model, trained.draws), self.sites)
+        if (centre := self.posterior.centre(dict(self.model.named_parameters()))) is None:
+            return Ensemble(self.model, trained.draws, self.sites, spread=ensemble)
+        ensemble.centre = Ensemble(self.model, [{**centre, **next(iter(trained.centre.draws), {})}], self.sites)
         return ensemble
 
     def as_trained(self) -> Ensemble:
@@ -131,6 +141,16 @@ class Record:
                 "trained by a loop of your own. Give them to it with fit.finish(train)."
             )
         return self.support
+
+    @property
+    def typical_rows(self) -> sparse.csr_array:
+        """Rows like the training rows. In a run that has no counts, the intercepts say how common the items are."""
+        if self.support is None:
+            counts = (1e6 * self.model.intercept.detach().double().softmax(0)).ceil().long().cpu().numpy()
+            return typical_rows(Support(int(counts.sum()) // 4, counts, counts[:0], counts[:0]), _TYPICAL_ROWS)
+        if self._typical is None or self._typical[0] is not self.support:
+            self._typical = self.support, typical_rows(self.support.public(), _TYPICAL_ROWS)
+        return self._typical[1]
 
     def commonest_first(self) -> np.ndarray:
         """(items,): positions by falling count of training rows, or by intercept in a run that has no counts."""

@@ -14,10 +14,12 @@ from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import share_given
 from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.randomness import OwnRandomNumbers
+from csefe_pyro.errors import InputError
 from csefe_pyro.inference.ensemble import Ensemble
 from csefe_pyro.inference.record import Record
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.per_item import per_item_modules
+from csefe_pyro.model.substitution import replaced
 
 _STEPS, _FEWEST_EPOCHS = 60, 4
 _PROBES, _DRAWS = 12, 8
@@ -30,6 +32,16 @@ def share_to_remember(old: Record, data: Dataset) -> float:
     if not old.rows:
         return 0.0
     return 1.0 if old.sketch is None else 1 - share_given(old.sketch, data.align(old.model.items)[0])
+
+
+def check_posterior(old: Record, refits: int) -> None:
+    """New rows alone cannot say how sure a fit is of what the earlier ones taught."""
+    if refits > old.refits:
+        has = f"only {old.refits}" if old.refits else "none"
+        raise InputError(
+            f"A refresh updates the refits of the earlier fit, which has {has}. Give it {refits} first, by "
+            f"finish(train, valid, uncertainty={refits}) with its own rows, or fit to all the rows together."
+        )
 
 
 def epochs(old: Record, data: Dataset) -> int:
@@ -55,8 +67,8 @@ class EarlierRows:
         leaves = {name: each.clone().requires_grad_() for name, each in self._start.items()}
         at = Ensemble(model, [{**next(iter(centre.draws), {}), **leaves}], centre.sites)
         batcher = record.settings.batcher(model, train)
+        slopes = {name: -share * each for name, each in prior_slopes(next(at.models()), self._start).items()}
         with torch.enable_grad(), plain_torch(), OwnRandomNumbers(0):
-            slopes = _gradient(-share * next(at.models()).log_priors_of_all(), leaves)
             squares = _squared_scores(at, leaves, batcher)
 
         # A run in the first format has no counts, so its rows are taken to be like the new ones.
@@ -81,6 +93,13 @@ class EarlierRows:
             for name, change in changes.items()
         ]
         return torch.stack(terms).sum()
+
+
+def prior_slopes(model: Model, values: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The gradient of all the log priors, at some values of the parameters."""
+    leaves = {name: each.clone().requires_grad_() for name, each in values.items()}
+    with torch.enable_grad(), plain_torch(), OwnRandomNumbers(0):
+        return _gradient(replaced(model, leaves).log_priors_of_all(), leaves)
 
 
 def _squared_scores(at: Ensemble, leaves: dict[str, Tensor], batcher: Batcher) -> dict[str, Tensor]:

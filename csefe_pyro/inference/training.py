@@ -108,6 +108,7 @@ class Trainer:
         self._svi = SVI(model, guide, optim, self._loss.loss, self._backward)
         self._waiting_state: dict[str, Any] = {}
         self._setbacks = self._earlier_steps = 0
+        self._falls_over = math.inf
         self._first_score = self._fixed_score()
 
     @property
@@ -152,11 +153,26 @@ class Trainer:
         if self.record.part is not None:
             self.record.part.trained = True
 
-    def going_on(self, record: Record, data: Dataset, steps: int, **batching: Any) -> Trainer:
-        """One with the same loss and the same state of the optimiser, for some ``steps`` on other rows."""
-        trainer = Trainer(record, data, None, self.team, self._loss, self._optim, self._capture, **batching)
-        trainer._earlier_steps = steps  # Its mean of the weights starts from the last one, and soon forgets that.
-        return trainer
+    def run_steps(self, steps: float, falling: bool = False) -> None:
+        """Trains for about so many steps, and at least an epoch. Its mean of the weights soon forgets their start."""
+        self._earlier_steps, epochs = round(steps), max(1, round(steps / self.steps))
+        self._falls_over = epochs * self.steps if falling else math.inf
+        for _ in range(epochs):
+            self.run_epoch()
+
+    def going_on(self, record: Record, data: Dataset) -> Trainer:
+        """One for other rows, with no validation, that has the same loss and the same state of the optimiser."""
+        return Trainer(record, data, None, self.team, self._loss, self._optim, self._capture)
+
+    def anew(self, record: Record, data: Dataset) -> Trainer:
+        """The same with a new optimiser of the library's own."""
+        return Trainer(record, data, None, self.team, self._loss, None, self._capture)
+
+    def start_anew(self, seed: int, weights: np.ndarray) -> None:
+        """Forgets its epochs and its optimiser's state. From now on each training row counts for its (rows,) weight."""
+        self.settings, self.batcher.weights = replace(self.settings, seed=seed), weights
+        self.record.epochs, self.best, self._mean.latest, self._setbacks = [], None, None, 0
+        self._optim.set_state({})
 
     def state(self) -> dict[str, Any]:
         """With ``history`` and ``best``, what ``restore`` needs."""
@@ -200,12 +216,12 @@ class Trainer:
         rate = math.nan
         if isinstance(self._optim, Adam):
             share = 0.5 ** min(sum(self._stalls()), _MOST_HALVINGS) * _SETBACK_SHARE**self._setbacks
-            rate = self._optim.learning_rate = self.settings.learning_rate * share
+            rate = self.settings.learning_rate * share
             self._optim.betas = self.record.model.recipe.betas(self._earlier_steps + epoch * self.steps)
         wall, cpu = time.perf_counter(), time.process_time()
         seed = derive_seed(self.settings.seed, epoch, self.team.rank)
         with seeded(seed, self.team.device):
-            loss = self._train(epoch, on_step)
+            loss = self._train(epoch, rate, on_step)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         loss, cpu = self.team.total(loss, cpu)
         if not math.isfinite(loss):
@@ -297,12 +313,14 @@ class Trainer:
     def _stalls(self) -> list[bool]:
         return [bool(record["stalled"]) for record in self.history]
 
-    def _train(self, epoch: int, on_step: Callable[[], object]) -> float:
+    def _train(self, epoch: int, rate: float, on_step: Callable[[], object]) -> float:
         weights = [parameter.data for parameter in self.modules.parameters() if parameter.requires_grad]
         self._mean.begin(weights, self._earlier_steps + (epoch - 1) * self.steps)
         self._total = torch.zeros((), dtype=torch.float64, device=self.team.device)
         for step, (batch, idle) in enumerate(self._batches(epoch)):
             self._idle = idle
+            if isinstance(self._optim, Adam):
+                self._optim.learning_rate = rate * (1 - ((epoch - 1) * self.steps + step) / self._falls_over)
             if isinstance(self._svi.optim, AveragedGradients):
                 self._svi.optim.idle = idle
             with self._in_own_store():
@@ -342,6 +360,9 @@ class Trainer:
         gain, error = self._validation.summed(self._lines - self._best_lines)
         error = max(error, self._validation.summed(self._lines)[1] * steps / _STEPS_AN_ERROR)
         return score, gain < recipe.min_gain + recipe.errors * error
+
+
+TrainerOf = Callable[[Record, Dataset], Trainer]
 
 
 def _shares(part: nn.Module, shared: float, per_item: float) -> dict[Tensor, float]:

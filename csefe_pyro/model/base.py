@@ -15,6 +15,7 @@ import pandas as pd
 import pyro
 import torch
 from pyro.distributions import Normal, TorchDistribution
+from pyro.nn import PyroSample
 from scipy import sparse
 from torch import Tensor, nn
 
@@ -46,6 +47,10 @@ if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
 CONTEXT_VALUES: dict[str, Weight] = {"raw": torch.clone, "log": torch.log1p, "presence": None}
+VECTORS_ALONE = "vectors alone"
+"""The value of ``latent_vectors`` in a run from before that made every table latent."""
+# The spread of the prior on latent intercepts, which leaves them to the data.
+_WIDE = 10.0
 _DEALING: WeakKeyDictionary[Model, Any] = WeakKeyDictionary()
 _DRAWN = ContextVar("drawn", default=False)
 
@@ -65,7 +70,7 @@ class Model(Part):
     zero_weight: float
     """The weight that zeros had in training, which probabilities must undo. The first gradient sets it."""
     earlier_rows: Callable[[Model], Tensor] | None = None
-    """During a refresh: the log-likelihood of the rows that the model has already learned from."""
+    """Adds to the log prior. In a refresh it stands for the rows that the model has already learned from."""
     started: bool
     """Whether the weights have left their constructor's values. ``cs.fit`` trains such a model on from where it is."""
 
@@ -82,7 +87,7 @@ class Model(Part):
         context_values: str,
         terms: Sequence[Term],
         scorer: Scorer | None,
-        latent_vectors: bool,
+        latent_vectors: bool | str,
         size: Size | None,
     ) -> None:
         super().__init__()
@@ -100,7 +105,7 @@ class Model(Part):
                 )
         self.items = items if isinstance(items, pd.Index) else pd.Index(list(items))
         self.likelihood, self.prior, self.size_effect, self.terms = likelihood, prior, size, nn.ModuleList(terms)
-        self.penalty, self.vector_prior, self.latent_vectors = penalty, vector_prior, latent_vectors
+        self.penalty, self.vector_prior, self._latent_vectors = penalty, vector_prior, latent_vectors
         self.pooling, self.context_values, self.scorer = pooling, context_values, scorer
         self.started, self.zero_weight, self.questions = False, self.recipe.settings.get("zero_weight", 0.1), None
         check_vectors(len(self.items), dim)
@@ -123,6 +128,18 @@ class Model(Part):
             }
             vectors = {name: (getattr(self, name), self.penalty) for name in ("rho", "alpha")}
             self.item_features.attach(vectors | others | {"intercept": (self.intercept, 4.0)})
+        self.latent_vectors = self._latent_vectors
+
+    @property
+    def latent_vectors(self) -> bool | str:
+        """Whether every learned table with a line for each item is a global latent."""
+        return self._latent_vectors
+
+    @latent_vectors.setter
+    def latent_vectors(self, latent: bool | str) -> None:
+        self._latent_vectors = latent
+        for part in per_item_modules(self).values():
+            part.latent = isinstance(part.scale, PyroSample) or (latent is True and part.table.requires_grad)
 
     def conditional(self, batch: Batch) -> Conditional:
         """All that the model believes about a batch's targets, given their contexts."""
@@ -236,6 +253,11 @@ class Model(Part):
         return _DEALING[self][-1].epoch(seed)
 
     @property
+    def rows_dealt(self) -> Dataset | None:
+        """Those that ``batches`` was last given."""
+        return _DEALING.get(self, [None, None])[1]
+
+    @property
     def min_row_items(self) -> int:
         """The length at which the training rows were cut, if the model could learn it. See ``Batcher``."""
         return 1 if self.size_effect is None else int(self.size_effect.min_row_items)
@@ -298,7 +320,8 @@ class Model(Part):
     @property
     def latent_tables(self) -> list[str]:
         """The parameters that are global latents. Each holds its guide's centre once training has ended."""
-        return ["rho", "alpha"] * self.latent_vectors + [n for n, part in per_item_modules(self).items() if part.latent]
+        own = ["rho", "alpha", "intercept"][: 3 if self.latent_vectors is True else 2 * bool(self.latent_vectors)]
+        return own + [name for name, part in per_item_modules(self).items() if part.latent]
 
     @property
     def counted_tables(self) -> dict[str, Tensor]:
@@ -312,6 +335,8 @@ class Model(Part):
         if self.latent_vectors:
             prior = model.vector_prior or Normal(self.rho.new_zeros(()), self.rho.new_full((), self.penalty**-0.5))
             priors = dict.fromkeys(("rho", "alpha"), prior.expand(self.rho.shape[: 2 - prior.event_dim])) | priors
+        if self.latent_vectors is True:
+            priors["intercept"] = Normal(torch.zeros_like(self.intercept), _WIDE)
         return replaced(model, {name: pyro.sample(name, OneDraw(prior)) for name, prior in priors.items()})
 
     def log_prior(self, batch: Batch) -> Tensor:

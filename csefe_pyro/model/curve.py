@@ -13,18 +13,22 @@ from csefe_pyro.model.parts import Part
 KNOTS = 2 ** torch.arange(9)
 STRIDE = 3.0
 """Every target of a batch informs a curve's few numbers, so they take steps this many times those of an item's."""
-# The precisions of the prior on the differences between neighbouring knots, and on the knots themselves.
-_SMOOTHNESS, _SHRINKAGE = 4.0, 0.1
+# The precision of the prior on the differences between neighbouring knots.
+_SMOOTHNESS = 4.0
 
 
 class Curve(Part):
-    """It is linear in the log of the size between the ``KNOTS``, and level past the last."""
+    """It is linear in the log of the size between the ``KNOTS``, and level past the last.
+
+    :param shrinkage: the precision of the prior on its change at each knot.
+    """
 
     bears_on_presence = False
 
-    def __init__(self, start: float = 0.0, knots: int = len(KNOTS)) -> None:
+    def __init__(self, knots: int = len(KNOTS), shrinkage: float = 0.1) -> None:
         super().__init__()
-        self.start, self.change = nn.Buffer(torch.full((knots,), start)), nn.Parameter(torch.zeros(knots))
+        self.start, self.change = nn.Buffer(torch.zeros(knots)), nn.Parameter(torch.zeros(knots))
+        self._shrinkage = shrinkage
 
     def forward(self, batch: Contexts) -> Tensor:
         """(pools,)."""
@@ -35,7 +39,7 @@ class Curve(Part):
     def roughness(self) -> Tensor:
         """Minus its log prior."""
         change = STRIDE * self.change
-        return (_SMOOTHNESS * change.diff().square().sum() + _SHRINKAGE * change.square().sum()) / 2
+        return (_SMOOTHNESS * change.diff().square().sum() + self._shrinkage * change.square().sum()) / 2
 
 
 class Gain(Curve):

@@ -27,6 +27,8 @@ class PerItem(Part):
     def __init__(self, dim: int | None = None, *, scale: Any = 1.0, around: float | None = None) -> None:
         super().__init__()
         self.scale, self.latent = scale, isinstance(scale, PyroSample)
+        self.holds_vectors = dim is not None
+        """If not, each entry of the table has a meaning of its own."""
         self.table = nn.Parameter(torch.zeros((0,) if dim is None else (0, dim)))
         self.shared = None if around is None else nn.Parameter(torch.tensor(float(around)))
 
@@ -53,7 +55,7 @@ class PerItem(Part):
         return Normal(torch.zeros_like(self.table), self.scale)
 
     def changes(self) -> dict[Tensor, Change]:
-        return {} if self.latent else {self.table: Change(2 * self.scale**-2)}
+        return {} if isinstance(self.scale, PyroSample) else {self.table: Change(2 * self.scale**-2)}
 
     def item_priors(self) -> list[Tensor]:
         return [normal_prior(self.scale**-2, self.table)] if self.is_estimated else []

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from csefe_pyro.analysis.answers import association, explanation, neighbours
+from csefe_pyro.analysis.answers import explanation, neighbours, pairs
 from csefe_pyro.analysis.answers.association import Association
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.effects import Changes
@@ -49,7 +49,7 @@ def links(ax: Axes, record: Record, items: np.ndarray) -> Axes:
 
 def callers(ax: Axes, record: Record, targets: np.ndarray, top: int) -> Axes:
     """See ``cs.plots.callers``."""
-    found = association.callers(record, Association.of(record), targets, Cut(top), None)
+    found = pairs.callers(record, targets, Cut(top), pairs.supported(record, None))
     items = np.union1d(targets, found["item"])
     arrows: dict[str, Any] = {name: np.searchsorted(items, found[name]) for name in ("item", "query")}
     lines = pd.DataFrame(arrows | {"score": found["score"]})

@@ -11,6 +11,7 @@ from typing import Any
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.overlap import history_digest
 from csefe_pyro.errors import InputError, TrainingError
+from csefe_pyro.inference.posterior.draws import Refits
 from csefe_pyro.inference.training import Trainer
 from csefe_pyro.storage import records, runs
 from csefe_pyro.storage.codec import encode
@@ -76,6 +77,21 @@ class Checkpoints:
     def save_result(self) -> None:
         """Call it once the epochs are over."""
         self._write(self.folder)
+
+    def take_refits(self) -> None:
+        """Takes those that a run in the folder finished, if its estimates are this one's."""
+        record = self._trainer.record
+
+        def saved() -> Any:
+            run = (
+                runs.read(self.folder, {}, ("weights", "refits")) if runs.is_current(self.folder) else {"refits": None}
+            )
+            own = record.point_model().state_dict(prefix="model.") if run["refits"] else {}
+            same = all(name in run["weights"] and each.cpu().equal(run["weights"][name]) for name, each in own.items())
+            return run["refits"] if same else None
+
+        if record.posterior is None and (found := self._trainer.team.on_leader(saved)):
+            record.posterior = Refits(**found)
 
     def last_good(self) -> str:
         """A sentence on what is safe on disk."""

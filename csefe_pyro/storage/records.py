@@ -10,15 +10,16 @@ from typing import Any
 
 import torch
 
-from csefe_pyro.data.support import Support
+from csefe_pyro.data.support import Explained, Support
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.foreign import name_of
 from csefe_pyro.inference.distributed import Team
-from csefe_pyro.inference.posterior.gaussian import Gaussian
+from csefe_pyro.inference.posterior.draws import Refits
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.reading.options import without_chosen_values
 from csefe_pyro.storage import runs
+from csefe_pyro.storage.migrations.laplace import Gaussian
 from csefe_pyro.storage.migrations.open_rows import restore_open_rows
 
 _COUNTS = ("items", "codes", "counts", "missed", "neither")
@@ -40,7 +41,8 @@ def contents(record: Record) -> dict[str, Any]:
         "draws": record.draws_to_keep(),
         "support": record.support and _stored(record.support.public()),
         "sketch": None if record.sketch is None else torch.from_numpy(record.sketch),
-        "gaussian": record.gaussian and record.gaussian.state(),
+        "gaussian": record.posterior.state() if isinstance(record.posterior, Gaussian) else None,
+        "refits": record.posterior.state() if isinstance(record.posterior, Refits) else None,
     }
 
 
@@ -80,16 +82,20 @@ def load(folder: Path, device: torch.device, custom: Mapping[str, Any]) -> Recor
     if run["sketch"] is not None:
         record.sketch = run["sketch"].numpy()
     if run["gaussian"] is not None:
-        record.gaussian = Gaussian.of_state(run["gaussian"], device)
+        record.posterior = Gaussian.of_state(run["gaussian"], device)
+    elif run["refits"] is not None:
+        record.posterior = Refits(**run["refits"])
     return record
 
 
 def _stored(support: Support) -> dict[str, Any]:
     arrays = {name: torch.from_numpy(getattr(support, name)) for name in _COUNTS}
-    return vars(support) | arrays | {"owners": support.owners and _stored(support.owners)}
+    explained = support.explained and [*map(torch.from_numpy, support.explained)]
+    return vars(support) | arrays | {"owners": support.owners and _stored(support.owners), "explained": explained}
 
 
 def _support(stored: dict[str, Any]) -> Support:
     fields = stored | {name: stored[name].numpy() for name in _COUNTS if name in stored}
     fields["owners"] = stored.get("owners") and _support(stored["owners"])
+    fields["explained"] = stored.get("explained") and Explained(*(each.numpy() for each in stored["explained"]))
     return Support(**fields)

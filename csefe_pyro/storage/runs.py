@@ -18,6 +18,7 @@ from torch import Tensor
 
 from csefe_pyro import __version__
 from csefe_pyro.errors import InputError
+from csefe_pyro.model.terms.direct import partners_as_in
 from csefe_pyro.storage.codec import decode, encode
 from csefe_pyro.storage.files import write_whole
 from csefe_pyro.storage.migrations import migrated, with_fixed_settings
@@ -30,6 +31,11 @@ CHECKPOINT = "checkpoint"
 def holds_run(folder: Path) -> bool:
     """Whether a run is saved directly in this folder."""
     return (folder / MANIFEST).is_file()
+
+
+def is_current(folder: Path) -> bool:
+    """Whether it holds a run in the present format."""
+    return holds_run(folder) and json.loads((folder / MANIFEST).read_bytes()).get("format") == FORMAT
 
 
 def locate(folder: Path) -> Path:
@@ -98,10 +104,10 @@ def read(folder: Path, custom: Mapping[str, Any], keys: tuple[str, ...] | None =
     if not intact:
         raise _damaged(folder, "its checksums do not match")
     contents, tensors = {key: run[key] for key in keys or run}, safetensors.torch.load(data)
-    if manifest["format"] == FORMAT:
-        return decode(contents, tensors, custom)
     contents = with_fixed_settings(contents) if manifest["format"] < 3 else contents
-    return migrated(decode(contents, tensors, custom), manifest["format"])
+    with partners_as_in(tensors):
+        contents = decode(contents, tensors, custom)
+    return contents if manifest["format"] == FORMAT else migrated(contents, manifest["format"])
 
 
 def remove(folder: Path) -> None:

@@ -11,4 +11,4 @@ from csefe_pyro.reading.options import without_chosen_values
 def public(record: Record) -> Record:
     """The record without its rows, and without the counts and the options that could give one away."""
     support, reading = record.support and record.support.public(), without_chosen_values(record.reading)
-    return replace(record, past=None, training_rows=None, earlier=None, support=support, reading=reading)
+    return replace(record, past=None, training_rows=None, earlier=None, origin=None, support=support, reading=reading)

@@ -70,7 +70,7 @@ def presence_gain(fits: list[cs.Fit], split: Split) -> dict[str, Any]:
     """The log-likelihood of presence for each non-zero, against the same model with no callers and a tuned penalty."""
     ones, controls = split.presence(), []
     for penalty in _CONTROL_PENALTIES:
-        controls.append(ones.fit(prior=NoCallers(rank=1), penalty=penalty)[0])
+        controls.append(ones.fit(prior=NoCallers(rank=1), partners=0, penalty=penalty)[0])
         if controls[-1].history["validation"].max() < controls[max(0, len(controls) - 2)].history["validation"].max():
             break
     control = max(controls, key=lambda fit: fit.history["validation"].max())

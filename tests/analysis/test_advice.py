@@ -145,6 +145,7 @@ def test_probabilities_that_are_too_high_or_too_low_are_miscalibrated(shift, off
     rates = np.geomspace(0.03, 1, 30)
     rows = cs.Dataset.from_sparse(np.random.default_rng(0).poisson(rates, (600, 30)).clip(0, 1))
     model = cs.Causes(rows.items, 2, cs.Presence(), size_effect=False, themes=0).requires_grad_(False)
+    model.frailty.start.fill_(-20)
     model.rho.zero_(), model.prior.salience.table.fill_(-20), model.background.leak.table.fill_(1)
     model.intercept.copy_(torch.tensor(np.log(rates) + shift))
     fit = cs.Fit(model, zero_weight=1.0)

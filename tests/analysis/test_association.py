@@ -6,11 +6,10 @@ from itertools import permutations
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from scipy import stats
+from scipy import special, stats
 
 import csefe_pyro as cs
 from csefe_pyro.analysis.answers import attribution
-from csefe_pyro.analysis.answers.association import Association
 from csefe_pyro.analysis.answers.chance import surprise
 from csefe_pyro.cli import main
 from csefe_pyro.data.support import Support
@@ -23,28 +22,44 @@ def fit():
     return cs.fit(planted.planted(3000, 12, seed=0), dim=16, epochs=8, progress=False)
 
 
-def log_rate(fit, basket, target):
-    return np.log(-np.log1p(-fit.complete(basket, among=[target], open=False).probability.item()))
+def log_odds(fit, basket, target):
+    return special.logit(fit.complete(basket, among=[target], open=False).probability.item())
 
 
 @pytest.mark.parametrize("model", [cs.Causes, cs.CSEFE])
-def test_an_association_is_a_log_rate_above_that_of_a_typical_item(model):
-    made_up = cs.Fit(scrambled(model(range(9), 3)))
-    log_rates = np.array([log_rate(made_up, [source], 0) for source in range(1, 9)])
+def test_an_association_is_the_log_odds_ratio_of_rows_with_an_item_and_without(model):
+    baskets = [[0, 1, 2], [1], [0, 1], [3, 4], [1, 5, 6], [0, 7, 8], [0, 3]]
+    rows, built = cs.Dataset.from_baskets(baskets), model(range(9), 3)
+    built.initialize(random_rows([3] * 30, 9, highest=1), 1.0)
+    made_up = cs.Fit(scrambled(built, 0.3))
+    rests = [rest for basket in baskets if (rest := [item for item in basket if item > 1])]
+
+    def effect(source, target):
+        chances = [[special.expit(log_odds(made_up, rest + more, target)) for rest in rests] for more in ([], [source])]
+        return np.diff(special.logit(np.mean(chances, 1))).item()
+
+    assert made_up.associations(rows=rows).loc[0, 1] == pytest.approx((effect(0, 1) + effect(1, 0)) / 2, abs=1e-4)
     scores = made_up.callers(0, None).score
-    assert np.allclose(scores.sort_index(), log_rates - stats.trim_mean(log_rates, 0.25), atol=1e-4)
     assert list(made_up.callers(0, 8).index) == list(scores.index[scores > 0])
+    assert (scores[1] + made_up.callers(1, None).score[0]) / 2 == pytest.approx(
+        made_up.associations().loc[0, 1], abs=1e-4
+    )
+
+
+def test_typical_rows_give_what_real_ones_do(fit):
+    typical, real = (fit.associations(rows=rows).stack().dropna() for rows in (None, planted.planted(1000, 12, seed=1)))
+    assert typical.corr(real) > 0.97 and (typical - real).abs().median() < 0.03
 
 
 def test_effects_are_shapley_values_against_typical_items(monkeypatch):
     made_up = cs.Fit(scrambled(cs.Causes(range(15), 3)))
-    typical = attribution._stand_ins(Association.of(made_up.record), np.array([0]))[0, :3].tolist()
+    typical = attribution._stand_ins(made_up.record, np.array([0]))[0, :3].tolist()
     basket = [item for item in range(1, 15) if item not in typical][:3]
     orders = np.array(list(permutations(range(3))))
     monkeypatch.setattr(attribution, "_orders", lambda _: (orders, np.zeros(len(orders), int)))
 
     def reached(own):
-        return log_rate(made_up, np.where(own, basket, typical).tolist(), 0)
+        return log_odds(made_up, np.where(own, basket, typical).tolist(), 0)
 
     expected = [np.mean([reached(o <= o[slot]) - reached(o < o[slot]) for o in orders]) for slot in range(3)]
     assert np.allclose(made_up.explain(basket, 0).effect[basket], expected, atol=1e-4)

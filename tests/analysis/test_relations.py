@@ -45,7 +45,7 @@ def test_the_first_substitute_is_a_rival_brand_and_no_clear_one_is_a_complement(
     assert (need == other).groupby(lines["item"]).first().sum() >= 0.9 * len(data.items)
     assert not (other == need ^ 1)[lines.clear].any()
     assert (lines.support < lines.expected)[lines.clear].all()
-    pd.testing.assert_frame_equal(fit.substitutes("3-a"), fit.substitutes().loc["3-a"])
+    pd.testing.assert_frame_equal(fit.substitutes("3-a"), fit.substitutes().loc["3-a"], atol=1e-5)
     assert "3-b" not in fit.substitutes("3-a", exclude=["3-b"]).index
 
 

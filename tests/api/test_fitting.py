@@ -63,7 +63,7 @@ def test_a_setting_that_both_models_have_keeps_the_default(small):
 )
 def test_a_lucky_epoch_ends_training_only_once_the_rate_is_low(small, scores, ends):
     record = cs.Fit(cs.CSEFE(small[0].items, 2), cs.BinningGuide()).record
-    record.epochs = [{"validation": score} for score in scores]
+    record.epochs = [{"validation": s, "stalled": s <= max(scores[:at], default=-9)} for at, s in enumerate(scores)]
     assert Trainer(record, *small, Team(torch.device("cpu"))).finished == ends
 
 

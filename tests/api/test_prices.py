@@ -34,13 +34,12 @@ def data():
 
 @pytest.fixture(scope="module")
 def unsure(data):
-    record = cs.fit(data, prior=cs.Callers(rank=4), uncertainty=True, **QUICK).record
-    return cs.Fit.of(replace(record, gaussian=replace(record.gaussian, count=20)))
+    return cs.fit(data, prior=cs.Callers(rank=4), uncertainty=8, **QUICK)
 
 
 @pytest.fixture(scope="module")
 def fit(unsure):
-    return cs.Fit.of(replace(unsure.record, gaussian=None))
+    return cs.Fit.of(replace(unsure.record, posterior=None))
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +50,7 @@ def usual(data):
 def test_known_elasticities_are_recovered(unsure):
     found = studies.errors(SHOP, unsure)
     assert found["own_error"] < 0.25 and found["caller_error"] < 0.4 and found["largest_stranger"] < 0.1
-    # On these few rows the bias is 0.2 to 0.32, by the seed and by how long the fit trains.
-    assert abs(found["seasonal_bias"]) < 0.35 and found["own_coverage"] > 0.7
+    assert abs(found["seasonal_bias"]) < 0.25 and found["own_coverage"] > 0.7
 
 
 def test_prices_from_the_sales_lines_give_nothing_away():

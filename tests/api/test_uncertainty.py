@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from csefe_pyro.inference.posterior.laplace import laplace
+from csefe_pyro.inference.posterior.misfit import misfit
 from pyro import poutine
 from pyro.infer import MCMC, NUTS, Predictive
 from pyro.infer.autoguide import init_to_value
 
 import csefe_pyro as cs
 from csefe_pyro.inference.posterior import gaussian
-from csefe_pyro.inference.posterior.laplace import laplace
-from csefe_pyro.inference.posterior.misfit import misfit
 from csefe_pyro.inference.settings import Settings
 from tests.shortcuts import rough_posterior
 from tests.simulate import random_rows, scrambled, themed_baskets

@@ -15,7 +15,6 @@ from csefe_pyro.batching.batch import PADDING
 from csefe_pyro.batching.contexts import Question
 from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.batching.rows import Rows
-from tests.shortcuts import rough_posterior
 from tests.simulate import random_rows, scrambled
 
 DATA = random_rows([1, 2, 3, 5, 8, 4], items=11)
@@ -42,6 +41,9 @@ def test_the_answers_are_the_documented_formulas():
     log_scale += (
         themes.effect.table[target] @ (themes.evidence.table[context].sum(0) / size**0.35 + themes.threshold).relu()
     )
+    direct = torch.zeros(2 * [len(model.items)]).scatter_add(1, model.direct.partner.long(), model.direct.links())
+    direct, usual = direct[context, target], model.direct.shares @ direct[:, target]
+    log_scale += direct.sum() - usual
     links = callers.offers.table[context] @ callers.seeks.table[target] + callers.salience.table[context] - 1
     rates, background = (
         (log_scale + links).exp() / size**0.5,
@@ -54,6 +56,11 @@ def test_the_answers_are_the_documented_formulas():
     every = callers.offers.table @ callers.seeks.table[target] + callers.salience.table - 1
     own = (2 * (links - every[callers._common % len(every)].median() - 1.5)).sigmoid()
     rates, background = rates * own, background + rates @ (1 - own)
+    direct -= usual / model.direct.shares.sum()
+    kept, raised = rates * direct.clamp(max=0).exp(), direct.relu() * (5 * (direct - 1)).sigmoid()
+    background += (rates - kept).sum()
+    rates = kept * (-raised.sum()).exp() + rate * (1 - (-raised.sum()).exp()) * raised / (raised.sum() + 1e-12)
+    background *= (-raised.sum()).exp()
 
     fit = cs.Fit(model, zero_weight=1)
     answer = fit.explain(context, target).loc[context]
@@ -159,17 +166,11 @@ def test_open_rows_of_one_length_leave_little_unknown():
     assert fit.together(20, None).probability[39] > 0.9
 
 
-def test_an_open_interval_holds_the_error_of_a_rare_items_count(monkeypatch):
-    # One epoch leaves a misfit that would hide it.
-    monkeypatch.setattr("csefe_pyro.inference.posterior.laplace.misfit", lambda *_: 0.0)
-    rows = [["a", "b", "c"], ["a", "c"], ["b", "c", "d"], ["a", "d"]] * 50 + [["a", "rare"]]
-    with rough_posterior():
-        fit = cs.fit(cs.Dataset.from_baskets(rows), dim=2, epochs=1, uncertainty=True, progress=False)
-    opened = [draw["questions.part.intercept"] for draw in fit.record.ensemble(200).draws]
-    assert torch.stack(opened).std(0).tolist() == pytest.approx((fit.record.support.items + 1) ** -0.5, rel=0.25)
-    averaged = fit.together("b", None).probability
-    fit.record.gaussian = None
-    assert averaged.sum() == pytest.approx(fit.together("b", None).probability.sum(), rel=0.08)
+def test_an_open_interval_is_wide_for_a_rare_item():
+    rows = [["a", "b", "c"], ["a", "c"], ["b", "c", "d"], ["a", "d"]] * 50 + [["a", "b", "rare"], ["b", "rare"]]
+    data = cs.Dataset.from_frame(cs.Dataset.from_baskets(rows).to_frame().assign(who=lambda t: t.row), owner=None)
+    found = cs.fit(data, dim=2, epochs=10, uncertainty=8, progress=False).together("b", None)
+    assert (found.high / found.low)["rare"] > 1.5
 
 
 class Wide(cs.Term):

@@ -157,7 +157,7 @@ def test_unobserved_cells_are_neither_zeros_nor_context():
     batch = batch.unpadded()
     zeros = batch.value == 0
     assert (batch.row[batch.pool[zeros]].tolist(), batch.item[zeros].tolist()) == ([1], [1])
-    on_grid = crossed.layout.apart(crossed.weight)[0]
+    on_grid = crossed.layout.apart(crossed.weight)[0][0]
     assert on_grid[crossed.layout.row.argsort()].tolist() == [
         [0, 0, 0, 0],
         [0, 1, 0, 0],

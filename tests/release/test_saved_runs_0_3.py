@@ -13,6 +13,8 @@ from tests.release.runs_0_3 import FROZEN, RUNS, UNFINISHED, questions, rows
 from tests.release.test_saved_runs_0_2 import assert_goes_on
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# Version 0.3 measured associations, and the effects of an explanation, in log rates beside a typical item.
+REDEFINED = {(question, column) for question in ("callers", "pairs") for column in ("score", "low", "high")}
 # An answer of these runs costs one for each draw, so the test asks the questions that read different parts.
 ASKED = {
     "posterior-history": ("complete", "predict", "similar"),
@@ -49,6 +51,12 @@ def test_a_run_opens_with_the_same_answers(folder):
         # The paper's model sums the selection out with draws.
         room = 0.01 if question == "evaluate" and isinstance(fit.model, cs.CSEFE) else 1e-4
         for column, figures in answers[question].items():
+            if (
+                folder.parent == FROZEN
+                and (column.startswith("effect") or (question, column) in REDEFINED)
+                and question != "effects"
+            ):
+                continue
             found = {label: answer[column].get(label) for label in figures}
             assert found == pytest.approx(figures, abs=room, rel=1e-4), (question, column)
 

@@ -1,8 +1,8 @@
 """Whether the training rows hold a pair more or less often than can be explained without it.
 
-One explanation is chance, where each item leans toward long or short rows as most of its pairs show. The other adds
-what both items owe to third items, by a linear regression on all of those. A pair's p-value is against whichever
-explains its count better, so it is valid if either is true.
+One explanation is chance given the rows' facts, where each item leans toward long or short rows as most of its pairs
+show. The other adds what both items owe to third items, by a linear regression on all of those. A pair's p-value is
+against whichever explains its count better, so it is valid if either is true.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from csefe_pyro.data.support import Support
 _OUTLYING = 2.5
 _ROUNDS, _LEAST_LEANING = 30, 0.8
 # No item or mix of items is taken to vary by less than this share of what chance gives it.
-_LEAST_VARIANCE = 0.05
+_LEAST_VARIANCE, _LEAST_EXPLAINED = 0.05, 1.0
 
 
 def surprise(support: Support, items: np.ndarray) -> np.ndarray:
@@ -23,6 +23,15 @@ def surprise(support: Support, items: np.ndarray) -> np.ndarray:
     p-values against both explanations and against chance alone."""
     first, second = items[:, None], items
     independent, held = support.by_chance(first, second), support.items[items]
+    held_twice, dispersion = held * support.shares[items], np.full(independent.shape, np.nan)
+    if (explained := support.explained) is not None:
+        at = np.flatnonzero(np.isin(items, explained.items))
+        place = np.searchsorted(explained.items, items[at])
+        given_facts = explained.pairs[np.ix_(place, place)].astype(float)
+        # The estimate of a small count is rough, and may even be below zero.
+        least = np.minimum(independent[np.ix_(at, at)], _LEAST_EXPLAINED)
+        independent[np.ix_(at, at)], held_twice[at] = given_facts.clip(least), np.diag(given_facts)
+        dispersion[np.ix_(at, at)] = explained.dispersion[np.ix_(place, place)]
     np.fill_diagonal(independent, 0)
     counts = support.pairs()[items][:, items].toarray().astype(float)
     # A count that was too low to be kept is taken to be as near chance as it can be.
@@ -32,12 +41,15 @@ def surprise(support: Support, items: np.ndarray) -> np.ndarray:
     by_chance = np.minimum(independent * np.outer(lean, lean), most)
     # A regression allows for unlike lengths by itself, but would take rows of like lengths for rivalry between all.
     lift = min(1, _leanings(counts, independent, alike=True)[0] ** 2)
-    variance = held * (1 - support.shares[items] * lift)
+    variance = held - held_twice * lift
     excess, left = _partial(counts - independent * lift, variance.clip(0.5))
     given_others = (counts - excess).clip(0, most)
     spare = max(1, support.rows - len(items)) / support.rows
-    marginal = _p_values(counts, by_chance, 1 - by_chance / holding.clip(1))
-    partial = _p_values(counts, given_others, left / held.clip(1)[:, None] / spare**0.5)
+    free, still_free = 1 - by_chance / holding.clip(1), left / held.clip(1)[:, None] / spare**0.5
+    if explained is not None:
+        free = np.where(np.isnan(dispersion), free, np.sqrt(dispersion))
+        still_free *= np.nan_to_num(np.sqrt(dispersion / np.outer(*[np.diag(dispersion)] * 2)), nan=1)
+    marginal, partial = _p_values(counts, by_chance, free), _p_values(counts, given_others, still_free)
     both = np.where((counts - by_chance) * (counts - given_others) > 0, np.maximum(marginal, partial), 1)
     return np.stack([by_chance, counts - by_chance, both, marginal])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import torch
@@ -47,7 +47,7 @@ def in_groups(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> It
     cells = rows.items + int(rows.lengths.max(initial=0))
     budget = _CELLS if ensemble.model.exact_presence else _CELLS // 32
     budget *= 1 if ensemble.model.rho.is_cpu else 32
-    return _pieces(asked, max(1, min(budget, _HELD_CELLS // (len(ensemble) if cut.level else 1)) // cells))
+    return _pieces(asked, max(1, min(budget, _HELD_CELLS // (len(ensemble.spread) if cut.level else 1)) // cells))
 
 
 def alike(ensemble: Ensemble, rows: Rows, asked: np.ndarray) -> list[np.ndarray]:
@@ -69,8 +69,8 @@ def at_each_draw(ensemble: Ensemble, cut: Cut, logits: Callable[..., Tensor]) ->
     and how many ``draws`` of the selection to make."""
     if cut.level is None:
         return logits(ensemble, draws=DRAWS), []
-    each = [logits(member, draws=_DRAWS_FOR_A_MEMBER) for member in ensemble.members()]
-    return mean_logit(each), each
+    each = [logits(member, draws=_DRAWS_FOR_A_MEMBER) for member in ensemble.spread.members()]
+    return mean_logit(each) if ensemble.spread is ensemble else logits(ensemble, draws=DRAWS), each
 
 
 def complete(
@@ -162,14 +162,15 @@ def listed_logits(ensemble: Ensemble, batch: Batch, draws: int = DRAWS) -> Tenso
 
 def _rates(ensemble: Ensemble, cut: Cut, grid: Batch) -> tuple[Tensor, list[Tensor]]:
     """``at_each_draw`` for a grid's (lines, n) rates. The first is the rate of the mean probability."""
-    rates = (conditional.rate.view(len(grid.layout.row), -1) for conditional in ensemble.conditionals(grid))
+
+    def rates(of: Ensemble) -> Iterator[Tensor]:
+        return (conditional.rate.view(len(grid.layout.row), -1) for conditional in of.conditionals(grid))
+
+    each = [] if cut.level is None else list(rates(ensemble.spread))
+    own = iter(each) if each and ensemble.spread is ensemble else rates(ensemble)
     if len(ensemble) == 1:
-        return next(rates), []
-    each, total = [], None
-    for rate in rates:
-        total = rate.neg().expm1_() if total is None else total.add_(rate.neg().expm1_())
-        each += [rate] * (cut.level is not None)
-    assert total is not None
+        return next(own), each
+    total = reduce(torch.Tensor.add_, (rate.neg().expm1_() for rate in own))
     return total.div_(len(ensemble)).clamp_(min=-1 + 1e-7).log1p_().neg_(), each
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 import torch
@@ -43,10 +44,14 @@ class Cut:
         line, rank = (keys > -torch.inf).nonzero().T
         return line, columns[line, rank]
 
-    def interval(self, draws: Iterable[Tensor], estimate: Tensor) -> dict[str, Tensor]:
+    def interval(
+        self, draws: Iterable[Tensor], estimate: Tensor, within: tuple[float, float] | None = None
+    ) -> dict[str, Tensor]:
         """``low`` and ``high`` over draws of one shape. Nothing, and no work, if no interval is wanted.
 
+        A level that lies past the outermost draws is reached by stretching those, as for a normal distribution.
         A few extreme draws can carry their mean past either end, so the interval reaches out to hold the ``estimate``.
+        It stays ``within`` any bounds that the figure has.
         """
         if self.level is None:
             return {}
@@ -54,6 +59,10 @@ class Cut:
         # The i-th of n sorted draws has i / (n + 1) of the posterior below it, on average.
         ends = (np.array([1 - self.level, 1 + self.level]) / 2 * (len(stacked) + 1) - 1).clip(0, len(stacked) - 1)
         low, high = (stacked[int(end)].lerp(stacked[int(np.ceil(end))], float(end % 1)) for end in ends)
+        stretch = NormalDist().inv_cdf((1 + self.level) / 2) / NormalDist().inv_cdf(len(stacked) / (len(stacked) + 1))
+        if stretch > 1:
+            beyond = ((high - low) * (stretch - 1) / 2).nan_to_num()
+            low, high = ((low - beyond, high + beyond)[end].clamp(*within or (-math.inf, math.inf)) for end in (0, 1))
         return {"low": low.minimum(estimate), "high": high.maximum(estimate)}
 
 

@@ -63,7 +63,7 @@ class Changes:
             return (second - first) / step
 
         estimate = effect(self.ensemble.centre)
-        found = columns_of({"effect": estimate} | cut.interval(map(effect, self.ensemble.members()), estimate))
+        found = columns_of({"effect": estimate} | cut.interval(map(effect, self.ensemble.spread.members()), estimate))
         order = np.lexsort([-abs(found["effect"]), other != items[line], line])
         order = order[pd.Series(line).groupby(line).cumcount() < (cut.top or len(line))]
         values = {"value": scale.decode(after)[line]} if scale.kind == "category" else {}
@@ -78,8 +78,8 @@ class Changes:
         items = np.full(len(figures), item)
         batch = self._rows(items, figures).with_targets(np.arange(len(items)), items)
         estimate = self._log_chance(self.ensemble, batch)
-        bounds = cut.interval((self._log_chance(member, batch) for member in self.ensemble.members()), estimate)
-        logs = columns_of({"probability": estimate} | bounds)
+        draws = (self._log_chance(member, batch) for member in self.ensemble.spread.members())
+        logs = columns_of({"probability": estimate} | cut.interval(draws, estimate, (-np.inf, 0)))
         return pd.DataFrame(logs, pd.Index(scale.decode(figures), name=scale.column)).apply(np.exp)
 
     def _reached(self, items: np.ndarray, cut: Cut) -> sparse.csr_array:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csefe_pyro.analysis.answers.association import Association
 from csefe_pyro.analysis.answers.attribution import effects
 from csefe_pyro.analysis.answers.completion import DRAWS, Columns, in_row_order, listed_logits
 from csefe_pyro.analysis.answers.cuts import Cut, columns_of
@@ -66,7 +65,9 @@ def explain(
         batch = rows.lines_without(asked, slot, open=open).with_targets(np.arange(len(asked)), target, observed)
         each = [conditional.explanation(value is None) for conditional in ensemble.conditionals(batch)]
         found = _averaged(ensemble, batch, each, value is None)
-        found |= cut.interval((one["probability"] for one in each), found["probability"])
+        if ensemble.spread is not ensemble and cut.level is not None:
+            each = [conditional.explanation(value is None) for conditional in ensemble.spread.conditionals(batch)]
+        found |= cut.interval((one["probability"] for one in each), found["probability"], (0, 1))
         if guide:
             selecting = ensemble.conditional(batch).selecting
             # Under causes an absent target selects nothing, and the first slot is the background's.
@@ -127,9 +128,14 @@ def _best_first(key: Tensor, tie: Tensor, shown: Tensor, top: int | None) -> tup
 def _effects(record: Record, ensemble: Ensemble, batch: Batch, wanted: Tensor, cut: Cut) -> dict[str, Tensor]:
     """(targets, width) columns, which are filled at the ``wanted`` slots."""
     line, slot = wanted.nonzero().T.cpu().numpy()
-    each = batch.value.new_zeros(len(ensemble), *wanted.shape)
-    each[:, line, slot] = effects(Association.of(record), ensemble, batch, line, slot)
-    mean = each.mean(0)
+
+    def of(members: Ensemble) -> Tensor:
+        found = batch.value.new_zeros(len(members), *wanted.shape)
+        found[:, line, slot] = effects(record, members, batch, line, slot)
+        return found
+
+    mean = (each := of(ensemble)).mean(0)
+    each = each if ensemble.spread is ensemble or cut.level is None else of(ensemble.spread)
     return {"effect": mean} | {f"effect_{end}": bound for end, bound in cut.interval(each, mean).items()}
 
 

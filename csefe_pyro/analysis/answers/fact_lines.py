@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -42,13 +43,18 @@ class FactLines:
 
     def figures(self, ensemble: Ensemble, batch: Batch, cut: Cut) -> dict[str, Tensor]:
         """(targets, facts) columns of ``Fit.explain``. No fact called a target that is said to be absent."""
-        present, members = (batch.value > 0)[:, None], ensemble.members() if cut.level else [ensemble]
-        logits = torch.stack([self._logits(each, batch) for each in members]).double()
+        present = (batch.value > 0)[:, None]
+
+        def of(members: Iterable[Ensemble]) -> Tensor:
+            return torch.stack([self._logits(each, batch) for each in members]).double()
+
+        logits = of(ensemble.members() if cut.level else [ensemble])
         found = self._given_presence(logsigmoid(logits).logsumexp(0) - logsigmoid(-logits).logsumexp(0))
-        each = [self._given_presence(one) for one in logits]
-        each_effect = torch.stack([one["score"] for one in each])
-        found |= {"probability": found["probability"] * present, "effect": each_effect.mean(0)}
-        found |= cut.interval((one["probability"] * present for one in each), found["probability"])
+        found |= {"probability": found["probability"] * present, "effect": (logits[..., :1] - logits[..., 1:]).mean(0)}
+        logits = logits if ensemble.spread is ensemble or cut.level is None else of(ensemble.spread.members())
+        draws = (self._given_presence(one)["probability"] * present for one in logits)
+        found |= cut.interval(draws, found["probability"], (0, 1))
+        each_effect = logits[..., :1] - logits[..., 1:]
         return found | {f"effect_{end}": bound for end, bound in cut.interval(each_effect, found["effect"]).items()}
 
     def _logits(self, ensemble: Ensemble, batch: Batch) -> Tensor:

@@ -36,7 +36,7 @@ def table(model: Model, by: str | None) -> Tensor:
 
 def in_groups(ensemble: Ensemble, asked: np.ndarray, cut: Cut) -> Iterator[np.ndarray]:
     """The items to answer for at once."""
-    at_once = max(1, budget(ensemble.model) // len(ensemble.model.items) // (len(ensemble) if cut.level else 1))
+    at_once = max(1, budget(ensemble.model) // len(ensemble.model.items) // (len(ensemble.spread) if cut.level else 1))
     return (asked[first : first + at_once] for first in range(0, len(asked), at_once))
 
 
@@ -53,9 +53,10 @@ def similar(model: Model, ensemble: Ensemble, asked: np.ndarray, cut: Cut, by: s
         # The estimates hold their error once and a draw holds it twice, which lowers every cosine. So the draws give
         # the interval its width, on Fisher's scale, and the estimate gives it its place.
         estimate, draws = (
-            (_NEARLY_ONE * each).atanh() for each in (cosines(model), torch.stack([*map(cosines, ensemble.models())]))
+            (_NEARLY_ONE * each).atanh()
+            for each in (cosines(model), torch.stack([*map(cosines, ensemble.spread.models())]))
         )
-        figures |= cut.interval((draws - draws.median(0).values + estimate).tanh(), figures["similarity"])
+        figures |= cut.interval((draws - draws.median(0).values + estimate).tanh(), figures["similarity"], (-1, 1))
     return ranked(asked, items, figures, cut)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from csefe_pyro.analysis.answers.completion import DRAWS, in_groups, presence_logits
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.batching.rows import Rows
-from csefe_pyro.inference.ensemble import Ensemble, mean_logit
+from csefe_pyro.inference.ensemble import Ensemble
 
 
 def logits(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Tensor:
@@ -28,6 +28,6 @@ def chances(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut, bound: 
     if bound is None:
         found = logits(ensemble, rows, asked, cut)
     else:
-        each = [logits(member, rows, asked, cut) for member in ensemble.members()]
-        found = cut.interval(each, mean_logit(each))[bound]
+        each = [logits(member, rows, asked, cut) for member in ensemble.spread.members()]
+        found = cut.interval(each, logits(ensemble, rows, asked, cut))[bound]
     return found.double().sigmoid_().cpu().numpy()

@@ -11,12 +11,13 @@ from __future__ import annotations
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
 from torch.nn.functional import normalize
 
+from csefe_pyro.analysis.answers import neighbours
+from csefe_pyro.analysis.answers.association import Association
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
-from csefe_pyro.data.support import Support
+from csefe_pyro.inference.record import Record
 
 FEWEST_ROWS = 10
 """An item needs this many training rows to have candidates, or to be one."""
@@ -33,10 +34,11 @@ _FALSE_ALARMS = 0.01, 0.001
 
 
 class Substitutes:
-    """From the counts of the training rows, and the model's (items, dim) vectors."""
+    """From the counts of the training rows, and the model's vectors and associations."""
 
-    def __init__(self, support: Support, vectors: Tensor) -> None:
-        self._directions = normalize(vectors, eps=1e-30).cpu()
+    def __init__(self, record: Record) -> None:
+        support, self._association = record.counted("substitutes"), Association.of(record)
+        self._directions = normalize(neighbours.table(record.point_model(), None), eps=1e-30).cpu()
         self._shared = support.owners.pairs() if support.owners else sparse.csr_array((0, 0))
         self._support, self._seen, self._unseen = support, support.pairs(), support.floor - 1
         # Company is judged by the counts that there would be if every row had looked for every item.
@@ -72,6 +74,7 @@ class Substitutes:
         kept = others & (score > 0) & np.isin(np.arange(len(usable)), cut.candidates(len(usable)))
         line, other = (each.numpy() for each in cut.best(torch.from_numpy(np.where(kept, score, -np.inf))))
         found = {name: each[line, other] for name, each in ({"score": score} | figures).items()}
+        found["association"] = self._association.of_mutual_pairs(asked[line], other).double().cpu().numpy()
         return {"item": asked[line], "other": other} | found
 
     def _owners(self, asked: np.ndarray) -> Columns:

@@ -51,8 +51,8 @@ def to_arviz(
             f"{draws:,} draws for {len(targets):,} targets and {len(data):,} rows would take {needed / 1e9:.1f} GB. "
             "Ask for fewer draws, fewer targets or fewer rows."
         )
-    ensemble = record.ensemble(draws if plan.by_draw else None)
-    members = min(draws, len(ensemble), draws if plan.by_draw else _MOST_MEMBERS)
+    ensemble = record.ensemble().spread
+    members = min(draws, len(ensemble), _MOST_MEMBERS)
     member_of_draw = np.arange(draws) * members // draws
     groups = _of_targets(record, ensemble, targets, np.bincount(member_of_draw), seed)
     labels, coords = _labels(targets)
@@ -80,7 +80,7 @@ def to_arviz(
     if plan.zero_weight is None:
         warn(f"There is no log_likelihood group. {plan.note}")
     else:
-        totals, weights = loo.log_likelihoods(plan, ensemble, data, draws)
+        totals, weights = loo.log_likelihoods(plan.zero_weight, record.ensemble(), data, draws)
         totals, weights = totals[:, weights > 0], weights[weights > 0]
         groups["log_likelihood"], groups["constant_data"]["row_weight"] = {"value": totals[None]}, weights.to_numpy()
         dims["log_likelihood/value"] = dims["row_weight"] = ["data_row"]

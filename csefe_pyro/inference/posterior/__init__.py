@@ -1,1 +1,1 @@
-"""The posterior over the point estimates of a trained model."""
+"""The posterior of ``uncertainty=True``: refits with random weights, and the draws that answers take from them."""

@@ -57,7 +57,7 @@ def for_training(
         model.rows(data),
         lines=lines,
         pairs=budget.pairs if model.pairwise else None,
-        questions={question: _OTHER_STEPS for question in questions},
+        questions=dict.fromkeys(questions, _OTHER_STEPS),
         amounts=(budget.amounts, _WITH_AMOUNTS * model.likelihood.varies),
         max_zeros=columns,
         min_row_items=model.min_row_items,

@@ -152,7 +152,8 @@ class Calls(Conditional):
 
     @cached_property
     def _rates_by_slot(self) -> Tensor:
-        """(targets, 1 + width). Where the rate is not simply their sum, each keeps its share of it."""
+        """(targets, 1 + width). Where the rate is not simply their sum, each keeps its share of it, but for what the
+        direct links take."""
         log_scale, (first, *others) = self._multiples
         multiples = sum(others, first)
         total = multiples.sum(-1)
@@ -161,7 +162,8 @@ class Calls(Conditional):
             if overrides(self._model, "rate")
             else self._model.saturated(log_scale.clamp(max=30).exp() * total, self.batch)
         )
-        return (rate / total)[:, None] * multiples
+        rates, direct = (rate / total)[:, None] * multiples, self._model.direct
+        return rates if direct is None else direct.credited(rates, self.batch.contexts)
 
     @cached_property
     def _background(self) -> Tensor:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import pyro
 import torch
 from pyro.distributions import TorchDistribution
@@ -38,12 +39,16 @@ from csefe_pyro.model.per_item import normal_prior, per_item_modules
 from csefe_pyro.model.recipe import Recipe
 from csefe_pyro.model.scores import Pooling, Scorer
 from csefe_pyro.model.spectral import SpectralStart
+from csefe_pyro.model.terms.direct import DirectLinks, usual_partners
 from csefe_pyro.model.terms.size import Size
 from csefe_pyro.model.terms.term import Term
 from csefe_pyro.model.terms.themes import Themes
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
+
+# Where every pair has a direct link, the priors on the other tables start this many times as tight.
+_BESIDE_ALL_PAIRS = 3.0
 
 
 class Causes(Model):
@@ -59,6 +64,7 @@ class Causes(Model):
         data, from a start of at most 15.
     :param callers: more sources of calls, each a ``Caller``.
     :param themes: how many ``Themes`` add to the log scale, or 0.
+    :param partners: how many items each has ``DirectLinks`` to, or 0. By default 8, or all of up to 64 items.
     :param learned_callers: only so many of the commonest items have learned links, and the others ``CountedLinks``.
         By default all are learned. ``cs.fit`` sets it for more than 2,000 items.
     :param feedback: lets the values teach the rates, as the exact gradient does. By default presence alone does,
@@ -134,6 +140,7 @@ class Causes(Model):
         scorer: Scorer | None = None,
         latent_vectors: bool = False,
         themes: int = 32,
+        partners: int | None = None,
         feedback: bool = False,
         learned_callers: int | None = None,
     ) -> None:
@@ -146,6 +153,9 @@ class Causes(Model):
             raise InputError(f"`learned_callers=` must be 1 or more, not {learned_callers}.")
         if not all(isinstance(caller, Caller) for caller in callers):
             raise InputError("Each of `callers=` must be a built cs.Caller. To give one by name, pass it to cs.fit.")
+        items = items if isinstance(items, pd.Index) else pd.Index(list(items))
+        partners = usual_partners(len(items)) if partners is None else partners
+        direct = DirectLinks(len(items), partners) if partners else None
         super().__init__(
             items,
             dim,
@@ -158,14 +168,14 @@ class Causes(Model):
             terms=terms,
             scorer=scorer,
             latent_vectors=latent_vectors,
-            size=Size(levels=6, scale=0.14, slope=0.4) if size_effect else None,
+            size=Size(levels=6, scale=0.14, slope=0.0 if direct and direct.complete else 0.4) if size_effect else None,
         )
         self.feedback, self.background, self.callers = feedback, Background(), nn.ModuleList(callers)
-        self.themes = Themes(themes) if themes else None
-        self.counted = None if learned_callers is None else CountedLinks(len(self.items), learned_callers)
+        self.themes, self.direct = Themes(themes) if themes else None, direct
+        self.counted = None if learned_callers is None else CountedLinks(len(self.items), learned_callers, bool(direct))
         self.prior.among = None if self.counted is None else self.counted.pairs.common
         self.tuned_penalty = penalty is None and vector_prior is None and not overrides(self, "log_priors")
-        self.frailty = Curve(-3.0 if self.counted is None else 0.0)
+        self.frailty = Curve(shrinkage=30.0)
         self.gain, self.tightness = Gain(), nn.Buffer(torch.ones(len(Question)))
         self.shares = Shares()
         self._allocate(seed, spread=0.05)
@@ -175,7 +185,7 @@ class Causes(Model):
 
     @property
     def all_terms(self) -> list[Any]:
-        return [*filter(None, [self.themes, self.counted]), *super().all_terms]
+        return [*filter(None, [self.themes, self.direct, self.counted]), *super().all_terms]
 
     @property
     def all_callers(self) -> list[Any]:
@@ -211,17 +221,17 @@ class Causes(Model):
     def tuned_priors(self) -> list[Tuned]:
         if self.latent_tables or not self.intercept.requires_grad:
             return []
+        found = [Tuned(Question.FINISHED, part.tightness[0], each, each) for part, each in self._tuned_tables().items()]
+        return [*found, *self.questions.tuned_priors(self)]
+
+    def _tuned_tables(self) -> dict[Any, list[Any]]:
+        """Of each part whose prior's scale the data sets."""
         owners: dict[Any, list[Any]] = {self: [self.rho, self.alpha]} if self.tuned_penalty else {}
         for part in [self.prior, *self.all_terms]:
-            if (
-                hasattr(part, "tightness")
-                and part.settings.get("penalty") is None
-                and not overrides(part, "log_priors")
-            ):
+            is_given = part.settings.get("penalty") is not None or overrides(part, "log_priors")
+            if hasattr(part, "tightness") and not is_given:
                 owners[part] = [each.table for each in per_item_modules(part).values()]
-        learned = {part: tables for part, tables in owners.items() if all(each.requires_grad for each in tables)}
-        found = [Tuned(Question.FINISHED, part.tightness[0], tables, tables) for part, tables in learned.items()]
-        return [*found, *self.questions.tuned_priors(self)]
+        return {part: tables for part, tables in owners.items() if all(each.requires_grad for each in tables)}
 
     @cached_property
     def pairwise(self) -> bool:
@@ -246,6 +256,9 @@ class Causes(Model):
         if self.tuned_penalty:
             # On few rows the full penalty would shrink the vectors to zero.
             self.tightness.fill_(np.clip(np.sqrt(data.matrix.nnz / 60_000), 1 / 15, 1))
+        if self.direct is not None and self.direct.complete:
+            for part in {self, self.prior, self.themes} & set(self._tuned_tables()):
+                part.tightness.fill_(_BESIDE_ALL_PAIRS)
         self._start.apply(data.matrix)
         self.questions.start(data, self.shares.count(data))
 
@@ -286,6 +299,7 @@ class Causes(Model):
     def _target_tables(self) -> Tensor:
         """(items, features), centred: all that says how a context bears on an item."""
         tables = torch.cat([self.rho, self.prior.seeks.table, *([self.themes.effect.table] if self.themes else [])], 1)
+        tables = tables if self.direct is None else torch.cat([tables, self.direct.by_target()], 1)
         return tables - tables.mean(0)
 
 

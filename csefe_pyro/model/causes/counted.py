@@ -29,8 +29,17 @@ class CountedLinks(Term, Caller):
 
     name = "counted links"
 
-    def __init__(self, items: int, common: int, partners: int = 100, power: float = 1.3, damping: float = 0.85) -> None:
+    def __init__(
+        self,
+        items: int,
+        common: int,
+        explains_away: bool = True,
+        partners: int = 100,
+        power: float = 1.3,
+        damping: float = 0.85,
+    ) -> None:
         super().__init__()
+        self._explains_away = explains_away
         self.pairs = PairCounts(items, common, partners, power, damping)
         self.log_counts = nn.Buffer(torch.zeros(items))
         """(items,): in the first training rows, less that of the usual non-zero's item."""
@@ -45,6 +54,8 @@ class CountedLinks(Term, Caller):
 
     def rates_by_slot(self, batch: Contexts, log_scale: Tensor) -> Tensor:
         links = batch.counted_links(self.pairs)
+        if self._explains_away:
+            links = self.pairs.explained_away(links, batch.context_items, batch.item)
         sums = links.sum(-1)
         return pad(links * (self._rate(batch, sums) / sums.clamp(min=1e-30))[:, None], (1, 0))
 

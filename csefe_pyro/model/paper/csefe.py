@@ -48,7 +48,8 @@ class CSEFE(Model):
     :param seed: for the starting vectors.
     :param terms: more terms of the predictor.
     :param scorer: in place of the inner product.
-    :param latent_vectors: makes ``rho`` and ``alpha`` global latents, for a guide to infer, and not point estimates.
+    :param latent_vectors: makes ``rho``, ``alpha``, the intercepts and every other table of items global latents, for a
+        guide to infer, and not point estimates.
 
     >>> data = cs.Dataset.from_baskets([["tea", "milk"], ["tea", "sugar", "milk"]])
     >>> trace = pyro.poutine.trace(cs.CSEFE(data.items, dim=2)).get_trace(next(data.batches(0)))

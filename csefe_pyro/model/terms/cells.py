@@ -16,6 +16,7 @@ from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.data.cell_scales import CellScale
 from csefe_pyro.data.partners import partners_of
+from csefe_pyro.data.scales import in_month
 from csefe_pyro.model.parts import Change, Part
 from csefe_pyro.model.per_item import PerItem
 from csefe_pyro.model.spectral import spectral_vectors
@@ -25,7 +26,7 @@ from csefe_pyro.model.terms.term import Term
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
-_RANK = 16
+_RANK, _SEASONS = 16, 1.0
 # A sensitivity is to this much of a log price, to this share of a change of level, or to twice a number's spread.
 _UNITS = {"price": 0.25, "category": 0.5}
 
@@ -42,6 +43,7 @@ class CellFeatures(Term):
     :param amounts: whether those respond too, under causes.
     :param partners: the most that an item has.
     :param spread: of the normal prior on an item's own part of a sensitivity, and on its neighbours' part.
+    :param seasons: whether the rows have dates, so that a figure may follow the season.
     """
 
     name = "cell-features"
@@ -53,6 +55,7 @@ class CellFeatures(Term):
         amounts: bool = True,
         partners: int = 6,
         spread: float = 0.15,
+        seasons: bool = False,
     ) -> None:
         super().__init__()
         built = [Column(*column) for column in columns]
@@ -60,6 +63,7 @@ class CellFeatures(Term):
         widths = [column.width for column in built]
         self.presence = Sensitivities(widths, spread)
         self.amounts = Sensitivities(widths, spread / 3, of_presence=False) if amounts else None
+        self.seasons = Seasons(sum(widths), _SEASONS) if seasons else None
         self.by_row = RowFeatures(by) if by else None
         self.direction, self.partner, self.owed = (
             PerItem(n).requires_grad_(False) for n in (_RANK, partners, partners)
@@ -78,6 +82,8 @@ class CellFeatures(Term):
     def prepare(self, data: Dataset) -> None:
         for column in self.columns:
             column.measure(data)
+        if self.seasons is not None:
+            self.seasons.measure(data, self.columns)
         moved = np.flatnonzero(np.any([column.moved for column in self.columns], 0))
         for part, table in zip(
             (self.partner, self.owed), partners_of(data, moved, self.gain.table.shape[1]), strict=True
@@ -88,10 +94,11 @@ class CellFeatures(Term):
         self.direction.table.copy_(pad(normalize(vectors * (strengths - strengths[-1:])), (0, _RANK - len(strengths))))
 
     def forward(self, batch: Contexts) -> Tensor:
+        season = self.gain.table.new_zeros(()) if self.seasons is None else self.seasons(batch)
         if (lift := self._lift(batch, self.presence)) is None:
-            return self.gain.table.new_zeros(())
+            return season
         term = batch.of_cells(lift, (self.partner.table.long(), self.owed.table * (self.gain.table + self.shared_gain)))
-        return term if self.by_row is None else term.addcmul(term, self.by_row(batch))
+        return season + (term if self.by_row is None else term.addcmul(term, self.by_row(batch)))
 
     def amount_shift(self, batch: Contexts) -> Tensor | None:
         lift = None if self.amounts is None else self._lift(batch, self.amounts)
@@ -149,8 +156,35 @@ class Sensitivities(Part):
         return dict.fromkeys((self.own.table, self.of_direction), Change(4 * self._precision))
 
 
+class Seasons(Part):
+    """Prices fall in the months when demand rises. So an item's mean figure in each month has an effect of its own,
+    and its sensitivity is learned from how the figure varies within a month (Mundlak 1978)."""
+
+    def __init__(self, width: int, spread: float) -> None:
+        super().__init__()
+        self.by_month, self.effect = PerItem(width * 12).requires_grad_(False), PerItem(width, scale=spread)
+
+    def measure(self, data: Dataset, columns: Sequence[Column]) -> None:
+        """Takes each month's distance from the usual figures, in units."""
+        if data.facts.time is not None:
+            months = in_month(data.facts.time).T
+            found = [
+                (np.stack([each.means(data, month) for month in months], 2) - each.means(data)[..., None]) / each.grain
+                for each in columns
+            ]
+            self.by_month.table.copy_(torch.from_numpy(np.nan_to_num(np.hstack(found)).round() / 10).flatten(1))
+        self.effect.table.zero_()
+
+    def forward(self, batch: Contexts) -> Tensor:
+        if batch.facts is None or (months := batch.facts.months()) is None:
+            return self.effect.table.new_zeros(())
+        table = (self.by_month.table.unflatten(1, (-1, 12)) * self.effect.table[..., None]).sum(1)
+        return batch.inner(table, months.index_select(0, batch.row))
+
+
 class Column(Part):
-    """What the training rows showed of one feature of cells, for each item."""
+    """What the training rows showed of one feature of cells, for each item. Numbers are kept to a tenth of the
+    ``unit``, since an item's lowest or only price may be one person's."""
 
     def __init__(self, kind: str, column: str, levels: Sequence[str] = ()) -> None:
         super().__init__()
@@ -166,23 +200,44 @@ class Column(Part):
         """(items,): which had more than one value."""
         return ~self.seen.table[:, 0].isclose(self.seen.table[:, 1], atol=1e-6).cpu().numpy()
 
+    @property
+    def grain(self) -> float:
+        """The step to which numbers are kept."""
+        return float(self.unit) / 10
+
     def measure(self, data: Dataset) -> None:
         """Takes its figures from the training rows."""
-        seen, usual = np.zeros(self.seen.table.shape), np.zeros(self.usual.table.shape)
-        if (feature := data.facts.cell_features.get(self.scale.column)) is not None:
-            item, codes, rows = feature.on(data.items).entries()
-            figure = self.scale.encode(feature.values)[codes]
-            item, figure, rows = (each[~np.isnan(figure)] for each in (item, figure, rows))
-            ends = pd.Series(figure).groupby(item).agg(["min", "max"]).assign(any=1)
-            seen[ends.index], shares = ends, rows / np.bincount(item, rows)[item]
-            if self.scale.kind == "category":
-                np.add.at(usual, (item, figure.astype(np.int64)), shares)
-            else:
-                usual[:, 0] = np.bincount(item, shares * figure, len(usual))
-            if self.scale.kind == "number" and (moved := ~np.isclose(seen[item, 0], seen[item, 1])).any():
-                self.unit.fill_(2 * np.average((figure - usual[item, 0])[moved] ** 2, weights=rows[moved]) ** 0.5)
+        seen, (item, figure, rows) = np.zeros(self.seen.table.shape), self._figures(data)
+        ends = pd.Series(figure).groupby(item).agg(["min", "max"]).assign(any=1)
+        seen[ends.index], usual = ends, np.nan_to_num(self.means(data))
+        moved = ~np.isclose(seen[:, 0], seen[:, 1])
+        if self.scale.kind == "number" and (of := moved[item]).any():
+            self.unit.fill_(2 * np.average((figure - usual[item, 0])[of] ** 2, weights=rows[of]) ** 0.5)
+        if self.scale.kind != "category":
+            usual, low, high = (np.round(usual / self.grain) * self.grain, *(seen[:, :2].T / self.grain))
+            inside = np.ceil(low) < np.floor(high)
+            ends = np.where(inside, [np.ceil(low), np.floor(high)], [np.floor(low), np.ceil(high)]) * self.grain
+            seen[:, :2] = np.where(moved[:, None], np.transpose(ends), usual)
         self.seen.table.copy_(torch.from_numpy(seen))
         self.usual.table.copy_(torch.from_numpy(usual))
+
+    def means(self, data: Dataset, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """(items, width): ``usual`` in some rows, or NaN for an item that has no figure there."""
+        (item, figure, rows), sums = self._figures(data, among), np.zeros(self.usual.table.shape)
+        if self.scale.kind == "category":
+            np.add.at(sums, (item, figure.astype(np.int64)), rows)
+        else:
+            sums[:, 0] = np.bincount(item, rows * figure, len(sums))
+        counts = np.bincount(item, rows, len(sums))[:, None]
+        return sums / np.where(counts > 0, counts, np.nan)
+
+    def _figures(self, data: Dataset, among: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
+        """The (n,) items and figures that some rows have, and how many rows have each."""
+        if (feature := data.facts.cell_features.get(self.scale.column)) is None:
+            return [np.zeros(0, int)] * 3
+        item, codes, rows = feature.on(data.items).entries(among)
+        figure = self.scale.encode(feature.values)[codes]
+        return [each[~np.isnan(figure)] for each in (item, figure, rows)]
 
     def forward(self, figures: Tensor, items: Tensor, slopes: Tensor) -> Tensor:
         """The lifts of cells with these figures and items, which broadcast, from (items, width) sensitivities."""

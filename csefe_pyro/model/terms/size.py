@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Lengths that thin out by themselves have fewer rows than this at the shortest.
 _AT_A_CUT = 10
+# Of the prior on the levels and the shared slope, which few rows would otherwise overfit.
+_PRECISION = 30.0
 
 
 class Size(Term):
@@ -59,7 +61,8 @@ class Size(Term):
     def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
         yield self.shortfall.square() * -0.5
         if self.levels is not None:
-            yield self.levels.square().sum() * -0.5
+            assert self.slope.shared is not None
+            yield (self.levels.square().sum() + self.slope.shared.square()) * (-0.5 * _PRECISION)
 
     def changes(self) -> dict[Tensor, Change]:
         # The size of a part is not that of its row.

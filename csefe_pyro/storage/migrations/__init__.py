@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from csefe_pyro.model.base import VECTORS_ALONE
 from csefe_pyro.storage.migrations.open_rows import NO_FRAILTY
 
 # Formats 1 and 2 named some tensors otherwise. Within the key of a ParameterDict, a slash stands for a dot.
@@ -66,7 +67,7 @@ def with_fixed_settings(encoded: Any) -> Any:
 
 def migrated(contents: dict[str, Any], format: int) -> dict[str, Any]:
     """The decoded contents of a run in an earlier format."""
-    run: dict[str, Any] = dict.fromkeys(("draws", "support", "sketch", "gaussian")) | contents
+    run: dict[str, Any] = dict.fromkeys(("draws", "support", "sketch", "gaussian", "refits")) | contents
     names = _QUESTIONS if format == 3 else _RENAMED | _QUESTIONS
     run |= {key: _renamed(run[key], names) for key in ("weights", "draws", "gaussian") if key in run}
     if "training" in run:
@@ -77,8 +78,9 @@ def migrated(contents: dict[str, Any], format: int) -> dict[str, Any]:
         weights |= {f"model.questions.{name}": torch.tensor(each) for name, each in _FIXED_IN_OPEN_ROWS.items()}
     if "model" not in run:
         return run
-    if run["guide"] is not None and run["guide"].samples_vectors:
-        run["model"].latent_vectors = True  # Format 1 left that to the guide.
+    # Format 1 left it to the guide to say that the vectors were latent. No other table was.
+    if run["model"].latent_vectors or (run["guide"] is not None and run["guide"].samples_vectors):
+        run["model"].latent_vectors = VECTORS_ALONE
     # With counted links the sum of the rates was the odds of presence.
     frailty = {r"frailty\.start": 0.0 if "model.counted.level" in weights else NO_FRAILTY}
     for name, tensor in run["model"].state_dict(prefix="model.").items():

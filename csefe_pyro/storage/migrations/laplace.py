@@ -1,21 +1,18 @@
-"""A normal posterior over a model's parameters, in a form that takes about as much room as they do."""
+"""The normal posterior of runs in formats 2 and 3, which gives the draws that it gave."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from csefe_pyro.model.base import Model
-
 # Draws are kept in half precision up to this many numbers, and past it made again each time.
 _KEPT_NUMBERS = 200_000_000
-OPEN_INTERCEPT = "questions.part.intercept"
+_OPEN_INTERCEPT = "questions.part.intercept"
 
 
 @dataclass(frozen=True)
@@ -37,24 +34,13 @@ class Block:
     bias: Tensor
     """(width, width): a root of the second moment of the true lines, which the penalty pulls to zero."""
 
-    @classmethod
-    def of_numbers(cls, name: str, counts: Tensor, spread: float) -> Block:
-        """For a parameter with one number for each item, whose variance is ``spread ** 2 / (counts + 1)``."""
-        return cls(
-            [(name, 0, 1)],
-            counts.new_full((1, 1), spread),
-            counts[:, None],
-            counts.new_ones(1, 1),
-            counts.new_ones(1, 1),
-        )
-
     def error(self, rng: np.random.Generator) -> Tensor:
         """(lines, width): a draw of how far the estimates are from the truth."""
         first, second = torch.from_numpy(rng.standard_normal((2, *self.curvature.shape), np.float32)).to(self.axes)
         return (self.curvature.sqrt() * (first @ self.noise) + second @ self.bias) / (self.curvature + 1) @ self.axes
 
 
-def add_columns(values: Mapping[str, Tensor], columns: list[tuple[str, int, int]], table: Tensor) -> None:
+def _add_columns(values: Mapping[str, Tensor], columns: list[tuple[str, int, int]], table: Tensor) -> None:
     """Adds a block's (lines, width) table to its parameters, in place."""
     parts = table.split([last - first for _, first, last in columns], 1)
     for (name, first, last), part in zip(columns, parts, strict=True):
@@ -78,7 +64,7 @@ class Gaussian:
     def centre(self, estimates: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The mean of the posterior."""
         values = {name: estimates[name].detach() for block in self.blocks for name, _, _ in block.columns}
-        for name, shift in [("intercept", self.shift), (OPEN_INTERCEPT, self.open_shift)]:
+        for name, shift in [("intercept", self.shift), (_OPEN_INTERCEPT, self.open_shift)]:
             if shift is not None:
                 values[name] = estimates[name].detach() + shift.to(estimates[name])
         return values
@@ -87,12 +73,11 @@ class Gaussian:
         """The same values for the same ``number``, which may be any from 0 up."""
         values = {name: value.clone() for name, value in self.centre(estimates).items()}
         for block, error in zip(self.blocks, self._errors(number // 2), strict=True):
-            add_columns(values, block.columns, -error if number % 2 else error)
+            _add_columns(values, block.columns, -error if number % 2 else error)
         return values
 
     def _errors(self, pair: int) -> list[Tensor]:
-        # A copy with another centre shares these. One with more blocks must make its own.
-        if pair in self._kept and len(self._kept[pair]) == len(self.blocks):
+        if pair in self._kept:
             return self._kept[pair]
         rng = np.random.default_rng([self.seed, pair])
         errors = [block.error(rng).half() for block in self.blocks]
@@ -119,34 +104,3 @@ class Gaussian:
             for block in state["blocks"]
         ]
         return cls(blocks, state["shift"].to(device), state["count"], state["seed"], state["open_shift"])
-
-
-@dataclass(frozen=True)
-class GaussianDraws(Sequence[Mapping[str, Tensor]]):
-    """A posterior's first ``size`` draws, each made when it is asked for, beside draws of any global ``latents``."""
-
-    gaussian: Gaussian
-    model: Model
-    latents: Sequence[Mapping[str, Tensor]]
-    size: int
-
-    def __len__(self) -> int:
-        return self.size
-
-    def __getitem__(self, number: Any) -> Any:
-        number = range(self.size)[number]
-        latents = self.latents[number % len(self.latents)] if self.latents else {}
-        return {**self.gaussian.draw(self._estimates, number), **self._counted(number), **latents}
-
-    @cached_property
-    def _estimates(self) -> dict[str, Tensor]:
-        return dict(self.model.named_parameters())
-
-    def _counted(self, number: int) -> dict[str, Tensor]:
-        """The tables that were counted and not learned. A sum over n rows has a relative variance of 1 / n."""
-        rng, tables = np.random.default_rng([self.gaussian.seed, number // 2, 1]), {}
-        for name, rows in self.model.counted_tables.items():
-            variance = 1 / rows.clamp(min=1).float()
-            error = torch.from_numpy(rng.standard_normal(rows.shape, np.float32)).to(variance) * variance.sqrt()
-            tables[name] = self.model.get_buffer(name) * ((-error if number % 2 else error) - variance / 2).exp()
-        return tables
