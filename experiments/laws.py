@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 ITEMS = 16
 
@@ -37,11 +37,15 @@ class Law:
             found.append(weights @ self.rows[longer] / weights.sum())
         return np.array(found)
 
-    def effects(self) -> np.ndarray:
-        """(items, items): the association of each pair, as ``fit.associations`` defines it."""
-        log_rates = np.log(-np.log1p(-self.closed(np.eye(len(self._bits)))))
-        typical = [stats.trim_mean(np.delete(column, item), 0.25) for item, column in enumerate(log_rates.T)]
-        return (log_rates - typical + (log_rates - typical).T) / 2
+    def effects(self, contexts: np.ndarray) -> np.ndarray:
+        """(items, items): the association of each pair over some rows, as ``fit.associations`` defines it."""
+        found, own = np.zeros((2, contexts.shape[1], contexts.shape[1])), np.eye(contexts.shape[1], dtype=bool)
+        for source, target in zip(*np.nonzero(~own), strict=True):
+            rests = contexts * ~(own[source] | own[target])
+            rests = rests[rests.any(1)]
+            found[:, source, target] = [self.closed(rests + more)[:, target].mean() for more in (0, own[source])]
+        effects = np.diff(special.logit(found + own / 2), axis=0)[0]
+        return (effects + effects.T) / 2
 
 
 def _ising(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

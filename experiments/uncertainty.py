@@ -1,6 +1,6 @@
-"""Measures the posterior of ``uncertainty=True``, and fills in docs/uncertainty.md.
+"""Measures the intervals of ``uncertainty=True``, and fills in docs/uncertainty.md.
 
-    python -m experiments.uncertainty coverage averaging cost compare
+    python -m experiments.uncertainty coverage cost compare
 
 The comparison with NUTS is in notebooks/diagnostics.ipynb.
 """
@@ -14,7 +14,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -25,6 +24,7 @@ import pandas as pd
 from scipy.special import logit
 
 import csefe_pyro as cs
+from csefe_pyro.analysis.answers.association import Association
 from experiments import records
 from experiments.laws import FAMILIES, Law
 
@@ -32,6 +32,7 @@ PATH = records.RESULTS / "uncertainty.json"
 MODELS = {"causes": "recommended", "pooled": "pooled"}
 QUIET: dict[str, Any] = {"progress": False, "device": "cpu"}
 _ASKED, _KINDS = 200, ("closed", "open", "effects")
+_BANDS, _BAND_NAMES = [0, 0.01, 0.1, 0.5, 1], ["under 0.01", "0.01 to 0.1", "0.1 to 0.5", "over 0.5"]
 _COMPARE = """
 import json, sys, arviz as az
 table = az.compare({name: az.from_netcdf(f"{sys.argv[1]}/{name}.nc") for name in sys.argv[2:]}, **
@@ -49,7 +50,7 @@ def covered(fit: cs.Fit, law: Law) -> dict[str, float]:
     parts = (longer * law.rng.random(longer.shape)).argsort(1)[:, ::-1].argsort(1) < shown[:, None]
     answers = {
         "closed": (fit.complete(cs.Dataset.from_sparse(contexts), None, open=False), law.closed(contexts)),
-        "effects": (cs.real_pairs(fit), law.effects()),
+        "effects": (cs.real_pairs(fit), law.effects(Association.of(fit.record).rows.matrix.toarray())),
     }
     if fit.model.answers_open_rows:
         answers["open"] = fit.complete(cs.Dataset.from_sparse(parts * 1.0), None, open=True), law.open(parts * 1.0)
@@ -57,7 +58,15 @@ def covered(fit: cs.Fit, law: Law) -> dict[str, float]:
     for name, (answer, table) in answers.items():
         truth = table[tuple(np.array(answer.index.tolist()).T)]
         ends = answer[["low", "high"]].to_numpy() if name == "effects" else logit(answer[["low", "high"]].to_numpy())
-        found[name] = float(((answer.low < truth) & (truth < answer.high)).mean())
+        holds = (answer.low < truth) & (truth < answer.high)
+        found[name] = float(holds.mean())
+        if name == "closed":
+            band = pd.cut(answer.probability, _BANDS, labels=_BAND_NAMES)
+            found |= {
+                f"{each} {what}": float(sums[each])
+                for what, sums in (("held", holds.groupby(band, observed=False).sum()), ("asked", band.value_counts()))
+                for each in _BAND_NAMES
+            }
         found[f"{name} width"] = float(np.median(np.diff(ends)))
     return found
 
@@ -74,26 +83,17 @@ def coverage(model: str, family: str, rows: int, sets: int, runs: Path | None = 
     return {"sets": sets, "mean": frame.mean().to_dict(), "error": frame.sem().to_dict()}
 
 
-def averaging(model: str, rows: int = 300, held_out: int = 500) -> dict[str, Any]:
-    """The held-out log-likelihood of a row under the posterior, less that under the point estimates."""
-    trips = cs.trips().split(valid=0, test=0.5, seed=1)
-    train, test = trips[0].take(range(rows)), trips[2].take(range(held_out))
-    fit = cs.fit(train, preset=MODELS[model], uncertainty=True, **QUIET)
-    point = cs.Fit.of(replace(fit.record, gaussian=None))
-    line = cs.compare({"point": point, "posterior": fit}, test, zero_weight=1, draws=80).loc["log_likelihood"]
-    targets = len(test.items) - (test.lengths == 1).mean()
-    gain, error = line.loc["posterior", ["difference", "difference_error"]] * targets
-    return {"rows": rows, "held_out": held_out, "point": line.value["point"] * targets, "gain": gain, "error": error}
-
-
 def cost(model: str, rows: int = 2000) -> dict[str, Any]:
-    """The CPU seconds of the same fit without and with a posterior."""
+    """The CPU seconds and the saved size of the same fit, without and with refits."""
     train, found = cs.trips().take(range(rows)), {"rows": float(rows)}
     cs.fit(train.take(range(100)), preset=MODELS[model], epochs=1, **QUIET)  # Compiles the loops.
     for name in ("plain", "uncertainty"):
         started = time.process_time()
-        cs.fit(train, preset=MODELS[model], uncertainty=name != "plain", **QUIET)
+        fit = cs.fit(train, preset=MODELS[model], uncertainty=name != "plain", **QUIET)
         found[name] = time.process_time() - started
+        with tempfile.TemporaryDirectory() as folder:
+            fit.save(folder)
+            found[f"{name} MB"] = sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6
     return found
 
 
@@ -133,6 +133,9 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
     def cell(found: dict[str, Any], name: str) -> str:
         return f"{found['mean'][name]:.1%} ± {100 * found['error'][name]:.1f}" if name in found["mean"] else ""
 
+    def total(band: str, what: str) -> float:
+        return sum(x["mean"][f"{band} {what}"] * x["sets"] for model, x in of("coverage") if model == "causes")
+
     covering = [
         [
             *key[1:3],
@@ -149,14 +152,22 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         "uncertainty coverage": records.table(
             ["Model", "Family", "Rows", "Sets", "Closed", "Open", "Effects", "Width"], covering
         ),
-        "uncertainty averaging": records.table(
-            ["Model", "Point estimates", "Gain from the posterior"],
-            [[model, f"{x['point']:.2f}", f"{x['gain']:+.3f} ± {x['error']:.3f}"] for model, x in of("averaging")],
+        "uncertainty by size": records.table(
+            ["Probability", "Intervals", "Hold the truth"],
+            [
+                [band, f"{total(band, 'asked'):,.0f}", f"{total(band, 'held') / total(band, 'asked'):.1%}"]
+                for band in _BAND_NAMES
+                if total(band, "asked")
+            ],
         ),
         "uncertainty cost": records.table(
             ["Model", "Plain fit", "With `uncertainty=True`", "Ratio"],
             [
-                [model, f"{x['plain']:.1f}", f"{x['uncertainty']:.1f}", f"{x['uncertainty'] / x['plain']:.1f}"]
+                [
+                    model,
+                    *(f"{x[n]:.1f} s, {x[f'{n} MB']:.1f} MB" for n in ("plain", "uncertainty")),
+                    f"{x['uncertainty'] / x['plain']:.1f}",
+                ]
                 for model, x in of("cost")
             ],
         ),
@@ -173,7 +184,7 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
 def main() -> None:
     """Runs the studies that are named, and stores their results beside the earlier ones."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="+", choices=["coverage", "averaging", "cost", "compare"])
+    parser.add_argument("studies", nargs="+", choices=["coverage", "cost", "compare"])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="for coverage")
     parser.add_argument("--rows", nargs="+", type=int, default=[500, 4000, 20_000], help="for coverage")
@@ -186,7 +197,6 @@ def main() -> None:
             partial(coverage, sets=asked.sets, runs=asked.runs),
             product(asked.models, asked.families, asked.rows),
         ),
-        "averaging": (averaging, product(asked.models)),
         "cost": (cost, product(asked.models)),
         "compare": (partial(compare, [sys.executable, *asked.other_python]), [()]),
     }

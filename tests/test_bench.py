@@ -263,9 +263,9 @@ def test_size_then_members_matches_its_formula(sizes, centre):
 
 def test_particles_share_one_draw_of_the_vectors(monkeypatch):
     model, batch, shapes = cs.CSEFE(DATA.items, 3, latent_vectors=True), next(DATA.batches(0)), []
-    scores = model.scores
+    scores, guide = model.scores, NormalVectorsGuide().bind(model)
     monkeypatch.setattr(model, "scores", lambda *args: shapes.append(args[1].shape) or scores(*args))
-    cs.ELBO(particles=8).loss_and_grads(model, NormalVectorsGuide().bind(model), batch)
+    cs.ELBO(particles=8).loss_and_grads(model, guide, batch)
     assert shapes == [model.rho.shape] * 2  # once for the guide, and once for the model
 
 

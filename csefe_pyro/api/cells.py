@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from csefe_pyro.analysis.answers.effects import Changes
-from csefe_pyro.api import facts
+from csefe_pyro.api import facts, feature_effects
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.questions import Items, Ranking
 from csefe_pyro.data.catalogue import Catalogue, positions
@@ -23,7 +23,8 @@ from csefe_pyro.phrases import counted, listed, shown
 from csefe_pyro.reading.given import given_cells
 from csefe_pyro.reading.table import matches
 
-_ITEMS_AT_ONCE = 256
+# Each part of an answer costs a pass over the whole catalogue, so there are only a few.
+_FEWEST_AT_ONCE, _MOST_PARTS = 256, 8
 
 
 def with_cells(record: Record, data: Dataset, cells: Any) -> Dataset:
@@ -59,12 +60,15 @@ def _check_seen(column: Column, labels: pd.Index, items: np.ndarray, values: np.
 
 def effects(record: Record, column: str, items: Items | None, ranking: Ranking, given: Any) -> Answer:
     """See ``Fit.effects``."""
+    scales = {scale.column: scale for scale in facts.scales(record.model)}
+    if found := matches(list(scales), column):
+        return feature_effects.effects(record, list(scales.values())[found[0]], items, ranking, given)
     changes, known = changes_to(record, column, given), record.model.items
     asked = moved(record, changes, items)
     if not record.model.answers_open_rows:
         warn("Only own effects are given. Those on other items take the default model, with its open rows trained.")
     ranking = ranking.of_open_rows(record.model.answers_open_rows)
-    groups, cut = ranking.parts(np.array_split(asked, -(-len(asked) // _ITEMS_AT_ONCE)), known)
+    groups, cut = ranking.parts(np.array_split(asked, min(_MOST_PARTS, -(-len(asked) // _FEWEST_AT_ONCE))), known)
     answer = Answer(record, groups, lambda group: changes.effects(group, cut(group)), ["item", "other"])
     return replace(answer, counts={"items": len(asked)}, if_empty="No link joins these items, so there is no effect.")
 
@@ -73,7 +77,8 @@ def changes_to(record: Record, column: str, given: Any) -> Changes:
     """To a feature of cells, in a row with the features of ``given=``."""
     model, every = record.model, Changes.of(record.ensemble())
     if not (found := matches(list(every), column)):
-        has = f"It has {listed(every)}" if every else "Read the training rows with `cell_table=` or `cell_feature=`"
+        names = [*every, *dict.fromkeys(scale.column for scale in facts.scales(model))]
+        has = f"It has {listed(names)}" if names else "Read the training rows with `cell_table=` or `feature=`"
         raise InputError(f"The run has no feature of cells called {shown(column)}. {has}.")
     row = facts.blank_rows(model, 1)
     if given is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,30 +12,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csefe_pyro.analysis.answers import neighbours, pairs, prediction, themes
+from csefe_pyro.analysis.answers import neighbours, pairs, themes
 from csefe_pyro.analysis.answers.association import Association
+from csefe_pyro.analysis.answers.contrasts import contrasts
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.effects import Changes
 from csefe_pyro.analysis.answers.substitutes import Substitutes
-from csefe_pyro.api import measures, predictions
+from csefe_pyro.api import facts, measures, predictions
 from csefe_pyro.data.dataset import Dataset, with_facts
 from csefe_pyro.data.facts import Past
 from csefe_pyro.data.sketch import share_seen
 from csefe_pyro.inference.record import Record
-from csefe_pyro.model.terms.features import RowFeatures
 from csefe_pyro.phrases import counted
 from csefe_pyro.reporting import charts, figures
 from csefe_pyro.reporting.page import Picture, Section
 
 _LINES, _IN_HEAT_MAP, _NAMED_IN_THEME, _MOST_FEATURES = 10, 24, 6, 8
-_FDR = 0.05
-# A pair, or a category of a feature, is shown only if it stands for so many rows.
-_FEWEST_ROWS, _LEAST_SHARE = 5, 0.02
+_FDR, _CANDIDATES = 0.05, 3
+_ROW_WORDS = "invoice|order|trip|transaction|visit|checklist|survey|site|plot|customer|user|document"
+# A pair is shown only if so many rows hold it.
+_FEWEST_ROWS = 5
 _SCORED_NONZEROS = 20_000
 _MOSTLY_SEEN = 0.2
-_LEVEL, _LEAST_EFFECT = 0.9, 0.1
+_LEVEL, _LEAST_EFFECT, _LEAST_AVOIDANCE = 0.9, 0.1, 0.3
 _MEANINGS = {
-    "price": "At an elasticity of -2, a rise of 1% means that 2% fewer rows hold the item.",
+    "price": "At an elasticity of -2, a rise of 1% means that 2% fewer {rows} hold the item.",
     "number": "The effect is the change in the log of the item's chance for one unit: +0.7 doubles it.",
     "category": "The effect is the change in the log of the item's chance from its commonest level: +0.7 doubles it.",
 }
@@ -58,6 +60,18 @@ class Subject:
         """Those items, in words."""
         return f"the {len(self.common):,} {'commonest ' * (len(self.common) < len(self.record.model.items))}items"
 
+    @cached_property
+    def row(self) -> str:
+        """What the user would call a row, by the name of its column."""
+        named = re.search(_ROW_WORDS, str(self.record.reading.get("row", "")).lower())
+        return named[0] if named else "sample" if self.record.reading.get("layout") == "wide" else "basket"
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """Those whose counts depart from chance, by rising association."""
+        found = pd.DataFrame(pairs.real_pairs(self.record, self.common, _FDR, Cut()))
+        return self.with_support(found[found["marginal_q_value"] <= _FDR]).sort_values("effect", kind="stable")
+
     def with_support(self, lines: pd.DataFrame) -> pd.DataFrame:
         """Pairs of an ``item`` and an ``other``, with the training rows that hold both."""
         support = self.record.counted("A finding").of_pairs(lines["item"].to_numpy(), lines["other"].to_numpy())
@@ -74,33 +88,47 @@ def sections(subject: Subject) -> list[Section]:
 
 
 def _pairs(subject: Subject) -> Iterator[Section]:
-    record = subject.record
-    if record.support is None or len(subject.common) < 2:
+    support, rows = subject.record.support, f"{subject.row}s"
+    if support is None or len(subject.common) < 2:
         return
-    found = pd.DataFrame(pairs.real_pairs(record, subject.common, _FDR, Cut()))
-    found = subject.with_support(found[found["marginal_q_value"] <= _FDR]).sort_values("effect", kind="stable")
+    found = subject.pairs
     attract = found[(found["effect"] > 0) & (found["support"].fillna(0) >= _FEWEST_ROWS)][::-1]
-    repel = found[found["effect"] < 0]
+    repel = found[found["effect"] < -_LEAST_AVOIDANCE]
     for title, lines, how in [("What goes together", attract, "more"), ("What avoids what", repel, "less")]:
         shown = lines.head(_LINES)
+        item, other, both = (
+            shown["item"].to_numpy(),
+            shown["other"].to_numpy(),
+            shown["support"].to_numpy(float, na_value=np.nan),
+        )
+        first, second = support.holding(item, other), support.holding(other, item)
         table = {
-            "Item": subject.titles(shown["item"]),
-            "Other item": subject.titles(shown["other"]),
-            "Rows with both": shown["support"].array,
-            "Rows by chance": shown["expected"].to_numpy(),
-            "Association": shown["effect"].map("{:+.1f}".format).to_numpy(),
+            "Item": subject.titles(item),
+            "Other item": subject.titles(other),
+            f"{rows.capitalize()} with both": shown["support"].array,
+            "Expected by chance": shown["expected"].to_numpy(),
+            "Counted odds ratio": _odds_ratio(both, first, second, support.rows),
+            "Modelled odds ratio": np.exp(shown["effect"].to_numpy()),
             "Direct": np.where(shown["real"], "yes", "not proven"),
         }
         lead = (
             f"Among {subject.scope}, {counted(len(lines), 'pair') if len(lines) else 'no pair'} "
-            f"came together {how} often than chance can explain."
+            f"came together clearly {how} often than chance can explain."
         )
         note = (
-            "The association is how much each item, on its own, changes the log rate of the other: +0.7 doubles it, "
-            "and -0.7 halves it. It is direct if third items cannot explain it either. "
-            f"Up to {_FDR:.0%} of such pairs may be flukes. The rows are training rows."
+            "An odds ratio says how many times the odds of one item grow when the other is there. The counted one "
+            f"compares the training {rows} that have the item with those that lack it, which also differ in size. "
+            f"The modelled one adds the item to the same {rows} and keeps the rest as it is. "
+            f"A pair is direct if third items cannot explain it. Up to {_FDR:.0%} of such pairs may be flukes."
         )
+        if support.explained is not None:
+            note += f" Chance allows for what else is known of the {rows}, such as their dates."
         yield Section(title, lead + " These are the strongest." * (len(lines) > _LINES), pd.DataFrame(table), note)
+
+
+def _odds_ratio(both: np.ndarray, first: np.ndarray, second: np.ndarray, rows: int) -> np.ndarray:
+    """With half a row in each cell, so that it is finite."""
+    return (both + 0.5) * (rows - first - second + both + 0.5) / (first - both + 0.5) / (second - both + 0.5)
 
 
 def _substitutes(subject: Subject) -> Iterator[Section]:
@@ -108,25 +136,35 @@ def _substitutes(subject: Subject) -> Iterator[Section]:
     if support is None:
         return
     candidates = Substitutes(record)
+    avoided = (
+        subject.pairs.query(f"effect < {-_LEAST_AVOIDANCE}")
+        if len(subject.common) > 1
+        else pd.DataFrame(columns=["item", "other"])
+    )
+    avoided = pd.MultiIndex.from_frame(avoided[["item", "other"]])
     groups = neighbours.in_groups(record.ensemble(), subject.common, Cut())
-    lines = pd.concat(pd.DataFrame(candidates.of(group, Cut(1))) for group in groups)
-    # The page names only the pairs that fall short of what their company predicts by two standard errors.
+    lines = pd.concat(pd.DataFrame(candidates.of(group, Cut(_CANDIDATES))) for group in groups)
+    # The page names the pairs that avoid each other, or fall short of what their company predicts by two errors.
     lines = subject.with_support(lines).sort_values("score", ascending=False, kind="stable")
-    lines = lines[lines["support"].fillna(0) < lines["expected"] - 2 * np.sqrt(lines["expected"])]
+    short = lines["support"].fillna(0) < lines["expected"] - 2 * np.sqrt(lines["expected"])
+    lines = lines[short | pd.MultiIndex.from_arrays(np.sort(lines[["item", "other"]]).T).isin(avoided)]
     lines = lines[~pd.DataFrame(np.sort(lines[["item", "other"]])).duplicated().to_numpy()].head(_LINES)
     table = {
         "Item": subject.titles(lines["item"]),
         "In its place": subject.titles(lines["other"]),
         "Evidence": np.where(lines["clear"], "clear", "suggestive"),
-        "Rows with both": lines["support"].array,
-        "Rows expected": lines["expected"].to_numpy(),
+        f"{subject.row.capitalize()}s with both": lines["support"].array,
+        "Expected": lines["expected"].to_numpy(),
     } | ({"Owners of both": lines["owners"].to_numpy()} if support.owners else {})
-    lead = "These items keep the same company, and yet are in the same row less often than that company predicts."
+    lead = f"These items keep the same company, and yet share fewer {subject.row}s than that company predicts."
     note = (
         "The evidence is clear where the shortfall is beyond doubt. Items that belong to different times or places "
         "fall short too."
     )
-    yield Section("Substitutes", lead if len(lines) else "The rows show no substitutes.", pd.DataFrame(table), note)
+    if not len(lines):
+        lead = "We found no items that keep the same company and yet avoid each other."
+        lead += " The pairs that avoid each other may still stand in for each other." * (len(avoided) > 0)
+    yield Section("Substitutes", lead, pd.DataFrame(table), note)
 
 
 def _themes(subject: Subject) -> Iterator[Section]:
@@ -139,41 +177,46 @@ def _themes(subject: Subject) -> Iterator[Section]:
     table = {
         "Commonest items": [" \N{MIDDLE DOT} ".join(subject.titles(groups[at][:_NAMED_IN_THEME])) for at in order],
         "Items": [len(groups[at]) for at in order],
-        "Rows with two or more": [f"{rows[at]:,} ({rows[at] / len(data):.0%})" for at in order],
+        f"{subject.row.capitalize()}s with two or more": [f"{rows[at]:,} ({rows[at] / len(data):.0%})" for at in order],
     }
     lead = f"Among {subject.scope}, the members of {counted(len(groups), 'group')} attract each other."
     caption = "The commonest items, with those that attract each other side by side."
     heat_map = Picture(partial(figures.links, record=record, items=items[:_IN_HEAT_MAP]), caption, wide=True)
-    note = "The rows are those that the fit was checked on, and a group is listed only if they bear it out."
+    note = (
+        f"The {subject.row}s are those that the model was checked on, and a group is listed only if they bear it out."
+    )
     yield Section("Themes", lead if groups else "No theme stands out.", pd.DataFrame(table), note, [heat_map])
 
 
 def _features(subject: Subject) -> Iterator[Section]:
-    record, items = subject.record, subject.common
-    terms = [term for term in record.model.terms if isinstance(term, RowFeatures)]
-    shares = {scale.column: (scale, share) for term in terms for scale, share in term.shares_by_scale().items()}
-    for column, (scale, share) in list(shares.items())[:_MOST_FEATURES]:
-        values, rows = predictions.across(record, column, None)
-        asked = np.flatnonzero(share >= _LEAST_SHARE) if scale.kind == "category" else np.arange(len(values))
-        if len(asked) < 2:
-            continue
-        values = values[asked]
-        chances = prediction.chances(record.ensemble().centre, record.model.rows(rows), asked, Cut(None, items))
-        # On this scale a change is as sure for a rare item as for a common one.
-        top = np.argsort(-np.ptp(np.sqrt(chances), axis=0), kind="stable")[:_LINES]
-        labels = values.strftime("%B %Y") if scale.of_time else values
-        table = {"Item": subject.titles(items[top])}
-        for word, at in [("Highest", chances[:, top].argmax(0)), ("Lowest", chances[:, top].argmin(0))]:
-            table |= {f"{word} at": list(labels[at]), f"{word} chance": [f"{each:.1%}" for each in chances[at, top]]}
-        table |= {"Training rows": list(record.support.items[items[top]])} if record.support else {}
+    record, rows = subject.record, f"{subject.row}s"
+    scales = {scale.column: scale for scale in facts.scales(record.model)[::-1]}
+    for column, scale in list(scales.items())[::-1][:_MOST_FEATURES]:
+        lines = contrasts(record, subject.data, scale, subject.common).head(_LINES)
+        table = {"Item": subject.titles(lines["item"])}
+        for end in ("highest", "lowest"):
+            counts, sizes = lines[f"{end}_held"], lines[f"{end}_rows"]
+            table[end.capitalize()] = [f"{label} ({size:,})" for label, size in zip(lines[end], sizes, strict=True)]
+            table[f"Counted, {end}"] = [
+                f"{n / of:.1%}" if n >= 0 else "very few" for n, of in zip(counts, sizes, strict=True)
+            ]
+            table[f"Modelled, {end}"] = [f"{each:.1%}" for each in lines[f"{end}_chance"]]
+        title, what = ("What the season does", "the month") if scale.of_time else (f"What {column} does", column)
+        lead = (
+            f"These items depend most on {what}." if len(lines) else f"These {rows} show no item to depend on {what}."
+        )
+        note = (
+            f"Each figure is the share that hold the item, among the {rows} that the model was checked on. Their "
+            f"number is in brackets. The modelled share is the mean of the model's predictions for those same {rows}."
+        )
+        note += f" An item that was launched counts only in the {rows} since then." * scale.of_time
         curves = [
-            Picture(partial(charts.response, table=pd.DataFrame({"probability": chances[:, at]}, values), item=title))
-            for at, title in zip(top[:2], table["Item"], strict=False)
-            if scale.kind != "category"
+            Picture(
+                partial(charts.response, table=predictions.response(record, label, column, None, _LEVEL), item=title)
+            )
+            for label, title in zip(record.model.items[lines["item"][:2]], table["Item"], strict=False)
+            if scale.kind == "number"
         ]
-        title = "What the season does" if scale.of_time else f"What {column} does"
-        lead = f"These items depend most on {'the date' if scale.of_time else column}."
-        note = "Each chance is that a row holds the item, with any other features at their average."
         yield Section(title, lead, pd.DataFrame(table), note, curves)
 
 
@@ -202,10 +245,11 @@ def _cells(subject: Subject) -> Iterator[Section]:
         if still := int((~moved).sum()):
             lead += f" It never moved for {counted(still, 'item')}, whose effect is unknown."
         note = (
-            f"{_MEANINGS[changes.column.scale.kind]} That is what a change would do only if {column} was set without "
+            f"{_MEANINGS[changes.column.scale.kind].format(rows=subject.row + 's')} "
+            f"That is what a change would do only if {column} was set without "
             "regard to any demand that the model was not told of."
         )
-        note += f" From and To hold {_LEVEL:.0%} of the posterior." * ("low" in shown)
+        note += f" From and To are a {_LEVEL:.0%} interval." * ("low" in shown)
         curves = [
             Picture(partial(figures.demand, record=record, changes=changes, item=item, cut=cut))
             for item in items[: 2 * is_price]
@@ -215,6 +259,13 @@ def _cells(subject: Subject) -> Iterator[Section]:
 
 def _baselines(subject: Subject) -> Iterator[Section]:
     record, data = subject.record, subject.data
+    if record.sketch is not None and (share_seen(record.sketch, data) or 0) > _MOSTLY_SEEN:
+        lead = (
+            f"The model learned from these {subject.row}s, so a score on them would be too good, and none is given. "
+            f"For a score, write the page on {subject.row}s that were kept out of training."
+        )
+        yield Section("How well it predicts", lead, pd.DataFrame())
+        return
     usable = np.random.default_rng(0).permutation(np.flatnonzero(data.lengths > 1))
     if not len(usable):
         return
@@ -232,11 +283,9 @@ def _baselines(subject: Subject) -> Iterator[Section]:
         "Standard error": [f"{found[f'{peer}recall_standard_error']:.1%}".replace("nan%", "-") for peer in scored],
     }
     lead = (
-        f"With each item of {counted(len(sample), 'row')} hidden in turn, the model had it among its first ten "
+        f"With each item of {counted(len(sample), subject.row)} hidden in turn, the model had it among its first ten "
         f"guesses {found['recall_at_10']:.0%} of the time."
     )
-    if record.sketch is not None and (share_seen(record.sketch, data) or 0) > _MOSTLY_SEEN:
-        lead += " It was trained on many of these rows, so all the figures are too good. Check it on held-out rows."
     yield Section("How well it predicts", lead, pd.DataFrame(table))
 
 

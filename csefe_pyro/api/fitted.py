@@ -16,6 +16,7 @@ import torch
 from csefe_pyro.analysis.answers.simulation import SWEEPS
 from csefe_pyro.analysis.checks.posterior import DRAWS
 from csefe_pyro.api import (
+    feature_effects,
     finishing,
     held_items,
     inputs,
@@ -215,6 +216,14 @@ class Fit:
         """
         return scoring.evaluate_items(self.record, data, next, earlier)
 
+    def variation(self, data: Dataset, *, earlier: Earlier = None) -> pd.DataFrame:
+        """A line for each item: the shares of its deviance in held-out rows that its ``features``, then its
+        ``history``, and then the ``other_items`` explain, and the share that is ``unexplained``.
+
+        The whole is the deviance of the item's plain frequency. A share is below zero if that step predicts worse.
+        """
+        return feature_effects.variation(self.record, inputs.held_out(self.record, data, earlier))
+
     def predict(
         self,
         rows: Any = None,
@@ -408,6 +417,9 @@ class Fit:
         are ``given``, and with every item at its usual values.
 
         Any pair that is not listed has no effect. An item whose fact never moved in training is left out.
+
+        A feature of rows, such as the heat of a site, has a line for each item, the largest effects first. For a number
+        it is the slope between its quartiles. A date is taken month by month, and compared with the latest.
         """
         ranking = Ranking(self.record, top, among, exclude, level=level)
         return effects(self.record, column, items, ranking, given).deliver(out, overwrite)
@@ -581,8 +593,10 @@ class Fit:
         check_free(path := as_path(path), overwrite)
         record, rows = public(self.record), inputs.held_out(self.record, data, earlier)
         found = diagnosis.diagnose(self.record, rows, targets, draws, seed)
-        sections = findings.sections(findings.Subject(record, rows, data.lengths))
-        write_whole(path, page.rendered(record, rows, sections, found, show_row), overwrite)
+        subject = findings.Subject(record, rows, data.lengths)
+        write_whole(
+            path, page.rendered(record, rows, findings.sections(subject), found, show_row, subject.row), overwrite
+        )
         return found
 
     def export(

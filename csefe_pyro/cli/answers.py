@@ -119,7 +119,10 @@ def together(run: str, items: tuple[str, ...], top: int, **flags: Any) -> Any:
 @_items
 @click.option("--top", type=int, metavar="N", help="How many lines to show for each item.  [default: all]")
 def effects(run: str, column: str, items: tuple[str, ...], top: int | None, **flags: Any) -> Any:
-    """Give what a change to each ITEM's COLUMN, such as its price, does to that item and to others."""
+    """Give what a change to each ITEM's COLUMN, such as its price, does to that item and to others.
+
+    For a feature of rows, give what it does to each item.
+    """
     fit = open_run(run, flags)
     return result(fit.effects(column, list(items) or None, top, given=features(flags), **keywords(flags)), flags)
 

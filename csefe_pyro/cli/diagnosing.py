@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from csefe_pyro.cli.answers import records
 from csefe_pyro.cli.asking import HISTORY, earlier_rows
 from csefe_pyro.cli.command import Report, command, given
 from csefe_pyro.cli.opening import FILE_GROUPS, announced, read_file
@@ -31,6 +32,16 @@ def diagnose(run: str, file: str, **flags: Any) -> Report:
     found = fit.diagnose(data, earlier=earlier, **given(flags, SAMPLING))
     tables = {name: getattr(found, name).reset_index().to_dict("records") for name in ("calibration", "rows")}
     return Report({**found.summary, **tables, "warnings": found.warnings, "notes": found.notes}, str(found))
+
+
+@command({name: group for name, group in _GROUPS.items() if group is not SAMPLING})
+@click.argument("run", metavar="DIR")
+@click.argument("file")
+def variation(run: str, file: str, **flags: Any) -> list[dict[str, Any]]:
+    """Give the share of each item's variation in FILE that features, history and other items explain."""
+    fit = open_run(run, flags)
+    data, earlier = announced(read_file(file, flags, fit.reading)), earlier_rows(flags, fit.reading)
+    return records(fit.variation(data, earlier=earlier))
 
 
 @command(_GROUPS)

@@ -76,8 +76,8 @@ def add_refits(
     record.finished = True
 
 
-def _alone(record: Record, data: Dataset, **batching: Any) -> Trainer:
-    return Trainer(record, data, None, Team(record.model.rho.device), **batching)
+def _alone(record: Record, data: Dataset, **options: Any) -> Trainer:
+    return Trainer(record, data, None, Team(record.model.rho.device), **options)
 
 
 def _learned_from(record: Record, rows: Parts) -> Dataset:

@@ -72,6 +72,7 @@ class Trainer:
         loss: Any = None,
         optim: PyroOptim | None = None,
         capture: bool | None = None,
+        rate_of_questions: float = 1.0,
         **batching: Any,
     ) -> None:
         model, settings, guide = record.model, record.settings, record.guide or record.latents
@@ -101,6 +102,7 @@ class Trainer:
         shares = _shares(model.likelihood, *model.recipe.likelihood_rates)
         for part in filter(None, networks.values()):
             shares |= _shares(part, _NETWORK_SHARE, 1.0)
+        shares |= dict.fromkeys(model.questions.parameters(), rate_of_questions) if model.questions else {}
         self._mean = (RunningMean if model.recipe.running_mean else TailMean)(self.steps)
         self._optim = optim or Adam(settings.learning_rate, model.recipe.betas(self.steps), shares)
         self._loss: Any = loss if hasattr(loss, "loss_and_grads") else OwnLoss(loss, capture)
@@ -164,9 +166,9 @@ class Trainer:
         """One for other rows, with no validation, that has the same loss and the same state of the optimiser."""
         return Trainer(record, data, None, self.team, self._loss, self._optim, self._capture)
 
-    def anew(self, record: Record, data: Dataset) -> Trainer:
+    def anew(self, record: Record, data: Dataset, **options: Any) -> Trainer:
         """The same with a new optimiser of the library's own."""
-        return Trainer(record, data, None, self.team, self._loss, None, self._capture)
+        return Trainer(record, data, None, self.team, self._loss, None, self._capture, **options)
 
     def start_anew(self, seed: int, weights: np.ndarray) -> None:
         """Forgets its epochs and its optimiser's state. From now on each training row counts for its (rows,) weight."""
@@ -362,7 +364,8 @@ class Trainer:
         return score, gain < recipe.min_gain + recipe.errors * error
 
 
-TrainerOf = Callable[[Record, Dataset], Trainer]
+TrainerOf = Callable[..., Trainer]
+"""Takes a record and its rows."""
 
 
 def _shares(part: nn.Module, shared: float, per_item: float) -> dict[Tensor, float]:

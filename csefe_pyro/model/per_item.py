@@ -27,8 +27,9 @@ class PerItem(Part):
     def __init__(self, dim: int | None = None, *, scale: Any = 1.0, around: float | None = None) -> None:
         super().__init__()
         self.scale, self.latent = scale, isinstance(scale, PyroSample)
-        self.holds_vectors = dim is not None
-        """If not, each entry of the table has a meaning of its own."""
+        self.doubt = 1.0 if dim is None else min(1.0, 1.5 / dim**0.5)
+        """How far a refit moves the prior of each entry, beside that of a lone number. A vector's entries act
+        together."""
         self.table = nn.Parameter(torch.zeros((0,) if dim is None else (0, dim)))
         self.shared = None if around is None else nn.Parameter(torch.tensor(float(around)))
 

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from csefe_pyro import __version__
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.inference.record import Record
 from csefe_pyro.phrases import counted
 from csefe_pyro.reporting import charts, figures, markup
@@ -60,8 +61,10 @@ class Section:
         return [any(map(str.isalpha, "".join(map(markup.shown, column)))) for _, column in self.table.items()]
 
 
-def rendered(record: Record, data: Dataset, findings: Sequence[Section], diagnosis: Diagnosis, show_row: bool) -> bytes:
-    """See ``Fit.report``. ``data`` is on the model's items."""
+def rendered(
+    record: Record, data: Dataset, findings: Sequence[Section], diagnosis: Diagnosis, show_row: bool, word: str
+) -> bytes:
+    """See ``Fit.report``. ``data`` is on the model's items, and ``word`` is what a row is called."""
     lengths, example = data.lengths, []
     if show_row and lengths.max() > 1:
         row = int(np.where(lengths > 1, abs(lengths - _EXAMPLE_LENGTH), np.inf).argmin())
@@ -103,6 +106,20 @@ def rendered(record: Record, data: Dataset, findings: Sequence[Section], diagnos
             )
         ],
     }
-    values = {"record": record, "findings": findings, "diagnosis": diagnosis, "pictures": pictures, "rows": len(data)}
+    # Where every value is 1, or nothing is selected, there is no guide to check.
+    if (
+        not record.model.likelihood.varies and record.model.exact_presence
+    ) or record.model.prior.support == WHOLE_CONTEXT:
+        pictures["guide"] = []
+    if not record.model.likelihood.varies:
+        del pictures["predictions"][1]
+    values = {
+        "word": word,
+        "record": record,
+        "findings": findings,
+        "diagnosis": diagnosis,
+        "pictures": pictures,
+        "rows": len(data),
+    }
     page = markup.render("report.html", **values, counted=counted, healthy=HEALTHY, version=__version__)
     return page.encode(errors="replace")

@@ -4,6 +4,7 @@ import json
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy import special, stats
@@ -13,6 +14,7 @@ from csefe_pyro.analysis.answers import attribution
 from csefe_pyro.analysis.answers.chance import surprise
 from csefe_pyro.cli import main
 from csefe_pyro.data.support import Support
+from experiments import harris
 from experiments.explanations import discoveries, planted
 from tests.simulate import random_rows, scrambled
 
@@ -119,3 +121,53 @@ def test_neither_row_lengths_nor_third_items_make_a_pair_real(make):
 def test_a_bad_question_about_real_pairs_is_refused(fit, options, message):
     with pytest.raises(cs.InputError, match=message):
         cs.real_pairs(fit, **options)
+
+
+def sites(present, **columns):
+    table = pd.DataFrame(present.astype(int)).assign(**columns).rename_axis("site").reset_index()
+    roles = {"time": "date"} if "date" in columns else {"feature": list(columns)}
+    return cs.Dataset.from_frame(table, layout="wide", row="site", **roles)
+
+
+def test_a_pair_is_tested_given_the_features_which_have_their_own_effects(tmp_path):
+    rng = np.random.default_rng(1)
+    heat, noise, slopes = rng.normal(size=1200), rng.logistic(size=(1200, 15)), np.linspace(-1.5, 1.5, 15)
+    present = heat[:, None] * slopes + noise > 1
+    present[:, 8] |= present[:, 7] & (rng.random(1200) < 0.4)
+    data = sites(present, heat=heat)
+    cs.fit(data.take(range(900)), dim=4, progress=False, out=tmp_path)
+    fit = cs.load(tmp_path)
+    assert [tuple(map(int, pair)) for pair in cs.real_pairs(fit).query("real").index] == [(7, 8)]
+    effects = fit.effects("heat").effect.rename(int).sort_index()
+    assert effects.drop(8).to_numpy() == pytest.approx(np.delete(0.73 * slopes, 8), abs=0.25)
+    shares = fit.variation(data.take(range(900, 1200))).rename(int)
+    assert np.allclose(shares[["features", "other_items", "unexplained"]].sum(axis=1), 1)
+    assert shares.features[0] > 0.15 > 0.03 > shares.features[7] and set(shares.other_items.nlargest(2).index) == {7, 8}
+
+
+def test_a_season_makes_no_pair_real():
+    rng = np.random.default_rng(1)
+    date, chance = (
+        pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(730, size=3000), "D"),
+        np.full((3000, 14), 0.2),
+    )
+    chance[:, :4] = np.where((date.month == 12) & (date.day > 10), 0.7, 0.02)[:, None]
+    assert not cs.real_pairs(
+        cs.fit(sites(rng.random(chance.shape) < chance, date=date), dim=4, progress=False)
+    ).real.any()
+
+
+def test_no_finding_rests_on_one_row():
+    rows = cs.trips().take(range(300))
+    fit = cs.fit(rows, dim=4, epochs=3, progress=False)
+    held = pd.Series(fit.record.support.items, fit.model.items)
+    real = cs.real_pairs(fit).query("q_value < 1").index
+    for items in fit.similar().index, fit.together().index, fit.pairs().index, fit.callers().index:
+        assert held[items.get_level_values(1)].min() >= 5
+    assert fit.pairs(50).support.min() > 1 and all(held[real.get_level_values(end)].ge(3).all() for end in (0, 1))
+
+
+def test_known_interactions_are_recovered_better_than_by_regressions():
+    landscapes = [harris.simulated(400, seed) for seed in range(2)]
+    found = harris.recovered(pd.concat(harris.estimates(*each) for each in landscapes))
+    assert found["associations"] > found["regression"] + 0.02

@@ -118,7 +118,7 @@ def test_az_compare_agrees_with_ours_on_held_out_rows(trained):
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape")
-def test_training_rows_are_left_out_by_draws_or_not_at_all(trained, tmp_path):
+def test_training_rows_are_never_taken_for_held_out_ones(trained, tmp_path):
     fits, train, test = trained
     fits["efe"].save(tmp_path)
     mixed = cs.Dataset.from_frame(
@@ -127,12 +127,19 @@ def test_training_rows_are_left_out_by_draws_or_not_at_all(trained, tmp_path):
         item="item",
         value="value",
     )
-    for fit, rows, why in [(cs.load(tmp_path), train, "uncertainty=True"), (fits["unsure"], mixed, "about 50%")]:
+    by_hand = cs.CSEFE(train.items, 2)
+    next(by_hand.batches(train))
+    for fit, rows, why in [
+        (cs.load(tmp_path), train, "about 100%"),
+        (fits["unsure"], train, "nor refits"),
+        (fits["unsure"], mixed, "about 50%"),
+        (cs.Fit(by_hand), train, "about 100%"),
+        (cs.Fit(cs.load(tmp_path).model), test, "does not know"),
+    ]:
         with pytest.warns(UserWarning, match=why):
             assert "log_likelihood" not in fit.to_arviz(rows, targets=5, draws=10).groups()
-    tree = fits["unsure"].to_arviz(train, targets=1, draws=60)
-    assert len(np.unique(tree.posterior["rho"][0, :, 0, 0])) > 50
-    assert 0.3 < az.loo(tree).p_loo < sum(each.numel() for each in fits["unsure"].model.parameters())
+    tree = fits["unsure"].to_arviz(test, targets=1, draws=60)
+    assert len(np.unique(tree.posterior["rho"][0, :, 0, 0])) == fits["unsure"].record.refits
 
 
 def test_it_repeats_and_survives_netcdf(tmp_path):

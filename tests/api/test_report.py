@@ -6,9 +6,11 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import csefe_pyro as cs
+from csefe_pyro.api import findings
 from experiments.explanations.planted import planted
 from tests.simulate import scrambled
 
@@ -68,7 +70,7 @@ def test_the_page_leads_with_what_was_planted(tmp_path):
     rows = planted(2500, 6, seed=0).to_frame()
     rows["item"] = rows["item"].replace({"caller": LABELS[0], "rival": LABELS[1]})
     rows["<b>shop</b>"] = np.where(rows["row"].isin(rows["row"][rows["item"] == "stopper"]), "<u>north</u>", "south")
-    train, _, test = cs.Dataset.from_frame(rows, feature=["<b>shop</b>"]).split(valid=0, test=0.04)
+    train, _, test = cs.Dataset.from_frame(rows, feature=["<b>shop</b>"]).split(valid=0, test=0.1)
     fit = cs.fit(train, dim=8, epochs=8, progress=False)
     fit.report(test, tmp_path / "page.html", targets=20, draws=50)
     page, html = Page(tmp_path / "page.html"), (tmp_path / "page.html").read_text("utf-8")
@@ -78,16 +80,49 @@ def test_the_page_leads_with_what_was_planted(tmp_path):
     both = ((train.matrix[:, train.items.get_indexer([LABELS[0], "called"])] > 0).sum(1) == 2).sum()
     assert f"|{LABELS[0]}|" in together and f"|{both}|" in together
     assert LABELS[1] in avoids and LABELS[1] in substitutes and "called by twins" in themes
-    assert "|stopper||<u>north</u>|" in shop
+    assert "|stopper||<u>north</u> (" in shop
     assert f"{fit.evaluate(test, ranking=True).popularity_recall_at_10:.1%}" in baselines
-    assert "trained on many of these rows" not in page.text and not re.search(r"\de-\d\d", page.text)
+    assert "would be too good" not in page.text and not re.search(r"\de-\d\d", page.text)
+
+
+def test_the_figures_on_the_page_are_plain_counts():
+    """A launch in September, a season in December, and a small country that likes one item."""
+    rng, count = np.random.default_rng(0), 4000
+    date = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(365, size=count), "D")
+    country, chance = rng.choice(["home", "big", "small"], count, p=[0.85, 0.13, 0.02]), np.full((count, 12), 0.15)
+    chance[:, 0], chance[:, 1] = np.where(date.month >= 9, 0.3, 0), np.where(date.month == 12, 0.5, 0.03)
+    chance[:, 2] = pd.Series(country).map({"home": 0.02, "big": 0.15, "small": 0.5})
+    held = rng.random(chance.shape) < chance
+    held[:, 4] |= held[:, 3] & (rng.random(count) < 0.5)
+    held[:, 6] &= ~held[:, 5] | (rng.random(count) < 0.2)
+    table = pd.DataFrame(held.astype(int), columns=["new", "tinsel", "herring", *"abcdefghi"])
+    lines = table.assign(date=date, country=country).rename_axis("InvoiceNo").reset_index()
+    data = cs.Dataset.from_frame(lines, layout="wide", row="InvoiceNo", time="date", feature="country")
+    fit = cs.fit(data, dim=4, progress=False)
+    found = {each.title: each for each in findings.sections(findings.Subject(fit.record, data, data.lengths))}
+
+    for title, pair in ("What goes together", "ab"), ("What avoids what", "cd"):
+        ((_, line),), cells = found[title].table.iterrows(), pd.crosstab(*(table[item] for item in pair)).to_numpy()
+        assert (line["Item"] + line["Other item"], line["Invoices with both"]) == (pair, cells[1, 1])
+        odds = cells[0, 0] * cells[1, 1] / cells[0, 1] / cells[1, 0]
+        assert line["Counted odds ratio"] == pytest.approx(odds, rel=0.05)
+        assert np.log(line["Modelled odds ratio"]) == pytest.approx(np.log(odds), rel=0.3)
+    for title, item, level, rows in [
+        ("What country does", "herring", "small", country == "small"),
+        ("What the season does", "tinsel", "December", date.month == 12),
+    ]:
+        ((_, line),), share = found[title].table.iterrows(), table[item][rows].mean()
+        assert list(line[:3]) == [item, f"{level} ({rows.sum()})", f"{share:.1%}"]
+        assert float(line["Modelled, highest"][:-1]) == pytest.approx(100 * share, rel=0.25)
+    assert found["How well it predicts"].table.empty
+    assert {*found["Substitutes"].table.iloc[0, :2]} == {"c", "d"}
 
 
 def test_a_fit_with_nothing_to_infer_is_reported_on_rows_of_one_item(tmp_path):
     fit = cs.Fit(cs.CSEFE(DATA.items, 1, cs.Bernoulli(), cs.NoSelection()))
     fit.report(cs.Dataset.from_baskets([LABELS[:1]]), tmp_path / "page.html", show_row=True)
     page = Page(tmp_path / "page.html")
-    assert len(page.sources) == 7
+    assert len(page.sources) == 4 and "The guide" not in page.text
     assert "No warnings." in page.text
 
 

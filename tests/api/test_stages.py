@@ -1,7 +1,5 @@
 """Whatever stops a fit, the finished stages are kept, and ``Fit.finish`` runs the others."""
 
-from unittest.mock import Mock
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,7 @@ from pyro.infer import SVI, TraceGraph_ELBO
 from pyro.optim import Adam
 
 import csefe_pyro as cs
-from csefe_pyro.inference import closing
+from csefe_pyro.inference.posterior import bootstrap
 from tests.shortcuts import rough_posterior
 from tests.simulate import themed_baskets
 
@@ -34,17 +32,25 @@ def whole():
 
 
 @pytest.mark.parametrize(("error", "cause"), [(KeyboardInterrupt, "Interrupted"), (MemoryError, "Out of memory")])
-def test_a_failed_posterior_costs_nothing_else(whole, monkeypatch, tmp_path, error, cause):
-    monkeypatch.setattr(closing, "laplace", Mock(side_effect=error))
+def test_an_interruption_loses_no_finished_refit(monkeypatch, tmp_path, error, cause):
+    weights, options = bootstrap.random_weights, QUICK | {"epochs": 2, "uncertainty": True}
+    unbroken, made = cs.fit(DATA, **options).complete("0-0"), []
+
+    def two_and_no_more(*arguments):
+        made.append(1)
+        if len(made) == 3:
+            raise error
+        return weights(*arguments)
+
+    monkeypatch.setattr(bootstrap, "random_weights", two_and_no_more)
     with pytest.warns(UserWarning, match=f"{cause} after 2 epochs"):
-        fit = cs.fit(DATA, callbacks=[stop], uncertainty=True, out=tmp_path, **QUICK)
-    monkeypatch.undo()
+        fit = cs.fit(DATA, out=tmp_path, **options)
     with pytest.warns(UserWarning, match="unfinished"):
         loaded = cs.load(tmp_path)
-    assert not fit.finished and loaded.complete("0-0", open=True).equals(fit.complete("0-0", open=True))
-    monkeypatch.delattr(closing, "_train_on")
-    pd.testing.assert_frame_equal(loaded.finish(DATA, uncertainty=True).complete("0-0", open=True), whole)
-    assert loaded.finished
+    assert not fit.finished and loaded.record.refits == 2 and loaded.complete("0-0").equals(fit.complete("0-0"))
+    pd.testing.assert_frame_equal(loaded.finish(DATA, uncertainty=True).complete("0-0"), unbroken, rtol=1e-3)
+    pd.testing.assert_frame_equal(cs.fit(DATA, out=tmp_path, resume=True, **options).complete("0-0"), unbroken)
+    assert loaded.finished and len(made) == 3 + 2 + 2
 
 
 def test_an_error_in_a_callback_carries_the_fit(whole):
@@ -54,7 +60,10 @@ def test_an_error_in_a_callback_carries_the_fit(whole):
     assert not fit.finished and len(fit.history) == 2
     with pytest.raises(cs.InputError, match="trained on 54 rows, and these are 30"):
         fit.finish(DATA.take(range(30)))
-    pd.testing.assert_frame_equal(fit.finish(DATA, uncertainty=True).complete("0-0", open=True), whole)
+    # The optimiser's state is lost with the error, so the last pass is not the same to the bit.
+    after = fit.finish(DATA, uncertainty=True).complete("0-0", None).loc[whole.index]
+    assert fit.record.rows == len(DATA) and list(after) == list(whole)
+    assert list(after.probability) == pytest.approx(list(whole.probability), abs=0.02)
 
 
 def test_a_model_trained_by_hand_is_finished_by_one_call():

@@ -68,7 +68,7 @@ def test_predict_is_right_for_guests_first_orders_and_regulars():
     assert (expected / pd.Series(present.sum(1)).groupby(kind).sum()).to_numpy() == pytest.approx(1, abs=0.1)
 
 
-@pytest.mark.parametrize(("effect", "least_gain"), [(0, -0.01), (1, 0.03)])
+@pytest.mark.parametrize(("effect", "least_gain"), [(0, -0.005), (1, 0.03)])
 def test_features_of_noise_cost_little_and_do_not_hide_a_real_one(effect, least_gain):
     rng = np.random.default_rng(0)
     columns = {f"x{at}": each for at, each in enumerate(rng.normal(size=(12, 1000)))}

@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from csefe_pyro.inference.posterior.laplace import laplace
-from csefe_pyro.inference.posterior.misfit import misfit
 from pyro import poutine
 from pyro.infer import MCMC, NUTS, Predictive
 from pyro.infer.autoguide import init_to_value
 
 import csefe_pyro as cs
-from csefe_pyro.inference.posterior import gaussian
-from csefe_pyro.inference.settings import Settings
+from csefe_pyro.inference.posterior.bootstrap import random_weights
+from experiments.laws import Law
+from experiments.uncertainty import covered
+from tests import shop
 from tests.shortcuts import rough_posterior
 from tests.simulate import random_rows, scrambled, themed_baskets
 
-QUICK = {"dim": 4, "epochs": 6, "uncertainty": True, "progress": False, "device": "cpu"}
+QUICK = {"dim": 4, "epochs": 6, "uncertainty": 6, "progress": False, "device": "cpu"}
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +32,12 @@ def fit(request, data):
     options = (
         {"prior": cs.Callers(4), "epochs": 15} if request.param == "recommended" else {"prior": "none", "epochs": 2}
     )
-    return cs.fit(data, preset=request.param, **QUICK | options)
+    with rough_posterior():
+        return cs.fit(data, preset=request.param, **QUICK | options)
 
 
 @pytest.mark.filterwarnings("ignore:These probabilities are for a finished row")
-def test_answers_have_intervals_that_survive_saving(fit, tmp_path, monkeypatch):
+def test_answers_have_intervals_that_survive_saving(fit, tmp_path):
     def answers(fit):
         return [
             fit.complete(["0-0", "0-1"], order="low"),
@@ -45,10 +46,8 @@ def test_answers_have_intervals_that_survive_saving(fit, tmp_path, monkeypatch):
             fit.explain(["0-1", "3-1"], "0-0"),
         ]
 
-    monkeypatch.setattr(fit.record, "gaussian", replace(fit.record.gaussian, count=20))
     fit.save(tmp_path)
     before = answers(fit)
-    monkeypatch.setattr(gaussian, "_KEPT_NUMBERS", 0)
     for answer, again in zip(before, answers(cs.load(tmp_path)), strict=True):
         assert answer.equals(again)
         estimate = answer[next(name for name in ("probability", "similarity", "score") if name in answer)]
@@ -65,7 +64,7 @@ def test_bulk_answers_work_each_draw_out_once_and_are_the_single_ones(fit, data,
     monkeypatch.setattr(type(fit.model), "conditional", lambda *args: calls.append(1) or conditional(*args))
     pd.testing.assert_frame_equal(fit.complete(rows).loc[rows.rows[3]], single, rtol=1e-4)
     # The pooled model also asks each draw, once, what its prior costs.
-    assert len(calls) == len(fit.record.ensemble()) * (1 if fit.model.exact_presence else 2)
+    assert len(calls) == (1 + fit.record.refits) * (1 if fit.model.exact_presence else 2)
 
 
 def test_a_similarity_lies_well_inside_its_interval(fit):
@@ -81,23 +80,40 @@ def test_arviz_gets_the_links_and_the_themes(fit):
         assert drawn[name].dims[2] == "model_item" and drawn[name].std("draw").max() > 0
 
 
-@pytest.mark.parametrize("error", [0.0, 0.4])
-def test_misfit_is_the_error_in_the_log_odds(error):
-    rng = np.random.default_rng(0)
-    data = cs.Dataset.from_sparse((rng.random((4000, 6)) < 0.4) * 1.0)
-    model = cs.CSEFE(data.items, 1, cs.Bernoulli(), cs.NoSelection()).requires_grad_(False)
-    model.rho.zero_(), model.intercept.copy_(np.log(0.4 / 0.6) + error * torch.tensor([1, -1] * 3))
-    at = cs.Fit(model, zero_weight=1).record.as_trained()
-    assert misfit(at, model.scoring_batcher(data, 1.0, False).epoch(0)) == pytest.approx(error, abs=0.07)
+def test_refits_change_no_estimate(fit, data):
+    plain = cs.Fit.of(replace(fit.record, posterior=None))
+    for ask in (lambda f: f.complete(["0-0"]), lambda f: f.explain(["0-1", "3-1"], "0-0"), lambda f: f.callers("0-0")):
+        pd.testing.assert_frame_equal(ask(fit)[ask(plain).columns], ask(plain))
+
+
+def test_intervals_hold_the_truth_and_narrow_with_the_rows_and_a_refresh_keeps_them():
+    law, options = Law("ising", 5, items=10), {"dim": 4, "progress": False, "uncertainty": 8}
+    few, many = (cs.fit(cs.Dataset.from_sparse(law.sample(rows)), **options) for rows in (300, 6000))
+    more = cs.Dataset.from_frame(pd.DataFrame(law.sample(100), index=range(6000, 6100)), layout="wide")
+    found = [covered(fit, law) for fit in (few, many, cs.fit(more, warm_start=many, progress=False))]
+    assert all(each["closed"] > 0.75 and each["open"] > 0.75 for each in found)
+    assert found[1]["closed width"] < found[0]["closed width"] / 2
+    assert found[2]["closed width"] == pytest.approx(found[1]["closed width"], rel=0.25)
+    with pytest.raises(cs.InputError, match="which has only 8"):
+        cs.fit(more, warm_start=many, uncertainty=True)
+
+
+def test_the_rows_of_an_owner_and_of_a_day_share_their_weight():
+    data, rng = shop.read(shop.sales(600)), np.random.default_rng(0)
+    logs = np.log([random_weights(data, rng) for _ in range(300)])
+    together, day = np.corrcoef(logs.T), np.floor(data.facts.time)
+    same_owner, apart = data.facts.owner[:, None] == data.facts.owner, abs(day[:, None] - day)
+    assert together[same_owner & (apart > 10)].mean() > 0.35 and together[~same_owner & (apart == 0)].mean() > 0.35
+    assert abs(together[~same_owner & (apart > 10)].mean()) < 0.1
 
 
 @rough_posterior()
 def test_counted_links_have_the_error_of_their_counts(data):
     some = data.take(range(150))
     model = cs.Causes(some.items, 2, cs.Presence(), cs.Callers(2), themes=0, learned_callers=4)
-    record = cs.fit(some, model, epochs=1, uncertainty=True, progress=False).record
+    record = cs.fit(some, model, epochs=1, uncertainty=12, progress=False).record
     rows = record.model.counted.pairs.rows
-    logs = torch.stack([each.counted.pairs.weight[rows > 0].log() for each in record.ensemble().models()])
+    logs = torch.stack([each.counted.pairs.weight[rows > 0].log() for each in record.ensemble().spread.models()])
     assert (logs.var(0, correction=0) * rows[rows > 0]).mean() == pytest.approx(1, abs=0.15)
 
 
@@ -111,42 +127,26 @@ def test_pairs_of_a_theme_are_real(fit):
     assert same[0]
 
 
-def test_an_intercept_has_the_error_of_a_log_odds_whatever_the_zeros_weigh(monkeypatch):
-    """Zeros at a tenth of their weight would make a plain Laplace posterior a fifth too wide."""
-    # With the shortest rows left out, the last item alone always has company, which intercepts cannot fit.
-    monkeypatch.setattr("csefe_pyro.inference.posterior.laplace.misfit", lambda *_: 0.0)
-    shares, rows = np.linspace(0.1, 0.14, 30), 1000
-    data = cs.Dataset.from_sparse(np.c_[np.random.default_rng(0).random((rows, 30)) < shares, np.ones(rows)] * 1.0)
-    data = data.take(np.flatnonzero(data.lengths > 1))
-    for weight in (1.0, 0.2):
-        model = cs.CSEFE(data.items, 1, cs.Bernoulli(), cs.NoSelection()).requires_grad_(False)
-        model.intercept.copy_(torch.tensor(np.log(np.r_[shares / (1 - shares) / weight, 1e4]))).requires_grad_()
-        record = cs.Fit(model, zero_weight=weight).record
-        record.gaussian = laplace(record.as_trained(), data, Settings(zero_weight=weight))
-        spread = torch.stack([draw["intercept"] for draw in record.ensemble(400).draws]).std(0)[:30].numpy()
-        assert (spread * np.sqrt(rows * shares * (1 - shares))).mean() == pytest.approx(1, abs=0.1)
+@rough_posterior()
+def test_every_table_can_be_latent_and_no_interval_leaves_any_out(data):
+    fit = cs.fit(data.take(range(100)), dim=2, prior=cs.Callers(2), latent_vectors=True, epochs=2, progress=False)
+    assert {"intercept", "rho", "prior.seeks.table", "direct.link.table"} <= set(fit.record.sites.latents)
+    assert "low" in fit.explain(["0-1", "1-1"], "0-0") and "low" in fit.complete("0-0", open=False)
+    assert "low" not in fit.complete("0-0") and "low" not in fit.together("0-0")
+    assert "low" in fit.finish(data.take(range(100)), uncertainty=True).complete("0-0")
 
 
 @rough_posterior()
-def test_global_latents_keep_their_guide_beside_the_posterior(data):
-    model = cs.CSEFE(data.items, 2, cs.Bernoulli(), cs.NoSelection(), latent_vectors=True)
-    fit = cs.fit(data.take(range(60)), model, epochs=1, uncertainty=True, progress=False)
-    draws = fit.record.ensemble().draws
-    assert torch.equal(draws[1]["rho"], fit.record.as_trained().draws[1]["rho"])
-    assert not torch.equal(draws[0]["intercept"], draws[1]["intercept"])
-
-
-def test_feature_effects_have_a_posterior_and_a_prior_on_intercepts_is_respected(data):
+def test_feature_effects_vary_between_refits(data):
     some = data.take(range(120))
     shops = pd.DataFrame({"row": some.rows, "shop": np.resize(["north", "south"], len(some))})
     kinds = pd.DataFrame({"item": some.items, "kind": [f"kind{item[0]}" for item in some.items]})
     fit = cs.fit(some.describe(row_table=shops, item_table=kinds), prior=cs.Callers(4), **QUICK | {"epochs": 2})
-    draws = fit.record.ensemble(20).draws
+    draws = fit.record.ensemble().spread.draws
     spreads = {name: torch.stack([draw[name] for draw in draws]).std(0).mean() for name in draws[0]}
     assert all(spreads[name] > 0 for name in spreads if name.endswith(("vectors", "response.table")))
     assert sum(name.endswith(("vectors", "response.table")) for name in spreads) == 2
-    # Each item is in about 35 rows, and its intercept is pulled toward its kind's, not toward zero.
-    assert 0.05 < spreads["intercept"] < 0.3
+    assert spreads["intercept"] > 0
 
 
 @rough_posterior()

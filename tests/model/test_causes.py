@@ -167,10 +167,11 @@ def test_open_rows_of_one_length_leave_little_unknown():
 
 
 def test_an_open_interval_is_wide_for_a_rare_item():
-    rows = [["a", "b", "c"], ["a", "c"], ["b", "c", "d"], ["a", "d"]] * 50 + [["a", "b", "rare"], ["b", "rare"]]
-    data = cs.Dataset.from_frame(cs.Dataset.from_baskets(rows).to_frame().assign(who=lambda t: t.row), owner=None)
-    found = cs.fit(data, dim=2, epochs=10, uncertainty=8, progress=False).together("b", None)
-    assert (found.high / found.low)["rare"] > 1.5
+    rng = np.random.default_rng(0)
+    data = cs.Dataset.from_sparse((rng.random((800, 12)) < np.append(0.006, np.full(11, 0.3))) * 1.0)
+    found = cs.fit(data, dim=2, epochs=10, uncertainty=8, progress=False).together(1, None)
+    widths = np.log(found.high / found.low)
+    assert widths[0] > 2 * widths.median()
 
 
 class Wide(cs.Term):

@@ -195,3 +195,14 @@ def test_a_posterior_added_to_a_loaded_run_leaves_each_row_out_of_the_counts(tmp
         each.finish(data, uncertainty=True)
         answers.append(each.complete([0, 6], None).sort_index()[["low", "high"]])
     np.testing.assert_allclose(*answers, rtol=1e-4)
+
+
+def test_a_bystander_leaves_its_counted_link_to_the_cause():
+    rng = np.random.default_rng(0)
+    held, causes = rng.random((3000, 300)) < 0.01, rng.random((3000, 10)) < 0.02
+    held[:, :10], held[:, 30:35] = causes, rng.random((3000, 5)) < 0.2
+    held[:, 10:30] |= np.tile(causes, 2) & (rng.random((3000, 20)) < np.repeat([0.6, 0.8], 10))
+    model = cs.Causes(range(300), 4, cs.Presence(), cs.Callers(4), themes=0, learned_callers=5)
+    fit = cs.fit(cs.Dataset.from_sparse(held * 1.0), model, epochs=6, progress=False)
+    found = np.array([fit.explain([k, 20 + k, 100 + k], 10 + k).probability[[k, 20 + k]] for k in range(10)])
+    assert found[:, 0].min() > 0.8 and found[:, 1].mean() < 0.1

@@ -302,7 +302,7 @@ def test_a_run_with_global_latents_loads_resumes_and_warm_starts(name, objective
     further = cs.fit(DATA, warm_start=loaded, latents=AutoDelta, **QUICK | {"learning_rate": 1e-9})
     before, after = (fit.record.ensemble().centre.draws[0] for fit in (loaded, further))
     torch.testing.assert_close(
-        after, before | {name: getattr(loaded.model, name) for name in {"rho", "alpha"} & {*after}}
+        after, before | {name: loaded.model.get_parameter(name) for name in loaded.model.latent_tables}
     )
 
 

@@ -34,7 +34,7 @@ class Association:
     """
 
     def __init__(self, ensemble: Ensemble, rows: Rows) -> None:
-        self.ensemble, self._rows = ensemble, rows
+        self.ensemble, self.rows = ensemble, rows
 
     @classmethod
     def of(cls, record: Record, ensemble: Ensemble | None = None) -> Association:
@@ -49,11 +49,11 @@ class Association:
 
     def at_each_draw(self, ensemble: Ensemble) -> Iterator[Association]:
         """Over the same rows."""
-        return (Association(member, self._rows) for member in ensemble.spread.members())
+        return (Association(member, self.rows) for member in ensemble.spread.members())
 
     def rough(self, sources: int, targets: int, cells: int = _ROUGH_CELLS) -> Association:
         """Over as few of the rows as keep a table of this size quick, for finding the pairs to look at."""
-        count, rows = max(2, cells // sources // (targets + _LINE_COST)), self._rows
+        count, rows = max(2, cells // sources // (targets + _LINE_COST)), self.rows
         if count >= len(rows):
             return self
         return Association(self.ensemble, Rows(rows.matrix[:count], device=rows.device, dtype=rows.dtype))
@@ -61,7 +61,7 @@ class Association:
     @torch.no_grad()
     def table(self, sources: np.ndarray, targets: np.ndarray) -> Tensor:
         """(sources, targets). An item's figure for itself means nothing."""
-        (items, column), rows = np.unique(targets, return_inverse=True), self._rows
+        (items, column), rows = np.unique(targets, return_inverse=True), self.rows
         as_they_are, holds = self._crossed(rows, items)[:, None], self._holds(items)[:, None]
 
         def of(some: np.ndarray) -> Tensor:
@@ -73,7 +73,7 @@ class Association:
     @torch.no_grad()
     def of_pairs(self, sources: np.ndarray, targets: np.ndarray) -> Tensor:
         """(n,): each of n sources with its own target."""
-        rows, found = self._rows, self.ensemble.model.rho.new_zeros(len(sources))
+        rows, found = self.rows, self.ensemble.model.rho.new_zeros(len(sources))
         if not len(sources):
             return found
         items, column = np.unique(targets, return_inverse=True)
@@ -101,7 +101,7 @@ class Association:
 
     def _log_odds_ratio(self, as_they_are: Tensor, switched: Tensor, has_source: Tensor, has_target: Tensor) -> Tensor:
         """From figures for each row, along the first dimension. One that holds nothing else is left out."""
-        lengths = self._rows.tensor(self._rows.lengths).view(-1, *(1,) * (switched.dim() - 1))
+        lengths = self.rows.tensor(self.rows.lengths).view(-1, *(1,) * (switched.dim() - 1))
         counts = (lengths - has_source.long() > has_target).to(switched)
 
         def log_odds(logits: Tensor) -> Tensor:
@@ -111,16 +111,16 @@ class Association:
         return log_odds(as_they_are.where(has_source, switched)) - log_odds(switched.where(has_source, as_they_are))
 
     def _pieces(self, whole: np.ndarray, targets: int) -> list[np.ndarray]:
-        cells = len(whole) * len(self._rows) * (targets + _LINE_COST)
+        cells = len(whole) * len(self.rows) * (targets + _LINE_COST)
         return np.array_split(whole, min(len(whole), cells // _CELLS_AT_ONCE + 1))
 
     def _holds(self, items: np.ndarray) -> Tensor:
         """(rows, n)."""
-        return self._rows.tensor(self._rows.matrix[:, items].toarray() != 0)
+        return self.rows.tensor(self.rows.matrix[:, items].toarray() != 0)
 
     def _switched(self, sources: np.ndarray) -> Rows:
         """Each row once for each source, which is put in if it is absent, and taken out if it is there."""
-        rows, count = self._rows, len(self._rows) * len(sources)
+        rows, count = self.rows, len(self.rows) * len(sources)
         copies = rows.matrix[np.arange(count) // len(sources)]
         ones = sparse.csr_array((np.ones(count), np.tile(sources, len(rows)), np.arange(count + 1)), copies.shape)
         matrix = sparse.csr_array(copies + ones - ones * (copies + copies.sign()))
@@ -130,8 +130,8 @@ class Association:
     def _lines(self, of: Rows) -> Batch:
         """Of the rows or of their copies, each with its row's facts."""
         lines = of.lines(np.arange(len(of)))
-        row = lines.layout.row // (len(of) // len(self._rows))
-        return replace(lines, _layout=replace(lines.layout, row=row), facts=self._rows.facts)
+        row = lines.layout.row // (len(of) // len(self.rows))
+        return replace(lines, _layout=replace(lines.layout, row=row), facts=self.rows.facts)
 
     def _crossed(self, of: Rows, items: np.ndarray) -> Tensor:
         """(rows, n): the log odds of each of some rising items, given the rest of each row."""

@@ -31,8 +31,9 @@ from csefe_pyro.model.per_item import per_item_modules
 DRAWS = 20
 # A refit starts from the estimates. It takes this share of the steps that those took, and no fewer than so many.
 _SHARE, _FEWEST_STEPS = 0.3, 70
-# Its learning rate falls to zero from this multiple of the fit's.
-_RATE = 1.5
+# Its learning rate falls to zero from this multiple of the fit's. The other questions take this share of that, since
+# they have few steps in which to average out its noise.
+_RATE, _OF_QUESTIONS = 1.5, 0.5
 # A prior's centre moves by so many of its own spreads. One would do if the truth were normal and the model had no
 # misfit. This was chosen for coverage in simulations.
 _MOVE = 2.5
@@ -78,7 +79,7 @@ def refit(record: Record, data: Dataset, count: int, trainer_of: TrainerOf) -> I
         return
     settings = replace(record.settings, learning_rate=_RATE * record.settings.learning_rate)
     own = replace(record, settings=settings, epochs=[], notes=[], draws=None, posterior=None)
-    trainer, earlier_rows = trainer_of(own, data), record.model.earlier_rows
+    trainer, earlier_rows = trainer_of(own, data, rate_of_questions=_OF_QUESTIONS), record.model.earlier_rows
     steps = max(_SHARE * record.best_steps, _FEWEST_STEPS)
     kept, estimates = deepcopy(trainer.modules.state_dict()), dict(record.model.named_parameters())
     for number in range(refits.count, count):
@@ -99,20 +100,21 @@ def refit(record: Record, data: Dataset, count: int, trainer_of: TrainerOf) -> I
         yield
 
 
-def _moved_priors(record: Record, seed: int) -> Callable[[Model], Tensor]:
-    """What a random move of each table's prior adds to the log prior. A vector moves as far as a number does."""
+def _moved_priors(record: Record, seed: int) -> Callable[[Model], Tensor] | None:
+    """What a random move of the prior of each ``PerItem`` table adds to the log prior. A vector moves as far as a
+    number does."""
     model = record.point_model()
-    tables = {name: each.detach() for name, each in model.named_parameters() if each.requires_grad and each.dim()}
-    # The other questions inherit the moves of finished rows.
-    tables = {name: each for name, each in tables.items() if not name.startswith("questions.")}
-    numbers = [name for name, part in per_item_modules(model).items() if not part.holds_vectors]
+    parts = {name: part for name, part in per_item_modules(model).items() if part.is_estimated}
+    tables = {name: part.table.detach() for name, part in parts.items()}
+    if not tables:
+        return None
     with repeatable(seed):
         noise = {name: torch.randn_like(each) for name, each in tables.items()}
     here, there = (prior_slopes(model, {n: each + step * noise[n] for n, each in tables.items()}) for step in (0, 0.01))
     slopes = {}
     for name, each in noise.items():
         precision = ((here[name] - there[name]) / 0.01 * each).mean().clamp(min=0)
-        slopes[name] = each * _MOVE * (precision / (1 if name in numbers else each[0].numel())).sqrt()
+        slopes[name] = each * (_MOVE * parts[name].doubt) * precision.sqrt()
     return lambda at: sum((attrgetter(name)(at) * each).sum() for name, each in slopes.items())
 
 

@@ -79,7 +79,8 @@ class Causes(Model):
 
     def log_scale(self, batch: Contexts) -> Tensor:
         """(targets,): the intercept, every term, and the pooled score."""
-        return self.intercepts(batch) + self.scores(batch, self.rho, self.alpha).whole(self.gain(batch))
+        lean = self.questions.shift(batch) if batch.question == Question.PART else 0
+        return self.intercepts(batch) + lean + self.scores(batch, self.rho, self.alpha).whole(self.gain(batch))
 
     def rate(self, batch: Contexts) -> Tensor:
         """(targets,): the scale, times the sum of the background, the links and any other callers."""

@@ -48,6 +48,7 @@ class Questions(nn.Module):
             {_key(n): torch.zeros_like(learned[n]) for n in self._changes if self._of_facts and n.startswith(unshown)}
         )
         self.level, self.frailty, self.of_nothing = Curve(), Curve(), nn.Parameter(torch.zeros(2))
+        self.tilt, self.commonness = Curve(), nn.Buffer(torch.zeros(len(model.items)))
         self.tightness = nn.Buffer(torch.ones(len(Question)))
 
     @property
@@ -73,6 +74,10 @@ class Questions(nn.Module):
             return self.level(batch), self.frailty(batch)
         level, frailty = (STRIDE * self.of_nothing)[:, None].expand(2, len(batch.pool_size))
         return level + 1, frailty
+
+    def shift(self, batch: Contexts) -> Tensor:
+        """(targets,): in a part of a row, the log scale leans toward common items by a curve in the part's size."""
+        return batch.inner(self.commonness, self.tilt(batch))
 
     def log_priors(self, model: Any, batch: Batch) -> Iterator[Tensor]:
         """Of what the question of a batch of open rows adds."""
@@ -108,6 +113,7 @@ class Questions(nn.Module):
         """From the rows and the items' counts: their shares, and a level at which a part expects what comes."""
         for changes in filter(None, [self.part, self.nothing]):
             changes["intercept"].copy_((counts / (len(data) + 1)).log())
+        self.commonness.copy_(counts.log() - counts @ counts.log() / counts.sum())
         more, rows = (np.arange(data.lengths.max() + 1) - KNOTS.numpy()[:, None]).clip(0), np.bincount(data.lengths)
         rest = (more @ rows + 1) / ((more > 0) @ rows + 1)
         self.level.start.copy_(torch.from_numpy(np.log(rest / data.lengths.mean()) + 1) - (1 + KNOTS.sqrt()).log())

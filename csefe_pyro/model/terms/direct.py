@@ -59,7 +59,7 @@ class DirectLinks(Term):
     def __init__(self, items: int, partners: int) -> None:
         super().__init__()
         self.link, self.spread, self.gain = PerItem(partners, scale=1 / _UNIT), _Spread(items, partners), Gain()
-        self.link.holds_vectors = False
+        self.link.doubt = 1.0
         self.mean, self.shares = nn.Parameter(torch.zeros(())), nn.Buffer(torch.full((items,), 0.5))
         self.complete = nn.Buffer(torch.tensor(float(partners >= items - 1)))
         """1 if every pair had a link when it was built, and otherwise 0."""

@@ -13,6 +13,7 @@ from torch.nn.functional import embedding_bag
 
 from csefe_pyro.batching.contexts import Contexts, Question
 from csefe_pyro.batching.row_facts import RowFacts
+from csefe_pyro.data.relevance import relevance
 from csefe_pyro.data.scales import Scale
 from csefe_pyro.model.parts import Part
 from csefe_pyro.model.per_item import PerItem
@@ -49,7 +50,8 @@ class RowFeatures(Term):
         self.shares = nn.Buffer(torch.zeros(sum(sizes)))
         numbers = [scale for scale in self.scales if scale.kind == "number" and len(scale.levels) > 1]
         self.surface = _Surface(numbers, waves, rank + 1) if numbers and waves else None
-        self.tightness = nn.Buffer(torch.ones(len(Question)))
+        self.tightness, self.relevance = nn.Buffer(torch.ones(len(Question))), nn.Buffer(torch.ones(len(sizes)))
+        """The second multiplies each feature's vectors, and so the spread of their prior."""
 
     @property
     def roles(self) -> dict[str, str]:
@@ -61,11 +63,12 @@ class RowFeatures(Term):
 
     @torch.no_grad()
     def prepare(self, data: Dataset) -> None:
-        for scale, span in self._spans():
+        for at, (scale, span) in enumerate(self._spans()):
             if (values := scale.values(data.facts)) is not None:
                 levels, weights = scale.encode(values)
                 counts = np.bincount(levels.ravel(), weights.ravel(), len(scale.levels))
                 self.shares[span] = torch.from_numpy(counts / max(1, counts.sum()))
+                self.relevance[at] = relevance(scale, levels, weights, data.matrix)
 
     def forward(self, batch: Contexts) -> Tensor:
         summed = batch.of_rows(partial(self._summed, batch.facts))
@@ -82,12 +85,13 @@ class RowFeatures(Term):
     def _summed(self, facts: RowFacts | None, rows: Tensor) -> Tensor:
         summed = self.vectors.new_zeros(len(rows), self.vectors.shape[1])
         if self.surface is not None and facts is not None:
-            summed = self.surface(facts, rows)
-        for scale, span in self._spans():
+            of_numbers = [self.relevance[self.scales.index(scale)] for scale in self.surface.scales]
+            summed = self.surface(facts, rows) * torch.stack(of_numbers).mean().sqrt()
+        for at, (scale, span) in enumerate(self._spans()):
             if facts is not None and (found := facts.levels(scale)) is not None:
                 vectors = self.vectors[span].cumsum(0) if scale.is_ordered else self.vectors[span]
                 levels, weights = (table[rows] for table in found)
-                centred = vectors - self.shares[span] @ vectors
+                centred = (vectors - self.shares[span] @ vectors) * self.relevance[at]
                 summed = summed + embedding_bag(levels, centred, mode="sum", per_sample_weights=weights)
         return summed
 
@@ -100,7 +104,7 @@ class _Surface(Part):
 
     def __init__(self, scales: Sequence[Scale], waves: int, dim: int) -> None:
         super().__init__()
-        self._scales = scales
+        self.scales = scales
         # Ranks run from -1/2 to 1/2, so two random rows lie about a length scale apart.
         self.frequencies = nn.Buffer(torch.randn(len(scales), waves) * (12 / len(scales)) ** 0.5)
         self.centre, self.weights = nn.Buffer(torch.zeros(2 * waves)), nn.Parameter(torch.zeros(2 * waves, dim))
@@ -120,8 +124,8 @@ class _Surface(Part):
 
     def _waves(self, facts: RowFacts, rows: Tensor) -> tuple[Tensor, Tensor]:
         """(rows, 2 * waves), averaged over the ranks of any missing number; and (rows,), whether any is known."""
-        ranks, known = (self.centre.new_zeros(len(rows), len(self._scales)) for _ in range(2))
-        for at, scale in enumerate(self._scales):
+        ranks, known = (self.centre.new_zeros(len(rows), len(self.scales)) for _ in range(2))
+        for at, scale in enumerate(self.scales):
             if (found := facts.levels(scale)) is not None:
                 levels, weights = (table[rows] for table in found)
                 known[:, at] = weights.sum(1)

@@ -43,7 +43,7 @@ _FIXED = {
     r"(prior\._|background\.)offset": -1.0,
     r"gain\.start|(gain|frailty)\.change": 0.0,
     r"shares\.beyond_half\.table": 0.0,
-    r"tightness": 1.0,
+    r"tightness|relevance": 1.0,
 }
 _FIXED_IN_OPEN_ROWS = {"most_shown": 32, "long": float("inf"), "of_long": [0.0, 0.0], "pooling": 0.3, "curvature": 0.3}
 _FIXED_SETTINGS = {

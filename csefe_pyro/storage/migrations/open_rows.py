@@ -67,6 +67,9 @@ class OpenRows(nn.Module):
     def scale(self, batch: Contexts) -> tuple[Tensor, Tensor]:
         return 0 * batch.pool_size, torch.full_like(batch.pool_size, NO_FRAILTY)
 
+    def shift(self, batch: Contexts) -> float:
+        return 0.0
+
     def forward(self, batch: Contexts) -> Tensor:
         """As a term: what the number of items shown adds to each log rate."""
         log_size = self._shown(batch).log() - 1
