@@ -21,6 +21,7 @@ from .distributions.subsets import SubsetDistribution as SubsetDistribution
 from .distributions.supports import Subsets as Subsets
 from .errors import InputError as InputError
 from .errors import TrainingError as TrainingError
+from .guide.autoregressive import AutoregressiveGuide as AutoregressiveGuide
 from .guide.base import BoundGuide as BoundGuide
 from .guide.base import Guide as Guide
 from .guide.binning import BinningGuide as BinningGuide
@@ -31,6 +32,7 @@ from .guide.tilted import TiltedGuide as TiltedGuide
 from .inference.objectives import ELBO as ELBO
 from .inference.objectives import ImportanceLoss as ImportanceLoss
 from .inference.objectives import MarginalLoss as MarginalLoss
+from .inference.objectives import VimcoLoss as VimcoLoss
 from .model.base import Model as Model
 from .model.caller import Caller as Caller
 from .model.causes.amounts import AmountLikelihood as AmountLikelihood

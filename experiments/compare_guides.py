@@ -2,8 +2,9 @@
 
     python -m experiments.compare_guides [--train FILE --test FILE] [--quick] [--seeds N] [--out FILE]
 
-The model is the paper's. Every guide gets the same training baskets, batches, steps, particles and learning
-rates, and is scored on the same held-out targets, in baskets short enough to list every selection.
+The model is the paper's, or with --preset recommended the default. Every guide gets the same training baskets, batches,
+steps, particles and learning rates, and is scored on the same held-out targets, in baskets short enough to list every
+selection.
 """
 
 from __future__ import annotations
@@ -21,13 +22,14 @@ from typing import Any
 import click
 import numpy as np
 import pandas as pd
-import pyro
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
 import csefe_pyro as cs
+from guides.attention import AttentionGuide
 from guides.deep_sets import DeepSetsGuide
+from guides.relaxed import Gumbel, Rebar
 from guides.size_then_members import SizeThenMembersGuide
 
 LONGEST = 12
@@ -37,7 +39,18 @@ GUIDES: dict[str, Callable[[], cs.Guide]] = {
     "binning, gradient_share=1": partial(cs.BinningGuide, gradient_share=1.0),
     "tilted": cs.TiltedGuide,
     "deep sets": DeepSetsGuide,
+    "attention": AttentionGuide,
     "size then members": SizeThenMembersGuide,
+    "autoregressive": cs.AutoregressiveGuide,
+}
+ESTIMATORS: dict[str, Callable[[], Any]] = {
+    "score function": partial(cs.ELBO, PARTICLES, "none"),
+    "leave-one-out": partial(cs.ELBO, PARTICLES),
+    "learned baseline": partial(cs.ELBO, PARTICLES, "learned"),
+    "wake-sleep": partial(cs.ImportanceLoss, PARTICLES),
+    "VIMCO": partial(cs.VimcoLoss, PARTICLES),
+    "Gumbel": partial(Gumbel, PARTICLES),
+    "REBAR": partial(Rebar, PARTICLES),
 }
 _SUBSETS_AT_ONCE = 400_000
 
@@ -66,6 +79,8 @@ class Case:
     """(subsets, 1, width)."""
     log_posterior: Tensor
     """(subsets, targets)."""
+    log_evidence: Tensor
+    """(targets,)."""
 
     def kl(self, log_q: Tensor) -> Tensor:
         """(targets,): KL(q, posterior), from the (subsets, targets) log probabilities of q."""
@@ -88,10 +103,13 @@ def enumerate_cases(model: cs.Model, data: cs.Dataset) -> list[Case]:
     for length in np.unique(data.lengths[data.lengths > 0]):
         for whole in data.take(data.lengths == length).batches(seed=0):
             for targets in np.array_split(np.arange(len(whole)), -(-len(whole) // (_SUBSETS_AT_ONCE >> int(length)))):
-                evidence = cs.Evidence(model, whole.take(targets))
+                some = whole.take(targets)
+                if model.exact_presence and not len(some.nonzero_targets):
+                    continue
+                evidence = cs.Evidence(model, some)
                 subsets = evidence.prior.enumerate_support(expand=False)
                 log_joint = evidence.prior.log_prob(subsets) + evidence.log_likelihood(evidence.predictor(subsets))
-                cases.append(Case(evidence, subsets, log_joint.log_softmax(0)))
+                cases.append(Case(evidence, subsets, log_joint.log_softmax(0), log_joint.logsumexp(0)))
     return cases
 
 
@@ -133,7 +151,9 @@ def best_mean_field_kl(steps: int, case: Case) -> Tensor:
     return least
 
 
-def train_guide(guide: cs.Guide, model: cs.Model, data: cs.Dataset, budget: Budget, seed: int) -> float:
+def train_guide(
+    guide: cs.Guide, model: cs.Model, data: cs.Dataset, budget: Budget, seed: int, loss: Any = None
+) -> float:
     """Trains a guide in place, from starting weights that the seed decides, and returns the CPU seconds."""
     torch.manual_seed(seed)
     for layer in guide.modules():
@@ -142,51 +162,48 @@ def train_guide(guide: cs.Guide, model: cs.Model, data: cs.Dataset, budget: Budg
     start = time.process_time()
     for stage, (rate, epochs) in enumerate(budget.stages):
         options: dict[str, Any] = {"learning_rate": rate, "epochs": epochs, "seed": seed * len(budget.stages) + stage}
-        cs.fit(data, model, guide, particles=PARTICLES, device="cpu", progress=False, **options)
+        cs.fit(data, model, guide, loss=loss, device="cpu", progress=False, **options)
     return time.process_time() - start
 
 
-def gradient_variance(guide: cs.Guide, model: cs.Model, batch: cs.Batch, repeats: int) -> float:
-    """The variance of the ELBO's gradient on one batch, for a unit of weight, summed over the guide's weights."""
-    bound, elbo, gradients = guide.bind(model), cs.ELBO(PARTICLES), []
-    with pyro.get_param_store().scope():
-        for _ in range(repeats):
-            guide.zero_grad()
-            elbo.loss_and_grads(model, bound, batch)
-            gradients.append(torch.cat([each.grad.flatten() for each in guide.parameters() if each.grad is not None]))
-    guide.zero_grad()
-    return float((torch.stack(gradients) / (batch.scale * batch.weight.sum())).var(0).sum())
-
-
-def compare(train: cs.Dataset, test: cs.Dataset, budget: Budget) -> dict[str, Any]:
+def compare(train: cs.Dataset, test: cs.Dataset, budget: Budget, preset: str = "paper") -> dict[str, Any]:
     """Fits and freezes the model, then trains and scores each guide once for each seed."""
     if budget.rows is not None:
         train, test = first(train, budget.rows), first(test, budget.rows // 15)
-    fit = cs.fit(train, preset="paper", epochs=budget.model_epochs, seed=0, device="cpu", progress=False)
+    fit = cs.fit(train, preset=preset, epochs=budget.model_epochs, seed=0, device="cpu", progress=False)
     model = fit.model.requires_grad_(False)
     train, test = short(train), short(test.align(model.items)[0])
     if not (train.lengths.max(initial=0) > 1 and test.lengths.max(initial=0) > 1):
         raise cs.InputError(f"The training and the test file each need rows of 2 to {LONGEST} items.")
     cases = enumerate_cases(model, test)
-    batch = next(first(test, 100).batches(seed=0))
+    batch = next(model.batches(first(test, 100), seed=0, **({"min_batches": 1} if model.exact_presence else {})))
+    # The ELBO is the log-likelihood less the KL.
+    log_likelihood = averages(cases, lambda case: case.log_evidence)["kl"]
+
+    def run(name: str, guide: cs.Guide, loss: Any, seed: int) -> dict[str, Any]:
+        seconds = train_guide(guide, model, train, budget, seed, loss)
+        variance = cs.testing.gradient_variance(model, guide, loss, batch, budget.gradient_repeats)["guide"]
+        figures = averages(cases, partial(guide_kl, guide))
+        click.echo(f"{name}, seed {seed}: KL {figures['kl']:.5f}", err=True)
+        figures |= {"elbo": log_likelihood - figures["kl"], "gradient_variance": variance, "cpu_seconds": seconds}
+        return {"guide": name, "seed": seed, **figures}
 
     runs: list[dict[str, Any]] = [{"guide": "prior", **averages(cases, partial(guide_kl, cs.PriorGuide()))}]
-    for name, build in GUIDES.items():
-        for seed in budget.seeds:
-            guide = build()
-            seconds = train_guide(guide, model, train, budget, seed)
-            variance = gradient_variance(guide, model, batch, budget.gradient_repeats)
-            figures = averages(cases, partial(guide_kl, guide))
-            runs.append({"guide": name, "seed": seed, **figures, "gradient_variance": variance, "cpu_seconds": seconds})
-            click.echo(f"{name}, seed {seed}: KL {figures['kl']:.5f}", err=True)
+    runs += [run(name, build(), cs.ELBO(PARTICLES), seed) for name, build in GUIDES.items() for seed in budget.seeds]
+    estimators = [
+        run(name, cs.BinningGuide(gradient_share=1.0), build(), seed)
+        for name, build in ESTIMATORS.items()
+        for seed in budget.seeds * (preset == "paper")
+    ]
     floor = averages(cases, partial(best_mean_field_kl, budget.mean_field_steps))
     return {
-        "model": {"preset": "paper", "seed": 0, "epochs": len(fit.history), "pi": fit.summary()["pi"]},
+        "model": {"preset": preset, "seed": 0, "epochs": len(fit.history), "pi": fit.summary()["pi"]},
         "budget": asdict(budget) | {"particles": PARTICLES},
         "train_rows": len(train),
         "test_rows": len(test),
         "test_targets": sum(len(case.evidence.batch) for case in cases),
         "runs": [*runs, {"guide": "free mean-field logits", **floor}],
+        "estimators": estimators,
     }
 
 
@@ -203,10 +220,11 @@ def table(result: dict[str, Any]) -> pd.DataFrame:
 @click.command()
 @click.option("--train", metavar="FILE", help="Training baskets.  [default: nine tenths of the built-in trips]")
 @click.option("--test", metavar="FILE", help="Held-out baskets.  [default: the other tenth]")
+@click.option("--preset", type=click.Choice(["paper", "recommended"]), default="paper", show_default=True)
 @click.option("--quick", is_flag=True, help="A few rows and steps, to see that it runs.")
 @click.option("--seeds", type=click.IntRange(1), help="How many times each guide is trained.  [default: 3]")
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write the result here, as JSON.")
-def main(train: str | None, test: str | None, quick: bool, seeds: int | None, out: Path | None) -> None:
+def main(train: str | None, test: str | None, preset: str, quick: bool, seeds: int | None, out: Path | None) -> None:
     """Compares guides with the exact posterior, under one frozen model."""
     if (train is None) != (test is None):
         raise click.UsageError("--train and --test go together.")
@@ -219,7 +237,7 @@ def main(train: str | None, test: str | None, quick: bool, seeds: int | None, ou
         else:
             training, held_out = cs.read(train), cs.read(test)
             data = f"{Path(train).name}, {Path(test).name}"
-        result: dict[str, Any] = {"data": data} | compare(training, held_out, budget)
+        result: dict[str, Any] = {"data": data} | compare(training, held_out, budget, preset)
     except cs.InputError as error:
         raise click.ClickException(str(error)) from error
     result["versions"] = {name: version(name) for name in ("csefe_pyro", "pyro-ppl", "torch", "numpy")}
@@ -227,6 +245,10 @@ def main(train: str | None, test: str | None, quick: bool, seeds: int | None, ou
     result["threads"] = torch.get_num_threads()
     click.echo(f"pi = {result['model']['pi']:.3f}; {result['test_targets']:,} targets in {result['test_rows']:,} rows")
     click.echo(table(result).to_string(float_format="{:.3g}".format, na_rep=""))
+    if result["estimators"]:
+        click.echo(
+            pd.DataFrame(result["estimators"]).groupby("guide", sort=False).mean().drop(columns="seed").to_string()
+        )
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(json.dumps(result, indent=1) + "\n")

@@ -643,7 +643,7 @@ def load(
 
 
 def compare(
-    fits: Mapping[str, Fit] | Sequence[Fit],
+    fits: Mapping[str, Fit | Sequence[Fit]] | Sequence[Fit | Sequence[Fit]],
     data: Dataset,
     *,
     ranking: bool = False,
@@ -653,10 +653,12 @@ def compare(
 ) -> pd.DataFrame:
     """Scores fits on the same rows: each ``measure``'s value for each ``run``, and its difference from the first's.
 
-    Differences are paired over rows, so their standard error is far below that of either value.
+    Differences are paired over rows, so their standard error is far below that of either value. A run may be a list of
+    fits, one for each seed. Its value is then their mean, and its errors count the spread between them too.
 
     Zeros weigh what they did in training if that is the same for all the fits. Otherwise they count in full, and the
     fits' true probabilities are scored. With ``zero_weight``, each fit's odds are converted to suit that weight.
     """
     named = fits.items() if isinstance(fits, Mapping) else enumerate(fits)
-    return scoring.compare({name: fit.record for name, fit in named}, data, ranking, zero_weight, draws, earlier)
+    runs = {name: [each.record for each in ([fit] if isinstance(fit, Fit) else fit)] for name, fit in named}
+    return scoring.compare(runs, data, ranking, zero_weight, draws, earlier)

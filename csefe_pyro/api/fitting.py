@@ -99,10 +99,10 @@ def fit(
     Options that override the preset: ``dim``, ``likelihood``, ``trials``, ``prior``, ``beta``, ``penalty``,
     ``pooling``, ``size_effect``, ``context_values``, ``terms``, ``callers``, ``scorer``, ``partners``, ``feedback`` and
     ``latent_vectors``. See ``Causes`` and ``CSEFE``; a part may be given by name. With no ``preset``, one that only the
-    paper's model has selects ``pooled``. A prior or likelihood given here is copied, and the trained one is in the
-    fit's ``model``.
+    paper's model has selects ``paper``, or ``pooled`` if it is a likelihood. A prior or likelihood given here is
+    copied, and the trained one is in the fit's ``model``.
 
-    Options for training: ``objective`` (``elbo``, ``importance`` or ``marginal``), ``particles``,
+    Options for training: ``objective`` (``elbo``, ``importance``, ``vimco`` or ``marginal``), ``particles``,
     ``baseline`` (``leave-one-out``, ``learned`` or ``none``), ``zero_weight``, ``max_zeros`` (sampled for a
     row), ``batch_pairs``, ``learning_rate``, ``epochs`` (runs exactly so many), ``patience`` and ``seed``.
 
@@ -127,7 +127,7 @@ def fit(
     kept = 0 if old is None else old.refits if isinstance(old.posterior, Refits) else min(old.refits, DRAWS)
     refits = kept if uncertainty is None else draws_wanted(uncertainty)
 
-    notes: list[str] = []
+    notes, is_default_model = list[str](), model is None
     train = without_rows_of(valid, train, notes, decides="epochs" not in training)
     basis = (preset or "") if old else choose_preset(preset, model, chosen, notes)
     defaults = Settings(**training_settings(basis, model)) if old is None else replace(old.settings, epochs=None)
@@ -148,6 +148,10 @@ def fit(
     inspect_sites(model).refuse_stray_parameters()
     reading, titles = dict(train.reading), names or (old.names if old else {}) | getattr(train, "names", {})
     record = Record(model.to(team.device), finished=False, notes=notes, reading=reading)
+    named = old.chosen.get("preset") if old else basis if preset or is_default_model else None
+    record.chosen = {"preset": named} if named else {}
+    if loss is not None:
+        record.chosen["objective"] = getattr(loss, "__name__", type(loss).__name__)
     remembered = 0.0 if old is None else refresh.share_to_remember(old, train)
     if old is not None and remembered:
         refresh.check_posterior(old, refits)

@@ -53,13 +53,14 @@ def evaluate(
     return pd.Series(_figures(found, test.sizes[test.asked], tops) | more, dtype=object)
 
 
-def warn_of_training_rows(record: Record, data: Dataset) -> None:
+def warn_of_training_rows(record: Record, data: Dataset, by_label: bool) -> None:
     """Warns where rows on the model's items are training rows, or have the labels of those and other items."""
     train = record.training_rows
     if record.sketch is not None and (share_seen(record.sketch, data) or 0) > 0.5:
         warn("The model was trained on most of these rows, so the figures are too good. Score held-out rows.")
     elif (
-        train is not None
+        by_label
+        and train is not None
         and all(data.rows.names)
         and pd.Index(row_texts(data.rows)).isin(row_texts(train.rows)).mean() > 0.5
     ):

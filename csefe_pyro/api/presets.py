@@ -68,8 +68,9 @@ def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], notes:
     why = f"this {' and '.join(f'`{name}=`' for name in foreign)} belongs to it and not to the causes model"
     if preset is not None:
         raise InputError(f"Use `preset='pooled'` or `preset='paper'`, because {why.replace(' it ', ' those ')}.")
-    notes.append(f"Used the pooled preset, because {why}.")
-    return "pooled"
+    preset = "pooled" if "likelihood" in foreign else "paper"
+    notes.append(f"Used the {preset} preset, because {why}.")
+    return preset
 
 
 def training_settings(preset: str | None, model: Any) -> dict[str, Any]:

@@ -221,10 +221,15 @@ def _answerable(
 
 def check_open(record: Record, open: bool) -> None:
     """Refuses the open question of a run that was not trained for it."""
+    if open and record.model.questions is None:
+        raise InputError(
+            "The paper's model answers for finished rows alone. Leave out `open=` and `absent=`, or train the "
+            "default model, which also says what an open row ends up with."
+        )
     if open and not record.model.answers_open_rows:
         raise InputError(
             "This run was trained on whole rows alone, so it cannot say what an open row ends up with. "
-            "That takes the default model. One that your own loop trained needs `fit.finish(train)`."
+            "Teach it that with `fit.finish(train)`."
         )
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows, row_log_likelihoods
@@ -45,7 +47,7 @@ def evaluate(
         earlier = earlier if "owner" in roles(model).values() else None
     aligned, unknown = on_model_items(model, with_earlier(record, data, earlier))
     _check(aligned, ranking or open, draws, held_items.ADVICE)
-    held_items.warn_of_training_rows(record, aligned)
+    held_items.warn_of_training_rows(record, aligned, by_label=not next)
     weight = record.settings.zero_weight if zero_weight is None else zero_weight
     sums = row_log_likelihoods(record.ensemble(), aligned, zero_weight=weight, draws=draws)
     figures: dict[str, Any] = {}
@@ -73,16 +75,22 @@ def evaluate_items(record: Record, data: Dataset, next: bool | None, earlier: Ea
 
 
 def compare(
-    named: Mapping[Any, Record], data: Dataset, ranking: bool, zero_weight: float | None, draws: int, earlier: Earlier
+    named: Mapping[Any, list[Record]],
+    data: Dataset,
+    ranking: bool,
+    zero_weight: float | None,
+    draws: int,
+    earlier: Earlier,
 ) -> pd.DataFrame:
     """See ``cs.compare``."""
-    if len(named) < 2:
-        raise InputError("A comparison needs at least two different runs.")
-    first, sums, weights = next(iter(named)), {}, {record.settings.zero_weight for record in named.values()}
+    if len(named) < 2 or not all(named.values()):
+        raise InputError("A comparison needs at least two different runs, each of one fit or more.")
+    first, every = next(iter(named)), [(name, record) for name, seeds in named.items() for record in seeds]
+    sums, weights = {name: list[pd.DataFrame]() for name in named}, {record.settings.zero_weight for _, record in every}
     if zero_weight is None:
         zero_weight = weights.pop() if len(weights) == 1 else 1.0
-    for name, record in named.items():
-        differing = texts(record.model.items).symmetric_difference(texts(named[first].model.items))
+    for name, record in every:
+        differing = texts(record.model.items).symmetric_difference(texts(named[first][0].model.items))
         if len(differing):
             raise InputError(
                 f"Runs {first} and {name} know different items ({listed(differing)}), so their scores would "
@@ -91,16 +99,24 @@ def compare(
         rows, ensemble = with_earlier(record, data, earlier), record.ensemble()
         aligned = on_model_items(record.model, rows)[0]
         _check(aligned, ranking, draws)
-        sums[name] = row_log_likelihoods(ensemble, aligned, zero_weight=zero_weight, draws=draws, converted=True)
-        if ranking:
-            sums[name] = sums[name].assign(**model_ranks(ensemble, rows))
+        own = row_log_likelihoods(ensemble, aligned, zero_weight=zero_weight, draws=draws, converted=True)
+        sums[name].append(own.assign(**model_ranks(ensemble, rows)) if ranking else own)
     records = {}
     for measure, total, weight in _MEASURES[: 3 if ranking else 1]:
-        for name, own in sums.items():
-            paired = ratio_over_rows(own[total].to_numpy() - sums[first][total].to_numpy(), own[weight])
-            records[measure, name] = (*ratio_over_rows(own[total], own[weight]), *paired)
+        totals = {name: np.stack([each[total] for each in seeds]) for name, seeds in sums.items()}
+        for name, of_seeds in totals.items():
+            sizes = sums[name][0][weight]
+            value, error = ratio_over_rows(of_seeds.mean(0), sizes)
+            difference, paired = ratio_over_rows(of_seeds.mean(0) - totals[first].mean(0), sizes)
+            own_error, first_error = (_error_of_mean(each.sum(1) / sizes.sum()) for each in (of_seeds, totals[first]))
+            paired = math.hypot(paired, own_error, first_error) * (name != first)
+            records[measure, name] = value, math.hypot(error, own_error), difference, paired
     index = pd.MultiIndex.from_tuples(list(records), names=["measure", "run"])
     return pd.DataFrame(list(records.values()), index, ["value", "standard_error", "difference", "difference_error"])
+
+
+def _error_of_mean(of_seeds: np.ndarray) -> float:
+    return float(of_seeds.std(ddof=1) / len(of_seeds) ** 0.5) if len(of_seeds) > 1 else 0.0
 
 
 def _check(data: Dataset, ranking: bool, draws: int, advice: str = "") -> None:

@@ -59,9 +59,11 @@ TRAINING = [
     click.Option(
         ["--guide"],
         metavar="NAME",
-        help="binning, tilted, prior, exact or FILE.py:CLASS.  [default: binning]",
+        help="binning, tilted, autoregressive, prior, exact or FILE.py:CLASS.  [default: binning]",
     ),
-    click.Option(["--objective"], type=click.Choice(["elbo", "importance", "marginal"]), help="[default: elbo]"),
+    click.Option(
+        ["--objective"], type=click.Choice(["elbo", "importance", "vimco", "marginal"]), help="[default: elbo]"
+    ),
     click.Option(["--particles"], type=int, metavar="N", help="Selections drawn for each target in a step."),
     click.Option(
         ["--baseline"],

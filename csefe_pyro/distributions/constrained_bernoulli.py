@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.distributions import constraints
-from torch.nn.functional import hardtanh, softplus
+from torch.distributions import constraints, register_kl
+from torch.nn.functional import hardtanh, pad, softplus
 
 from csefe_pyro.distributions.base import broadcast, masked
 from csefe_pyro.distributions.compiled import kernels, runs_compiled
@@ -50,6 +51,37 @@ class ConstrainedBernoulli(SubsetDistribution):
         sampler = kernels("distributions").sample_nonempty if runs_compiled(flat) else sample_nonempty
         return sampler(flat, shape.numel() // max(flat.numel(), 1)).view(shape)
 
+    def relaxed(
+        self, temperature: float, sample_shape: Sequence[int] = (), *, given: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """An exact draw, and a relaxed one from the same noise that has a gradient. It nears the first as the
+        temperature falls. If an exact draw is ``given``, the noise is drawn given that, as REBAR needs.
+
+        Until one bit is on, each is drawn given that it or a later one is. Every such choice is a Concrete bit.
+        """
+        free = self.logits.expand(self.context.shape)
+        rates = masked(softplus(free), self.context).flip(-1).cumsum(-1).flip(-1)
+        any_later = -(-pad(rates[..., 1:], (0, 1))).expm1()
+        forced = free - any_later.clamp(min=1e-30).log()
+        shape = self.shape(torch.Size(sample_shape)) if given is None else given.shape
+        uniform = torch.rand(shape, dtype=free.dtype, device=free.device).clamp(1e-6, 1 - 1e-6)
+        noise = uniform.logit()
+        if given is not None:
+            # The noise lies on the side of its threshold that the bit is on.
+            sign, logits = 2 * given - 1, torch.where(given.cumsum(-1) > given, free, forced)
+            noise = sign * (softplus(noise + softplus(sign * logits)) - sign * logits)
+
+        def bits(step: Callable[[Tensor], Tensor]) -> Tensor:
+            if_none, otherwise = (masked(step(each + noise), self.context) for each in (forced, free))
+            none_yet = pad((1 - if_none).clamp(min=1e-30).log().cumsum(-1)[..., :-1], (1, 0)).exp()
+            return otherwise.lerp(if_none, none_yet)
+
+        exact = bits(lambda x: (x > 0).to(x)).round().detach() if given is None else given
+        return exact, bits(lambda x: (x / temperature).sigmoid())
+
+    def entropy(self) -> Tensor:
+        return -self.log_mass(self.mean)  # The log mass is linear in the bits.
+
     def log_mass(self, value: Tensor) -> Tensor:
         # Counting from the likeliest pattern of bits keeps large logits from cancelling each other.
         log_nonempty, log_likeliest, likeliest = self._normaliser
@@ -80,6 +112,12 @@ class ConstrainedBernoulli(SubsetDistribution):
         log_empty = log_likeliest - (logits * on * inside).sum(-1)
         likeliest = (on * inside)[..., 0] if logits.shape[-1] == 1 else on
         return (-log_empty.expm1()).log(), log_likeliest, likeliest
+
+
+@register_kl(ConstrainedBernoulli, ConstrainedBernoulli)
+def _kl(first: ConstrainedBernoulli, second: ConstrainedBernoulli) -> Tensor:
+    """Of two over the same contexts."""
+    return first.log_mass(first.mean) - second.log_mass(first.mean)
 
 
 def sample_nonempty(probs: Tensor, draws: int) -> Tensor:

@@ -9,6 +9,8 @@ from typing import Any
 import pyro
 import torch
 from pyro.infer.autoguide import AutoGuide, AutoNormal
+from pyro.poutine.enum_messenger import EnumMessenger
+from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
@@ -34,6 +36,8 @@ class Guide(Part):
 
     support: Subsets | None = NON_EMPTY
     max_context: int | None = None
+    depends_on_order = False
+    """Whether its law may change with the order of the context's slots, as an autoregressive one's does."""
     trained = False
     """Whether ``cs.fit`` has trained it, or it came from a saved run."""
 
@@ -97,6 +101,7 @@ class BoundGuide:
         if selecting is None:
             return None
         evidence = Evidence.of(selecting)
+        evidence.enumerated = any(isinstance(handler, EnumMessenger) for handler in _PYRO_STACK)
         posterior = self.posterior(evidence, part)
         if selecting is not conditional and not observe:
             # An absent target says nothing of what would have called it.

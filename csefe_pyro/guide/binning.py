@@ -38,6 +38,7 @@ class BinningGuide(Guide):
     :param hidden: the sizes of the hidden layers.
     :param extra_inputs: also gives the network the intercept, log C, the mean score and the likelihood's slope.
     :param gradient_share: the network's gradient comes from this share of the targets, scaled up to stay unbiased.
+        Under enumeration it comes from all.
     """
 
     name = "binning"
@@ -81,7 +82,7 @@ class BinningGuide(Guide):
         pairs = scores, position, batch.mask, batch.context_size
         of_target, table = self.from_target(self.target_features(evidence)), self.from_histogram(self.heights)
 
-        sampled = max(_FEWEST_SAMPLED, round(self.gradient_share * len(batch)))
+        sampled = max(_FEWEST_SAMPLED, round((evidence.enumerated or self.gradient_share) * len(batch)))
         chosen = torch.randperm(len(batch), device=scores.device)[:sampled]
         if runs_compiled(scores) and len(self.rest) == 3:
             middle, _, output = self.rest

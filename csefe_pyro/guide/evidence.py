@@ -30,6 +30,8 @@ class Evidence:
     prior: SubsetDistribution
     """The prior's distribution over the selections."""
     conditional: Conditional
+    enumerated = False
+    """Whether the loss lists the selections, so that a guide should add no noise of its own."""
 
     @torch.no_grad()
     def __init__(self, model: Model, batch: Batch) -> None:

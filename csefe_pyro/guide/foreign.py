@@ -15,6 +15,7 @@ from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.guide.evidence import Evidence
 from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.sites import unrecorded
+from csefe_pyro.model.substitution import in_eval_mode
 
 PyroGuide = Callable[..., Any]
 
@@ -49,7 +50,7 @@ def proposal(
     if guide is None:
         return selecting.prior
     if isinstance(guide, BoundGuide):
-        return guide.posterior(Evidence.of(selecting))
+        return guide.posterior(Evidence.of(selecting), in_eval_mode(guide.part))
     with unrecorded(store):
         site: Any = poutine.trace(guide).get_trace(batch).nodes.get("selection")
     if site is None:

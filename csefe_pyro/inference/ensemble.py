@@ -22,7 +22,7 @@ from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.inspection import Sites, inspect_sites
 from csefe_pyro.model.latents import latent_attributes
 from csefe_pyro.model.sites import is_global, unrecorded
-from csefe_pyro.model.substitution import replaced
+from csefe_pyro.model.substitution import in_eval_mode, replaced
 from csefe_pyro.model.traced import conditional_given
 
 Draws = Sequence[Mapping[str, Tensor]]
@@ -134,9 +134,9 @@ class Ensemble:
     def _only(self) -> tuple[Model, Mapping[str, Tensor]]:
         """Of an ensemble of one: the model at its draw, and the draw."""
         if not (draw := next(iter(self.draws), {})):
-            return self.model, draw
+            return in_eval_mode(self.model), draw
         known = {*dict(self.model.named_parameters()), *self.model.counted_tables, *latent_attributes(self.model)}
-        return replaced(self.model, {name: value for name, value in draw.items() if name in known}), draw
+        return replaced(in_eval_mode(self.model), {name: value for name, value in draw.items() if name in known}), draw
 
     def _true_logit(self, conditional: Conditional, draws: int) -> Tensor:
         logit = conditional.presence_logit(draws)

@@ -131,9 +131,27 @@ class ImportanceLoss(Loss):
         log_q = guide_trace.nodes["selection"]["unscaled_log_prob"]
         log_ratio = log_p - log_q.detach()
         bound = log_ratio.logsumexp(0) - torch.full_like(log_ratio[0], self.num_particles).log()
+        of_guide = (self._signals(log_ratio.detach()) * (log_q - log_q.detach())).sum(0)
+        return -((model_trace.nodes["value"]["scale"] * (bound + of_guide)).sum() + shared)
+
+    def _signals(self, log_ratio: Tensor) -> Tensor:
+        """(particles, targets): what multiplies the gradient of each draw's log q."""
         # Taking the mean weight away leaves the expected gradient, since E[grad log q] is zero.
-        wake = ((log_ratio.detach().softmax(0) - 1 / self.num_particles) * (log_q - log_q.detach())).sum(0)
-        return -((model_trace.nodes["value"]["scale"] * (bound + wake)).sum() + shared)
+        return log_ratio.softmax(0) - 1 / self.num_particles
+
+
+class VimcoLoss(ImportanceLoss):
+    """The guide climbs the importance-weighted bound too, by VIMCO (Mnih and Rezende 2016).
+
+    Each draw's baseline is the bound with the geometric mean of the other draws' weights in place of its own.
+    """
+
+    def _signals(self, log_ratio: Tensor) -> Tensor:
+        own = torch.eye(self.num_particles, dtype=torch.bool, device=log_ratio.device)[..., None]
+        of_others = (log_ratio.sum(0) - log_ratio) / (self.num_particles - 1)
+        return (
+            log_ratio.logsumexp(0) - torch.where(own, of_others, log_ratio[:, None]).logsumexp(0) - log_ratio.softmax(0)
+        )
 
 
 class MarginalLoss(Loss):

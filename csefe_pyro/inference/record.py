@@ -31,7 +31,7 @@ from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.inspection import Sites, inspect_sites
 from csefe_pyro.model.latents import latent_attributes
 from csefe_pyro.model.sites import unrecorded
-from csefe_pyro.model.substitution import replaced
+from csefe_pyro.model.substitution import in_eval_mode, replaced
 
 _HISTORY = ["epoch", "objective", "validation", "learning_rate", "seconds", "cpu_seconds"]
 _TYPICAL_ROWS = 256
@@ -67,6 +67,8 @@ class Record:
     epochs: list[dict[str, float]] = field(default_factory=list)
     rows: int = 0
     finished: bool = True
+    chosen: dict[str, str] = field(default_factory=dict)
+    """The names of any ``preset`` that it was built from, and of any ``objective`` of the user's own."""
     notes: list[str] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
     reading: dict[str, Any] = field(default_factory=dict)
@@ -115,7 +117,9 @@ class Record:
         """The model with each global latent at its guide's centre."""
         attributes = latent_attributes(self.model)
         means = self.as_trained().centre.draws[0] if attributes else {}
-        return replaced(self.model, {name: means[name] for name in attributes if name in means} | self._centres())
+        return replaced(
+            in_eval_mode(self.model), {name: means[name] for name in attributes if name in means} | self._centres()
+        )
 
     @torch.no_grad()
     def settle(self) -> None:
@@ -175,9 +179,12 @@ class Record:
 
     def summary(self) -> pd.Series:
         """The size of the problem, the main settings, and how training went."""
-        history, options = self.history, self.options
+        history, options = self.history, self.options | self.chosen
+        options |= {"beta": None} if self.model.exact_presence else {}
         cpu_seconds, validation = float(history["cpu_seconds"].sum()), history["validation"].dropna()
         facts = {
+            "model": self.model.name,
+            "preset": options.get("preset"),
             "rows": self.rows or None,
             "items": len(self.model.items),
             **{name: options.get(name) for name in (*self.model.options, "guide", "objective")},

@@ -12,10 +12,10 @@ from csefe_pyro.batching.batcher import Batcher
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.errors import InputError
-from csefe_pyro.inference.objectives import ELBO, ImportanceLoss, MarginalLoss
+from csefe_pyro.inference.objectives import ELBO, ImportanceLoss, MarginalLoss, VimcoLoss
 from csefe_pyro.model.base import Model
 
-OBJECTIVES = ("elbo", "importance", "marginal")
+OBJECTIVES = ("elbo", "importance", "vimco", "marginal")
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Settings:
         particles = {} if self.particles is None else {"particles": self.particles}
         if self.objective == "marginal":
             return MarginalLoss(**particles, capture=capture)
-        if self.objective == "importance":
-            return ImportanceLoss(**particles, capture=capture)
+        if self.objective != "elbo":
+            return (VimcoLoss if self.objective == "vimco" else ImportanceLoss)(**particles, capture=capture)
         if model.prior.support == WHOLE_CONTEXT:
             return ELBO(particles=1, baseline="none", capture=capture)
         return ELBO(**particles, baseline=self.baseline, capture=capture)

@@ -61,6 +61,8 @@ class Trainer:
     An epoch ends at a mean of the weights over its steps. The learning rate is halved after each epoch that makes no
     progress on the validation rows. An epoch that diverges is taken again from the best state, at a lower rate. All
     random numbers follow from the seed and the epoch, so ``state`` is all that a resumed run needs.
+
+    :param rates: a multiple of the learning rate for some parameters.
     """
 
     def __init__(
@@ -72,7 +74,7 @@ class Trainer:
         loss: Any = None,
         optim: PyroOptim | None = None,
         capture: bool | None = None,
-        rate_of_questions: float = 1.0,
+        rates: dict[Tensor, float] | None = None,
         **batching: Any,
     ) -> None:
         model, settings, guide = record.model, record.settings, record.guide or record.latents
@@ -82,7 +84,7 @@ class Trainer:
         networks = {"guide": record.part, "baseline": getattr(loss, "network", None)}
         trained = {"model": model, **networks, "latents": nn.ModuleList(autoguides_of(guide)) or None}
         self.modules = nn.ModuleDict({name: part for name, part in trained.items() if part is not None})
-        self.modules.to(team.device)
+        self.modules.to(team.device).train()
         self._store = record.store = record.store or {"params": {}, "constraints": {}}
         ensemble = record.ensemble().centre
         # The validation score is the model's alone, so it says nothing of a guide for a frozen model.
@@ -102,7 +104,7 @@ class Trainer:
         shares = _shares(model.likelihood, *model.recipe.likelihood_rates)
         for part in filter(None, networks.values()):
             shares |= _shares(part, _NETWORK_SHARE, 1.0)
-        shares |= dict.fromkeys(model.questions.parameters(), rate_of_questions) if model.questions else {}
+        shares |= rates or {}
         self._mean = (RunningMean if model.recipe.running_mean else TailMean)(self.steps)
         self._optim = optim or Adam(settings.learning_rate, model.recipe.betas(self.steps), shares)
         self._loss: Any = loss if hasattr(loss, "loss_and_grads") else OwnLoss(loss, capture)

@@ -80,6 +80,8 @@ class Part(nn.Module, metaclass=_Recorded):
     settings: dict[str, Any]
     bears_on_presence = True
     """Whether its own parameters shape the rates, and so change with the question."""
+    is_scale = False
+    """Whether its parameters are the scale of a prior, which a refit keeps."""
     tightness: Tensor
     """For each question: what multiplies its priors and its inner parts', if the data may set their scale."""
 

@@ -16,7 +16,7 @@ from csefe_pyro.data.source import Source
 from csefe_pyro.data.value_kinds import names_counts, names_ratings
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, shown
-from csefe_pyro.reading.labels import near_twins
+from csefe_pyro.reading.labels import TOTALS, near_twins
 from csefe_pyro.reading.numerals import numbers
 from csefe_pyro.reading.options import Options
 
@@ -86,7 +86,7 @@ class Entries:
     def settled(self, options: Options) -> Dataset:
         """The data set with one positive value for each cell. It may be empty, or past the limits on values."""
         limits.check_size(self.source.name, rows=len(self.rows), items=len(self.items))
-        entries = _without_negative(_without_missing(self, options.missing), options.negative)
+        entries = _without_negative(_without_missing(_without_totals(self), options.missing), options.negative)
         if len(entries.value) < len(self.value) and not self.labels_declared:
             entries = _without_unused_labels(entries)
         entries = _without_repeats(entries, options.duplicates)
@@ -102,6 +102,19 @@ class Entries:
         if not data.matrix.nnz:
             raise InputError(" ".join([f"There is no value above zero in {self.source.name}.", *data.notes]))
         return data
+
+
+def _without_totals(entries: Entries) -> Entries:
+    """Leaves out the lines of an item or a row that is called a total, if they sum up the others."""
+    for kind in () if entries.labels_declared else ("item", "row"):
+        labels, values = getattr(entries, f"{kind}s"), np.nan_to_num(entries.value)
+        if labels.inferred_type == "string" and len(named := np.flatnonzero(labels.str.casefold().isin(TOTALS))):
+            own = np.isin(getattr(entries, kind), named)
+            if 0 < own.sum() < (~own).sum() and np.isclose(values[own].sum(), values[~own].sum(), rtol=1e-3):
+                entries = entries.take(~own).noting(
+                    f"Left out the {kind} {shown(labels[named[0]])}, which sums up the others."
+                )
+    return entries
 
 
 def _without_missing(entries: Entries, rule: str) -> Entries:

@@ -36,6 +36,7 @@ def contents(record: Record) -> dict[str, Any]:
         "rows": record.rows,
         "finished": record.finished,
         "notes": record.notes,
+        "chosen": record.chosen,
         "names": record.names,
         "reading": without_chosen_values(record.reading),
         "draws": record.draws_to_keep(),
@@ -76,6 +77,7 @@ def load(folder: Path, device: torch.device, custom: Mapping[str, Any]) -> Recor
         raise InputError(f"A part of your own has changed since {folder} was saved. {error}") from error
     record.epochs, record.rows, record.finished = run["history"], run["rows"], run["finished"]
     record.notes, record.names, record.reading = run["notes"], run["names"], run["reading"]
+    record.chosen = run.get("chosen", {})
     if run["draws"] is not None:
         record.draws = [{name: value.to(device) for name, value in draw.items()} for draw in run["draws"]]
     record.support = run["support"] and _support(run["support"])

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from csefe_pyro.errors import InputError
+from csefe_pyro.guide.autoregressive import AutoregressiveGuide
 from csefe_pyro.guide.base import Guide
 from csefe_pyro.guide.binning import BinningGuide
 from csefe_pyro.guide.reference import ExactGuide, PriorGuide
@@ -68,6 +69,7 @@ _SHIPPED: list[type[Part]] = [
     ItemFeatures,
     BinningGuide,
     TiltedGuide,
+    AutoregressiveGuide,
     PriorGuide,
     ExactGuide,
 ]

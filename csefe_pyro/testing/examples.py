@@ -70,7 +70,7 @@ def isolated() -> Iterator[None]:
 
 def copy_of(kind: str, choice: Any) -> Any:
     """A copy, on the CPU, of the part that ``choice`` is or names."""
-    return copy.deepcopy(build(kind, choice)).to(CPU, torch.get_default_dtype())
+    return copy.deepcopy(build(kind, choice)).to(CPU, torch.get_default_dtype()).eval()
 
 
 def example_items() -> pd.Index:

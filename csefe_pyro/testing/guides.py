@@ -18,17 +18,19 @@ from csefe_pyro.model.paper.priors import AffinityPrior, ConstrainedBernoulliPri
 from csefe_pyro.model.prior import Prior
 from csefe_pyro.testing import examples, gradients
 from csefe_pyro.testing.examples import LONG_ROW, Example, copy_of, learned, pinned
-from csefe_pyro.testing.failures import checking, require
+from csefe_pyro.testing.failures import all_failures, checking, require
 from csefe_pyro.testing.runs import check_saving, check_training
 from csefe_pyro.testing.selections import check_long_contexts, check_selections, every_selection, log_probs
 
 _PARTICLES = 3
 
 
+@all_failures()
 def check_guide(guide: Guide | type[Guide] | str, prior: Prior | type[Prior] | str | None = None) -> None:
     """Raises an ``AssertionError`` unless the guide is a distribution over the selections that the prior allows.
 
-    It checks shapes, padding, the empty set, normalisation, samples against ``log_prob``, indifference to order,
+    It checks shapes, padding, the empty set, normalisation, samples against ``log_prob``, indifference to order unless
+    the guide ``depends_on_order``,
     the support, long contexts, that no gradient reaches the model, any sites for the vectors, gradients against
     enumeration, saving and loading, and training. By default it does so under the constrained prior, the affinity
     prior and the causes model.

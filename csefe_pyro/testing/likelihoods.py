@@ -22,7 +22,7 @@ from csefe_pyro.model.likelihood import Likelihood
 from csefe_pyro.model.values import EXTREME_PREDICTOR
 from csefe_pyro.testing import examples, gradients
 from csefe_pyro.testing.examples import learned, pinned
-from csefe_pyro.testing.failures import checking, require, require_total_of_one
+from csefe_pyro.testing.failures import all_failures, checking, require, require_total_of_one
 from csefe_pyro.testing.rearranging import check_inputs
 from csefe_pyro.testing.runs import check_saving, check_training
 
@@ -33,6 +33,7 @@ _EVERY_COUNT = 4000
 _CDF_SLACK = math.sqrt(math.log(2e9) / (2 * _DRAWS))
 
 
+@all_failures()
 def check_likelihood(likelihood: Likelihood | type[Likelihood] | str) -> None:
     """Raises an ``AssertionError`` unless the likelihood is a distribution over values, with zero for absent.
 

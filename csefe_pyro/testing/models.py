@@ -24,12 +24,13 @@ from csefe_pyro.storage.registry import build, find
 from csefe_pyro.testing import examples, gradients
 from csefe_pyro.testing.enumeration import Answers, answered, enumerated
 from csefe_pyro.testing.examples import Example, learned, pinned, prior_draw
-from csefe_pyro.testing.failures import agree, checking, require
+from csefe_pyro.testing.failures import agree, all_failures, checking, require
 from csefe_pyro.testing.rearranging import check_inputs
 from csefe_pyro.testing.runs import check_saving, check_training
 from csefe_pyro.testing.selections import every_selection
 
 
+@all_failures()
 def check_model(model: Model | type[Model] | str) -> None:
     """Raises an ``AssertionError`` unless the model's answers are those of its own Pyro program.
 

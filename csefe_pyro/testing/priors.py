@@ -15,7 +15,7 @@ from csefe_pyro.model.prior import Prior
 from csefe_pyro.model.sites import unrecorded
 from csefe_pyro.testing import examples, gradients
 from csefe_pyro.testing.examples import Example, learned, pinned
-from csefe_pyro.testing.failures import agree, checking, require
+from csefe_pyro.testing.failures import agree, all_failures, checking, require
 from csefe_pyro.testing.models import check_within
 from csefe_pyro.testing.runs import check_saving, check_training
 from csefe_pyro.testing.selections import (
@@ -29,6 +29,7 @@ from csefe_pyro.testing.selections import (
 )
 
 
+@all_failures()
 def check_prior(prior: Prior | type[Prior] | str) -> None:
     """Raises an ``AssertionError`` unless the prior is a distribution over the non-empty subsets of each context.
 

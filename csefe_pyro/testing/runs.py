@@ -24,8 +24,11 @@ def check_saving(part: Part, fit: Fit, log_prob: Callable[[Fit], Tensor]) -> Non
     """Saves and loads a fit that holds the part, and compares the probabilities that each gives."""
     with checking(part, "saving and loading"):
         fit.record.draws = [prior_draw(fit.model)] if fit.record.sites.latents else None
+        loaded = _reloaded(fit)
+        for each in filter(None, [loaded.model, loaded.record.part]):
+            each.eval()
         require(
-            agree(log_prob(fit).exp(), log_prob(_reloaded(fit)).exp()),
+            agree(log_prob(fit).exp(), log_prob(loaded).exp()),
             "it gives other probabilities once loaded. A run keeps a part's constructor arguments, parameters and "
             "buffers, and does not call prepare again. Keep a number for each item in a cs.PerItem.",
         )

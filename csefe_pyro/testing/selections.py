@@ -132,6 +132,8 @@ def _check_draws(draws: Tensor, probs: Tensor, mean: Tensor) -> None:
 def _check_layout(part: Part, selector: Selector, batch: Batch, selections: Tensor) -> None:
     before = log_probs(selector, batch).exp()
     for what, (new, fault) in rearranging.layouts(batch).items():
+        if what == "order" and getattr(part, "depends_on_order", False):
+            continue
         with checking(part, what):
             after = log_probs(selector, new.batch, new.carry(selections)).exp()
             require(agree(before[:, new.targets], after), fault)

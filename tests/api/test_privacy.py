@@ -104,3 +104,12 @@ def test_columns_that_identify_are_features_only_if_they_are_named():
     people = people.assign(first_name=list("abc") * 4, loyalty_no=range(12))
     assert list(read(lines, row_table=people).facts.features) == ["income", "job"]
     assert list(read(lines, row_table=people, feature="first_name").facts.features) == ["first_name"]
+
+
+def test_a_price_that_one_row_paid_is_not_kept():
+    lines = pd.DataFrame([(row, item, 2.0) for row in range(30) for item in "ab"], columns=["row", "item", "price"])
+    lines.loc[len(lines)] = 0, "rare", 123.45
+    lines["date"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(lines["row"], "D")
+    data = cs.Dataset.from_frame(lines, value="none", time="date", cell_feature="price")
+    kept = cs.fit(data, dim=2, epochs=1, progress=False).model.state_dict().values()
+    assert not any(np.isclose(each.double().exp(), 123.45, atol=0.005).any() for each in kept if each.numel() < 10)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from scipy import io, sparse
 
+import csefe_pyro as cs
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.reading.files import read
 from csefe_pyro.reading.titles import checked_names, read_names
@@ -207,3 +208,12 @@ def test_a_quote_may_stay_open_from_one_part_of_a_file_to_the_next(tmp_path, mon
     monkeypatch.setattr("csefe_pyro.reading.formats.text._CHUNK_CHARACTERS", 50)
     path = write(tmp_path, "row,item,value,note\n" + '1,a,1,"x\n\ny"\n1,a,1,\n' * 40 + "2,b,-1,\n")
     assert "line 162" in refusal(read, path) and cells(read(path, negative="drop")) == {("1", "a"): 80}
+
+
+@pytest.mark.parametrize(
+    "more", ["Total,Total,9\n", ",Total,9\n", "1,TOTAL,5\n2,TOTAL,4\n", "Total,tea,6\nTotal,jam,3\n"]
+)
+def test_lines_that_sum_up_a_long_table_are_no_items(tmp_path, more):
+    (tmp_path / "sales.csv").write_text("row,item,value\n1,tea,2\n1,jam,3\n2,tea,4\n" + more)
+    data = cs.read(tmp_path / "sales.csv")
+    assert (data.matrix.shape, data.matrix.sum()) == ((2, 2), 9) and "sums up" in " ".join(data.notes)

@@ -79,7 +79,7 @@ def refit(record: Record, data: Dataset, count: int, trainer_of: TrainerOf) -> I
         return
     settings = replace(record.settings, learning_rate=_RATE * record.settings.learning_rate)
     own = replace(record, settings=settings, epochs=[], notes=[], draws=None, posterior=None)
-    trainer, earlier_rows = trainer_of(own, data, rate_of_questions=_OF_QUESTIONS), record.model.earlier_rows
+    trainer, earlier_rows = trainer_of(own, data, rates=_rates(record.model)), record.model.earlier_rows
     steps = max(_SHARE * record.best_steps, _FEWEST_STEPS)
     kept, estimates = deepcopy(trainer.modules.state_dict()), dict(record.model.named_parameters())
     for number in range(refits.count, count):
@@ -98,6 +98,14 @@ def refit(record: Record, data: Dataset, count: int, trainer_of: TrainerOf) -> I
         refits.add(estimates, found)
         record.posterior = refits
         yield
+
+
+def _rates(model: Model) -> dict[Tensor, float]:
+    """The scales of the priors stay as they are. Random weights would pass for signal, and widen them."""
+    scales = [each for part in model.modules() if getattr(part, "is_scale", False) for each in part.parameters()]
+    return dict.fromkeys(model.questions.parameters() if model.questions else (), _OF_QUESTIONS) | dict.fromkeys(
+        scales, 0.0
+    )
 
 
 def _moved_priors(record: Record, seed: int) -> Callable[[Model], Tensor] | None:

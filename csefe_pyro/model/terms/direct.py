@@ -59,7 +59,7 @@ class DirectLinks(Term):
     def __init__(self, items: int, partners: int) -> None:
         super().__init__()
         self.link, self.spread, self.gain = PerItem(partners, scale=1 / _UNIT), _Spread(items, partners), Gain()
-        self.link.doubt = 1.0
+        self.link.doubt = 0.7  # A context adds up many links.
         self.mean, self.shares = nn.Parameter(torch.zeros(())), nn.Buffer(torch.full((items,), 0.5))
         self.complete = nn.Buffer(torch.tensor(float(partners >= items - 1)))
         """1 if every pair had a link when it was built, and otherwise 0."""
@@ -132,7 +132,7 @@ class _Spread(Part):
     """The spread of the links' prior. Its own log prior has what the links' uncertainty takes from the evidence in a
     Laplace approximation (MacKay 1992), so training maximises that evidence."""
 
-    bears_on_presence = False
+    bears_on_presence, is_scale = False, True
 
     def __init__(self, items: int, partners: int) -> None:
         super().__init__()
