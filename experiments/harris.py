@@ -81,7 +81,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder, keys = parser.parse_args().folder, ["kind", "sites", "landscape"]
     seen, truth = (pd.read_csv(folder / f"harris{part}.csv.gz").groupby(keys) for part in ("", "-truth"))
-    names, found = pd.Index([f"V{each + 1}" for each in range(SPECIES)]), {kind: [] for kind in _KINDS}
+    names, found = (
+        pd.Index([f"V{each + 1}" for each in range(SPECIES)]),
+        {kind: list[pd.DataFrame]() for kind in _KINDS},
+    )
     for key, pairs in truth:
         lines, present, true = seen.get_group(key), np.zeros((key[1], SPECIES)), np.zeros((SPECIES, SPECIES))
         present[lines["site"] - 1, names.get_indexer(lines["species"])] = 1

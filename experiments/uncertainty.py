@@ -105,7 +105,6 @@ def compare(pythons: list[str], rows: int = 2000, epochs: int = 4) -> dict[str, 
         "EFE": cs.fit(train, prior="none", **options),
         "ELBO": cs.fit(train, **options),
         "marginal": cs.fit(train, objective="marginal", **options),
-        "EFE with uncertainty": cs.fit(train, prior="none", uncertainty=True, **options),
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, fit in fits.items():

@@ -14,9 +14,9 @@ class AttentionGuide(cs.Guide):
         super().__init__()
         self.encode = nn.Sequential(nn.Linear(7, hidden), nn.ReLU())
         self.project = nn.Linear(hidden, 3 * hidden)
-        self.decode = nn.Sequential(nn.Linear(2 * hidden, hidden), nn.ReLU(), nn.Linear(hidden, 1))
-        nn.init.zeros_(self.decode[-1].weight)
-        nn.init.zeros_(self.decode[-1].bias)
+        self.decode, self.output = nn.Linear(2 * hidden, hidden), nn.Linear(hidden, 1)
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
 
     def forward(self, evidence: cs.Evidence) -> cs.SubsetDistribution:
         batch, scores = evidence.batch, evidence.scores
@@ -26,6 +26,7 @@ class AttentionGuide(cs.Guide):
         inputs = [alone, scores - evidence.mean_score[:, None], evidence.prior_logits, *(x[:, None] for x in of_target)]
 
         codes = self.encode(torch.stack(torch.broadcast_tensors(*inputs), -1).asinh())  # (targets, width, hidden)
-        seen = scaled_dot_product_attention(*self.project(codes).chunk(3, -1), attn_mask=batch.mask[:, None])
-        offsets = self.decode(torch.cat([codes, seen], -1))[..., 0]
+        query, key, value = self.project(codes).chunk(3, -1)
+        seen = scaled_dot_product_attention(query, key, value, attn_mask=batch.mask[:, None])
+        offsets = self.output(self.decode(torch.cat([codes, seen], -1)).relu())[..., 0]
         return cs.ConstrainedBernoulli(evidence.prior_logits + offsets, batch.mask)

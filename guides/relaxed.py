@@ -3,6 +3,8 @@
 They take a guide and a prior that both give a ``cs.ConstrainedBernoulli``, whose KL is then exact.
 """
 
+from typing import Any
+
 from pyro import poutine
 from torch import Tensor
 from torch.distributions import kl_divergence
@@ -17,9 +19,9 @@ class Gumbel:
         self.particles, self.temperature = particles, temperature
 
     def __call__(self, model: cs.Model, guide: cs.BoundGuide, batch: cs.Batch) -> Tensor:
-        drawn = poutine.trace(guide).get_trace(batch)
+        drawn: Any = poutine.trace(guide).get_trace(batch)
         # The model learns from one exact draw.
-        elbo = poutine.trace(poutine.replay(model, drawn)).get_trace(batch).log_prob_sum()
+        elbo: Any = poutine.trace(poutine.replay(model, drawn)).get_trace(batch).log_prob_sum()
         if "selection" not in drawn:
             return -elbo
         site = drawn.nodes["selection"]

@@ -7,5 +7,5 @@ from unittest.mock import patch
 @contextmanager
 def rough_posterior():
     """A posterior of few short refits, for tests that need intervals but not their width."""
-    with patch.multiple("csefe_pyro.inference.posterior.bootstrap", DRAWS=4, _FEWEST_STEPS=10):
+    with patch.multiple("csefe_pyro.inference.bootstrap", DRAWS=4, _FEWEST_STEPS=10):
         yield

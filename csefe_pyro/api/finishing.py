@@ -12,7 +12,7 @@ from csefe_pyro.data.overlap import without_rows_of
 from csefe_pyro.data.sketch import share_seen
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference import closing
-from csefe_pyro.inference.posterior.bootstrap import draws_wanted
+from csefe_pyro.inference.bootstrap import draws_wanted
 from csefe_pyro.inference.record import Record
 
 

@@ -25,13 +25,13 @@ from csefe_pyro.errors import InputError, TrainingError
 from csefe_pyro.guide.foreign import autoguides_of, part_of
 from csefe_pyro.guide.latents import Latents
 from csefe_pyro.inference import closing, refresh
+from csefe_pyro.inference.bootstrap import DRAWS, draws_wanted
 from csefe_pyro.inference.devices import choose_device
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.heap import freed_memory_kept
 from csefe_pyro.inference.isolation import repeatable
 from csefe_pyro.inference.objectives import MarginalLoss
-from csefe_pyro.inference.posterior.bootstrap import DRAWS, draws_wanted
-from csefe_pyro.inference.posterior.draws import Refits
+from csefe_pyro.inference.posterior import Refits
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.inference.training import Trainer

@@ -111,8 +111,9 @@ def tune(
     if whole is not None and best.finished:
         record, best.finished = best.record, False
         rows = inputs.for_training(record.model, whole, None, replace(record.settings, epochs=None), [])[0]
-        refits, record.posterior = record.posterior.count if record.posterior else 0, None
-        closing.finish(record, rows, refits)
+        refits, record.posterior = record.refits, None
+        closing.finish(record, rows)
+        closing.add_refits(record, rows, refits, progress=progress)
         if folder:
             best.save(folder, overwrite=True)
     return best, table

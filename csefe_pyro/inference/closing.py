@@ -13,10 +13,10 @@ from tqdm import tqdm
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import sketch
 from csefe_pyro.data.support import Support
+from csefe_pyro.inference.bootstrap import refit
 from csefe_pyro.inference.distributed import Team
 from csefe_pyro.inference.explaining import MOST_ITEMS, explained
 from csefe_pyro.inference.isolation import repeatable
-from csefe_pyro.inference.posterior.bootstrap import refit
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.training import Trainer, TrainerOf
 from csefe_pyro.notes import is_watched
@@ -91,7 +91,9 @@ def _learn_from_held_out(record: Record, rows: Parts, trainer_of: TrainerOf) -> 
     before = deepcopy(model.state_dict())
     try:
         model.recount(whole if record.earlier is None else valid, add=record.earlier is not None)
-        trainer_of(_going_on(record, _LAST_RATE), whole).run_steps(_LAST_STEPS * record.best_steps)
+        trainer_of(_going_on(record, _LAST_RATE), whole).run_steps(
+            max(model.fewest_last_steps, _LAST_STEPS * record.best_steps)
+        )
     except BaseException:
         model.load_state_dict(before)
         raise

@@ -25,7 +25,7 @@ def explained(ensemble: Ensemble, data: Dataset, items: np.ndarray) -> Explained
     """
     rows, held = ensemble.model.rows(data), (data.matrix[:, items] > 0).astype(np.float32)
     pieces = np.array_split(np.arange(len(data)), len(data) // _ROWS_AT_ONCE + 1)
-    residuals, looked = held.toarray(), rows.unobserved(np.arange(len(data))[:, None], items)
+    residuals, unobserved = held.toarray(), rows.unobserved(np.arange(len(data))[:, None], items)
     means, variances = np.full((2, len(items), len(items)), 1e-9)
     with ensemble.answering(presence_only=True):
         for some in pieces:
@@ -34,7 +34,7 @@ def explained(ensemble: Ensemble, data: Dataset, items: np.ndarray) -> Explained
             residuals[some] -= chances
             for sums, each in (means, chances), (variances, chances * (1 - chances)):
                 sums += each.T @ each + np.diag((each - each**2).sum(0))
-    looked = 1 if looked is None else ~looked
+    looked = 1 if unobserved is None else ~unobserved
     residuals *= looked
     for group in _groups(data):
         members = sparse.csr_array((np.ones(len(group), np.float32), (group, np.arange(len(group)))))

@@ -24,7 +24,7 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.guide import foreign
 from csefe_pyro.guide.base import BoundGuide, Guide
 from csefe_pyro.inference.ensemble import Draws, Ensemble, draw_latents
-from csefe_pyro.inference.posterior.draws import Posterior, PosteriorDraws
+from csefe_pyro.inference.posterior import Posterior, PosteriorDraws
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.conditional import Conditional

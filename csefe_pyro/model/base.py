@@ -67,6 +67,8 @@ class Model(Part):
     """What differs in rows that are not finished, or None if it is asked of finished rows alone."""
     tuned_penalty = False
     """Whether the data sets the scale of the prior on ``rho`` and ``alpha``."""
+    fewest_last_steps = 0
+    """Once the validation rows have joined the others, training takes at least so many steps."""
     zero_weight: float
     """The weight that zeros had in training, which probabilities must undo. The first gradient sets it."""
     earlier_rows: Callable[[Model], Tensor] | None = None

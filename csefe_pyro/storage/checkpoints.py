@@ -11,7 +11,7 @@ from typing import Any
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.overlap import history_digest
 from csefe_pyro.errors import InputError, TrainingError
-from csefe_pyro.inference.posterior.draws import Refits
+from csefe_pyro.inference.posterior import Refits
 from csefe_pyro.inference.training import Trainer
 from csefe_pyro.storage import records, runs
 from csefe_pyro.storage.codec import encode
@@ -83,7 +83,7 @@ class Checkpoints:
         record = self._trainer.record
 
         def saved() -> Any:
-            run = (
+            run: Any = (
                 runs.read(self.folder, {}, ("weights", "refits")) if runs.is_current(self.folder) else {"refits": None}
             )
             own = record.point_model().state_dict(prefix="model.") if run["refits"] else {}

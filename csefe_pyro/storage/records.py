@@ -14,7 +14,7 @@ from csefe_pyro.data.support import Explained, Support
 from csefe_pyro.errors import InputError
 from csefe_pyro.guide.foreign import name_of
 from csefe_pyro.inference.distributed import Team
-from csefe_pyro.inference.posterior.draws import Refits
+from csefe_pyro.inference.posterior import Refits
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.settings import Settings
 from csefe_pyro.reading.options import without_chosen_values

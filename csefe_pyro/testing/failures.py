@@ -24,7 +24,7 @@ _BASIC = ("binding", "shapes")
 @contextmanager
 def all_failures() -> Iterator[None]:
     """Inside this, a check that fails does not hide the next. They are all raised at the end, as one error."""
-    token = _FAILURES.set(failures := [])
+    token = _FAILURES.set(failures := list[AssertionError]())
     try:
         yield
     except Exception as error:

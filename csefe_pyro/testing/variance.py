@@ -31,12 +31,13 @@ def gradient_variance(
             for each in kept:
                 each.grad = None
             loss.loss_and_grads(model, bound, batch)
-            for each in (each for each in kept if each.grad is not None):
-                change = each.grad / (batch.scale * batch.weight.sum()) - means[each]
+            for each in kept:
+                gradient = torch.zeros_like(each) if each.grad is None else each.grad
+                change = gradient / (batch.scale * batch.weight.sum()) - means[each]
                 means[each] += change / count
                 squares[each] += change.square() * (1 - 1 / count)
-    for each, gradient in kept.items():
-        each.grad = gradient
+    for each, earlier in kept.items():
+        each.grad = earlier
     return pd.Series(
         {name: sum(float(squares[each].sum()) for each in some) / (repeats - 1) for name, some in weights.items()}
     )

@@ -7,7 +7,7 @@ from pyro.infer import SVI, TraceGraph_ELBO
 from pyro.optim import Adam
 
 import csefe_pyro as cs
-from csefe_pyro.inference.posterior import bootstrap
+from csefe_pyro.inference import bootstrap
 from tests.shortcuts import rough_posterior
 from tests.simulate import themed_baskets
 

@@ -12,7 +12,7 @@ from pyro.infer import MCMC, NUTS, Predictive
 from pyro.infer.autoguide import init_to_value
 
 import csefe_pyro as cs
-from csefe_pyro.inference.posterior.bootstrap import random_weights
+from csefe_pyro.inference.bootstrap import random_weights
 from experiments.laws import Law
 from experiments.uncertainty import covered
 from tests import shop

@@ -11,7 +11,7 @@ from tests.shortcuts import rough_posterior
 from tests.simulate import short_trips
 
 NOTEBOOKS = Path(__file__).parents[2] / "experiments" / "notebooks"
-PICTURES = {"tour": 4, "diagnostics": 5, "swapping": 1}
+PICTURES = {"tour": 4, "diagnostics": 5, "swapping": 2}
 
 
 def run_cell(source, names):

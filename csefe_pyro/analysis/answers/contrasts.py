@@ -82,4 +82,4 @@ def _levels(scale: Scale, data: Dataset) -> np.ndarray:
         edges = np.linspace(0, len(scale.levels) - 1, _BANDS + 1).round().astype(int)
         names = [f"{scale.levels[low]:.3g} to {scale.levels[high]:.3g}" for low, high in pairwise(edges)]
         labels = np.array(names, object)[np.searchsorted(edges[1:-1], levels[:, 0], side="right")]
-    return np.where(weights.any(1), labels, None)
+    return pd.Series(labels, dtype=object).where(weights.any(1)).to_numpy()

@@ -96,8 +96,8 @@ def pairs(record: Record, cut: Cut, repel: bool, usable: Usable | None) -> Colum
         ends = np.append(ends, [some[line], rest[column]], 1)[:, place.numpy()]
     score = sign * best if rough is centre else centre.of_mutual_pairs(*ends).cpu()
     if cut.order != "low":
-        order = (sign * score).argsort(descending=True, stable=True)[: cut.top]
-        score, ends = score[order], ends[:, order.numpy()]
+        order = np.argsort(-sign * score.numpy(), kind="stable")[: cut.top]
+        score, ends = score[order], ends[:, order]
     bounds = cut.interval((each.of_mutual_pairs(*ends).cpu() for each in centre.at_each_draw(record.ensemble())), score)
     lines = {"item": ends[0], "other": ends[1]} | columns_of({"score": score} | bounds)
     if cut.order == "low":

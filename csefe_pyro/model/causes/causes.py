@@ -49,6 +49,8 @@ if TYPE_CHECKING:
 
 # Where every pair has a direct link, the priors on the other tables start this many times as tight.
 _BESIDE_ALL_PAIRS = 3.0
+# Such links take this many steps to settle, which few validation rows cannot tell.
+_STEPS_OF_ALL_PAIRS = 120
 
 
 class Causes(Model):
@@ -154,11 +156,11 @@ class Causes(Model):
             raise InputError(f"`learned_callers=` must be 1 or more, not {learned_callers}.")
         if not all(isinstance(caller, Caller) for caller in callers):
             raise InputError("Each of `callers=` must be a built cs.Caller. To give one by name, pass it to cs.fit.")
-        items = items if isinstance(items, pd.Index) else pd.Index(list(items))
-        partners = usual_partners(len(items)) if partners is None else partners
-        direct = DirectLinks(len(items), partners) if partners else None
+        labels = items if isinstance(items, pd.Index) else pd.Index(list(items))
+        partners = usual_partners(len(labels)) if partners is None else partners
+        direct = DirectLinks(len(labels), partners) if partners else None
         super().__init__(
-            items,
+            labels,
             dim,
             likelihood or Counts(),
             prior or Callers(),
@@ -173,6 +175,7 @@ class Causes(Model):
         )
         self.feedback, self.background, self.callers = feedback, Background(), nn.ModuleList(callers)
         self.themes, self.direct = Themes(themes) if themes else None, direct
+        self.fewest_last_steps = _STEPS_OF_ALL_PAIRS if direct and direct.complete else 0
         self.counted = None if learned_callers is None else CountedLinks(len(self.items), learned_callers, bool(direct))
         self.prior.among = None if self.counted is None else self.counted.pairs.common
         self.tuned_penalty = penalty is None and vector_prior is None and not overrides(self, "log_priors")
@@ -258,7 +261,7 @@ class Causes(Model):
             # On few rows the full penalty would shrink the vectors to zero.
             self.tightness.fill_(np.clip(np.sqrt(data.matrix.nnz / 60_000), 1 / 15, 1))
         if self.direct is not None and self.direct.complete:
-            for part in {self, self.prior, self.themes} & set(self._tuned_tables()):
+            for part in (each for each in self._tuned_tables() if each in (self, self.prior, self.themes)):
                 part.tightness.fill_(_BESIDE_ALL_PAIRS)
         self._start.apply(data.matrix)
         self.questions.start(data, self.shares.count(data))

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _FIRST_SPREAD, _SPREAD_ALONE = 0.7, 2.0
 # The table is kept in units of so many spreads, so its steps are large where the links are.
 _UNIT = 4.0
+# A pair's own table of counts overstates what the rows say of its link, where every other pair has one too.
+_BESIDE_ALL_PAIRS = 0.4
 # A link makes its item a caller from about this size up.
 _MARGIN, _SHARP = 1.0, 5.0
 _PARTNERS, _MOST_FOR_ALL_PAIRS = 8, 64
@@ -69,6 +71,7 @@ class DirectLinks(Term):
     @torch.no_grad()
     def prepare(self, data: Dataset) -> None:
         partner, information = surprising_partners(data, self.partner.shape[1])
+        information *= _BESIDE_ALL_PAIRS if self.complete else 1
         item, own = np.arange(len(partner))[:, None, None], np.arange(partner.size).reshape(partner.shape)
         back = (partner[partner] == item) & (information[partner] > 0)
         mirror = np.where(back.any(2), partner * partner.shape[1] + back.argmax(2), own)

@@ -21,7 +21,7 @@ from csefe_pyro.data.privacy import holders
 from csefe_pyro.data.splitting import first_copies
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.isolation import derive_seed, repeatable
-from csefe_pyro.inference.posterior.draws import Refits, Values
+from csefe_pyro.inference.posterior import Refits, Values
 from csefe_pyro.inference.record import Record
 from csefe_pyro.inference.refresh import EarlierRows, prior_slopes
 from csefe_pyro.inference.training import TrainerOf
@@ -123,7 +123,7 @@ def _moved_priors(record: Record, seed: int) -> Callable[[Model], Tensor] | None
     for name, each in noise.items():
         precision = ((here[name] - there[name]) / 0.01 * each).mean().clamp(min=0)
         slopes[name] = each * (_MOVE * parts[name].doubt) * precision.sqrt()
-    return lambda at: sum((attrgetter(name)(at) * each).sum() for name, each in slopes.items())
+    return lambda at: torch.stack([(attrgetter(name)(at) * each).sum() for name, each in slopes.items()]).sum()
 
 
 def _values(record: Record) -> Values:
