@@ -37,6 +37,7 @@ PRIORS = [
 ]
 POOLING, MODEL = "models/learned_pooling.py:LearnedPooling", "models/saturating.py:SaturatingModel"
 GUIDES = [
+    "guides/attention.py:AttentionGuide",
     "guides/deep_sets.py:DeepSetsGuide",
     "guides/size_then_members.py:SizeThenMembersGuide",
     "guides/normal_vectors.py:NormalVectorsGuide",
@@ -97,7 +98,7 @@ def test_the_other_parts_pass_the_checks(model):
 
 
 def test_every_file_is_tried_here():
-    files = {ROOT / part.split(":")[0] for _, part in PARTS}
+    files = {ROOT / part.split(":")[0] for _, part in PARTS} | {ROOT / "guides/relaxed.py"}  # In test_estimators.
     assert files == {*ROOT.glob("models/*.py"), *ROOT.glob("guides/*.py")}
 
 

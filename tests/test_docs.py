@@ -12,7 +12,7 @@ import torch
 import csefe_pyro as cs
 from csefe_pyro.cli import main
 from docs import build_api
-from experiments import records, refresh, uncertainty, whole_rows
+from experiments import harris, records, refresh, uncertainty, whole_rows
 from experiments.causes import tables as causes_tables
 from experiments.explanations import tables as explanations_tables
 from experiments.paper import tables as paper_tables
@@ -68,6 +68,7 @@ def tables():
     return {
         **causes_tables.render(stored["causes"], stored["peers"]),
         **explanations_tables.render(stored["explanations"]),
+        **harris.table(stored["harris"]),
         **paper_tables.render(stored["paper"]),
         **prices_tables.render(stored["prices"]),
         **refresh.render(stored["refresh"]["fits"]),

@@ -76,7 +76,7 @@ class Ranking:
             kept = np.flatnonzero(record.counted("`min_support=`").items >= self.min_support)
         elif (self.of_held or self.order == "lift") and record.support is not None and self.min_support is None:
             counts = record.support.items
-            fewest = min(_FEWEST_ROWS, -(-counts.max() // _FEWEST_ROWS**2)) if self.top and self.among is None else 1
+            fewest = min(_FEWEST_ROWS, -(-counts.max() // (2 * _FEWEST_ROWS))) if self.top and self.among is None else 1
             enough = (counts >= fewest) | (record.model.item_features is not None)
             kept = None if enough.all() else np.flatnonzero(enough)
         sure = self.level is None or not (record.has_intervals or record.as_trained().varies_vectors)

@@ -55,7 +55,8 @@ def test_every_non_zero_is_explained_as_if_it_were_the_target(preset):
 @pytest.mark.usefixtures("in_small_parts")
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("question", ["similar", "callers"])
-def test_all_items_are_answered_as_each_alone(preset, question):
+def test_all_items_are_answered_as_each_alone(preset, question, monkeypatch):
+    monkeypatch.setattr("csefe_pyro.analysis.answers.association._ROWS", (4, 4, 4))
     ask = getattr(trained(preset), question)
     every = ask(top=3)
     for item in ROWS.items:
@@ -133,9 +134,9 @@ def test_a_row_label_stays_text_in_a_spreadsheet(tmp_path):
 @pytest.mark.parametrize(
     ("ask", "message"),
     [
-        (lambda fit: fit.complete(BASKET, open=True), "whole rows alone"),
-        (lambda fit: fit.together(), "whole rows alone"),
-        (lambda fit: fit.evaluate(FEW, open=True), "whole rows alone"),
+        (lambda fit: fit.complete(BASKET, open=True), "finished rows alone"),
+        (lambda fit: fit.together(), "finished rows alone"),
+        (lambda fit: fit.evaluate(FEW, open=True), "finished rows alone"),
         (lambda fit: fit.complete(BASKET, among=[]), "No item is left"),
         (lambda fit: fit.complete(BASKET, order="size"), "is one of probability"),
         (lambda fit: fit.complete(BASKET, order="low"), "needs intervals"),

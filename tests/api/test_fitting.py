@@ -38,10 +38,11 @@ def test_each_preset_runs_through_svi_and_tracegraph_elbo(small, monkeypatch, pr
 
 
 @pytest.mark.parametrize("setting", [{"beta": 3}, {"prior": "none"}, {"likelihood": "hurdle"}])
-def test_a_setting_of_the_pooled_model_selects_it_and_says_so(small, setting):
+def test_a_setting_of_the_papers_model_selects_it_and_says_so(small, setting):
+    preset = "pooled" if "likelihood" in setting else "paper"
     fit = cs.fit(small[0], epochs=1, **setting, **QUICK)
-    same = cs.fit(small[0], epochs=1, **setting | {"preset": "pooled"}, **QUICK)
-    assert "Used the pooled preset" in fit.notes[0]
+    same = cs.fit(small[0], epochs=1, **setting | {"preset": preset}, **QUICK)
+    assert f"Used the {preset} preset" in fit.notes[0]
     assert type(fit.model) is cs.CSEFE and fit.vectors().equals(same.vectors())
     with pytest.raises(cs.InputError, match="Use `preset='pooled'`"):
         cs.fit(small[0], preset="recommended", **setting, **QUICK)
@@ -197,7 +198,7 @@ def test_what_a_preset_gives_a_custom_prior_is_said(small):
     class Mine(cs.ConstrainedBernoulliPrior):
         pass
 
-    assert "The pooled preset gave Mine beta=inf." in cs.fit(small[0], prior=Mine, epochs=1, **QUICK).notes
+    assert "The paper preset gave Mine beta=5." in cs.fit(small[0], prior=Mine, epochs=1, **QUICK).notes
     notes = cs.fit(small[0], prior=Mine(), beta=9, epochs=1, **QUICK).notes
     assert "`beta=` was not used: the Mine prior came ready built." in notes
 

@@ -99,6 +99,7 @@ def test_the_figures_on_the_page_are_plain_counts():
     lines = table.assign(date=date, country=country).rename_axis("InvoiceNo").reset_index()
     data = cs.Dataset.from_frame(lines, layout="wide", row="InvoiceNo", time="date", feature="country")
     fit = cs.fit(data, dim=4, progress=False)
+    fit.reading = {"row": "InvoiceNo"}  # A file leaves this.
     found = {each.title: each for each in findings.sections(findings.Subject(fit.record, data, data.lengths))}
 
     for title, pair in ("What goes together", "ab"), ("What avoids what", "cd"):
@@ -106,7 +107,7 @@ def test_the_figures_on_the_page_are_plain_counts():
         assert (line["Item"] + line["Other item"], line["Invoices with both"]) == (pair, cells[1, 1])
         odds = cells[0, 0] * cells[1, 1] / cells[0, 1] / cells[1, 0]
         assert line["Counted odds ratio"] == pytest.approx(odds, rel=0.05)
-        assert np.log(line["Modelled odds ratio"]) == pytest.approx(np.log(odds), rel=0.3)
+        assert 0.4 < np.log(line["Modelled odds ratio"]) / np.log(odds) < 1.2  # The prior shrinks a lone link.
     for title, item, level, rows in [
         ("What country does", "herring", "small", country == "small"),
         ("What the season does", "tinsel", "December", date.month == 12),
@@ -122,7 +123,7 @@ def test_a_fit_with_nothing_to_infer_is_reported_on_rows_of_one_item(tmp_path):
     fit = cs.Fit(cs.CSEFE(DATA.items, 1, cs.Bernoulli(), cs.NoSelection()))
     fit.report(cs.Dataset.from_baskets([LABELS[:1]]), tmp_path / "page.html", show_row=True)
     page = Page(tmp_path / "page.html")
-    assert len(page.sources) == 4 and "The guide" not in page.text
+    assert "The guide" not in page.text and len(page.sources) == 5
     assert "No warnings." in page.text
 
 

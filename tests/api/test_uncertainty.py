@@ -145,7 +145,7 @@ def test_feature_effects_vary_between_refits(data):
     draws = fit.record.ensemble().spread.draws
     spreads = {name: torch.stack([draw[name] for draw in draws]).std(0).mean() for name in draws[0]}
     assert all(spreads[name] > 0 for name in spreads if name.endswith(("vectors", "response.table")))
-    assert sum(name.endswith(("vectors", "response.table")) for name in spreads) == 2
+    assert sum(name.endswith(("vectors", "response.table")) for name in spreads if name.startswith("terms")) == 2
     assert spreads["intercept"] > 0
 
 

@@ -11,7 +11,6 @@ from torch.distributions import kl_divergence
 
 import csefe_pyro as cs
 from csefe_pyro.inference.losses import OwnLoss
-from guides.attention import AttentionGuide
 from guides.relaxed import Gumbel, Rebar
 from tests.simulate import random_rows, scrambled, themed_baskets
 
@@ -84,9 +83,8 @@ def test_a_baseline_lowers_the_variance_and_enumeration_has_none():
     assert len(batch) > 100 and cs.testing.gradient_variance(model, guide, listing, batch, 3).guide < 1e-6 * bare.guide
 
 
-@pytest.mark.parametrize("guide", [cs.AutoregressiveGuide, AttentionGuide])
-def test_the_guides_pass_the_checks(guide):
-    cs.testing.check_guide(guide)
+def test_the_autoregressive_guide_passes_the_checks():
+    cs.testing.check_guide(cs.AutoregressiveGuide)
 
 
 def test_one_failed_check_hides_no_other():

@@ -197,7 +197,8 @@ def test_each_objective_matches_enumeration_under_causes(objective, make):
     batch = dataclasses.replace(next(data.batches(0, zero_weight=0.5)), scale=30.0)
     groups = {"vectors": [model.rho, model.alpha], "links": links(model), "amounts": learned(model.likelihood)}
     groups |= {} if objective == "marginal" else {"guide": learned(guide.part)}
-    estimate = svi_gradients(model, None if objective == "marginal" else guide, make(30_000), batch, groups)
+    loss = make(200_000 if make is stock else 30_000)  # The stock loss has no baseline.
+    estimate = svi_gradients(model, None if objective == "marginal" else guide, loss, batch, groups)
     assert max(errors(estimate, traced_gradients(model, guide, batch, groups, objective)).values()) < 0.05
 
 

@@ -113,7 +113,8 @@ class Questions(nn.Module):
         """From the rows and the items' counts: their shares, and a level at which a part expects what comes."""
         for changes in filter(None, [self.part, self.nothing]):
             changes["intercept"].copy_((counts / (len(data) + 1)).log())
-        self.commonness.copy_(counts.log() - counts @ counts.log() / counts.sum())
+        # Rare items all have the same, or the tilt could undo the prior on their intercepts.
+        self.commonness.copy_((counts.log() - counts @ counts.log() / counts.sum()).clamp(min=-1))
         more, rows = (np.arange(data.lengths.max() + 1) - KNOTS.numpy()[:, None]).clip(0), np.bincount(data.lengths)
         rest = (more @ rows + 1) / ((more > 0) @ rows + 1)
         self.level.start.copy_(torch.from_numpy(np.log(rest / data.lengths.mean()) + 1) - (1 + KNOTS.sqrt()).log())
