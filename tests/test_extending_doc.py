@@ -73,7 +73,7 @@ def test_the_failure_shown_is_the_real_one(scripts):
 def test_the_bench_table_names_every_file():
     listed = dict(re.findall(r"^\| `(\w+/\w+\.py):(\w+)`", PAGE, re.MULTILINE))
     assert {ROOT / path for path in listed} == {*ROOT.glob("models/*.py"), *ROOT.glob("guides/*.py")}
-    assert all(f"class {name}(" in (ROOT / path).read_text() for path, name in listed.items())
+    assert all(re.search(rf"^class {name}[(:]", (ROOT / path).read_text(), re.M) for path, name in listed.items())
 
 
 def test_the_figures_are_the_stored_ones():

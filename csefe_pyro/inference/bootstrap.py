@@ -84,12 +84,14 @@ def refit(record: Record, data: Dataset, count: int, trainer_of: TrainerOf) -> I
     kept, estimates = deepcopy(trainer.modules.state_dict()), dict(record.model.named_parameters())
     for number in range(refits.count, count):
         seed = derive_seed(refits.seed, number)
+        weights = random_weights(data, np.random.default_rng(seed))
         try:
             if record.origin is None:
                 record.model.earlier_rows = _moved_priors(own, seed)
+                _follow_counts(record.model, data, weights)
             else:
                 _start_at_earlier_draw(own, data, *record.origin, number)
-            trainer.start_anew(seed, random_weights(data, np.random.default_rng(seed)))
+            trainer.start_anew(seed, weights)
             trainer.run_steps(steps, falling=True)
             found = _values(own)
         finally:
@@ -124,6 +126,16 @@ def _moved_priors(record: Record, seed: int) -> Callable[[Model], Tensor] | None
         precision = ((here[name] - there[name]) / 0.01 * each).mean().clamp(min=0)
         slopes[name] = each * (_MOVE * parts[name].doubt) * precision.sqrt()
     return lambda at: torch.stack([(attrgetter(name)(at) * each).sum() for name, each in slopes.items()]).sum()
+
+
+@torch.no_grad()
+def _follow_counts(model: Model, data: Dataset, weights: np.ndarray) -> None:
+    """The weights change a rare item's count by more than a refit's few steps could move its intercepts."""
+    plain, weighted = (
+        np.bincount(data.matrix.indices, each, len(model.items)) + 0.5 for each in (None, weights.repeat(data.lengths))
+    )
+    for table in (each for each in model.log_shares() if each.requires_grad):
+        table += torch.from_numpy(np.log(weighted / plain)).to(table)
 
 
 def _values(record: Record) -> Values:

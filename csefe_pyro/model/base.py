@@ -277,6 +277,10 @@ class Model(Part):
     def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
         raise NotImplementedError
 
+    def log_shares(self) -> list[Tensor]:
+        """The (items,) parameters that follow the log of how many rows hold each item."""
+        return [self.intercept]
+
     def renew_questions(self, data: Dataset) -> None:
         """Forgets what it has learned of rows that are not finished, and starts those again from the training rows."""
 

@@ -35,10 +35,9 @@ _PATH = click.Path(exists=True, path_type=Path)
 def main(
     movielens: Path | None, birds: Path | None, journey: bool, work: Path, jobs: int, device: str, quick: bool
 ) -> None:
-    units: list[tuple[str, int, Path | None]] = [("journey", 0, None)] if journey or quick else []
-    if not quick:
-        units += [("movielens", seed, movielens) for seed in range(tasks.MOVIELENS_SPLITS) if movielens]
-        units += [("birds", 0, birds)] if birds else []
+    given = {"movielens": movielens, "birds": birds}
+    names = ["journey"] if quick else [*filter(given.get, given), *["journey"] * journey]
+    units = [(name, seed, given.get(name)) for name in names for seed in range(1 if quick else tasks.SEEDS)]
     work_on = partial(studies.run, work=work, device=device, quick=quick)
     try:
         if min(jobs, len(units)) > 1:
@@ -50,14 +49,14 @@ def main(
         raise click.ClickException(str(error)) from error
 
     results: dict[str, Any] = {}
-    for name in dict.fromkeys(unit[0] for unit in units):
+    for name in names:
         splits = [split for unit, split in zip(units, done, strict=True) if unit[0] == name]
         results[name] = {
             "seeds": list(range(len(splits))),
             "device": device,
             "versions": records.versions("implicit", "gensim"),
             **splits[0],
-            **{study: summarise([split[study] for split in splits]) for study in studies.STUDIES},
+            **{study: summarise([split[study] for split in splits if study in split]) for study in studies.STUDIES},
         }
     rendered = tables.render(records.update((work if quick else records.RESULTS) / "paper.json", results))
     click.echo("\n\n".join(f"{name}\n\n{text}" for name, text in rendered.items()))

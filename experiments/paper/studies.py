@@ -81,9 +81,11 @@ STUDIES = {"paper": paper, "controls": controls, "peers": peers}
 
 
 def run(unit: tuple[str, int, Path | None], work: Path, device: str, quick: bool) -> dict[str, Any]:
-    """Every study on one split, on one thread."""
+    """The studies of one split, on one thread. The larger data sets have the controls and the peers on one alone."""
+    name, seed, _ = unit
     torch.set_num_threads(1)
     with threadpool_limits(1):
         cells = Cells(tasks.load(*unit, quick), work, device)
-        done: dict[str, Any] = {name: study(cells) for name, study in STUDIES.items()}
-        return done | ({"example": example(cells)} if unit[0] == "journey" else {})
+        studies = STUDIES if name == "movielens" or not seed else {"paper": paper}
+        done: dict[str, Any] = {title: study(cells) for title, study in studies.items()}
+        return done | ({"example": example(cells)} if (name, seed) == ("journey", 0) else {})

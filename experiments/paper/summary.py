@@ -28,6 +28,9 @@ def summarise(splits: list[Study]) -> dict[str, dict[str, Any]]:
                     *ratio_over_rows(own["total"] - other["total"], own["weight"]),
                 )
                 figures[measure] = np.round(both, 5).tolist()
+        if "total" in first["rows"]:
+            gains = [_mean(cell) - _mean(other) for cell, other in zip(cells, baselines, strict=True)]
+            figures["gains"] = np.round(gains, 5).tolist()
         for by in first.get("genres", ()):
             figures[f"genres_{by}"] = np.mean([cell["genres"][by] for cell in cells], 0).round(4).tolist()
         figures["cpu_seconds"] = round(float(np.mean([cell["cpu_seconds"] for cell in cells])), 2)
@@ -35,6 +38,10 @@ def summarise(splits: list[Study]) -> dict[str, dict[str, Any]]:
         figures["splits"] = [{key: "inf" if value == np.inf else value for key, value in one.items()} for one in kept]
         summary[name] = figures
     return summary
+
+
+def _mean(cell: Cell) -> float:
+    return float(np.sum(cell["rows"]["total"]) / np.sum(cell["rows"]["weight"]))
 
 
 def _stacked(cells: list[Cell], total: str, weight: str) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import numpy as np
 import csefe_pyro as cs
 from experiments.recipes import birds, journey, movielens
 
-MOVIELENS_SPLITS = 5
+SEEDS = 5
 _RATINGS = {"likelihood": "binomial", "trials": 3}
 
 

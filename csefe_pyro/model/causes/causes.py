@@ -267,6 +267,9 @@ class Causes(Model):
         self._start.apply(data.matrix)
         self.questions.start(data, self.shares.count(data))
 
+    def log_shares(self) -> list[Tensor]:
+        return [each for name, each in self.named_parameters() if name.split(".")[-1] == "intercept"]
+
     def renew_questions(self, data: Dataset) -> None:
         self.questions = None
         self.questions = Questions(self).to(self.rho)
