@@ -35,6 +35,7 @@ from .inference.objectives import MarginalLoss as MarginalLoss
 from .inference.objectives import VimcoLoss as VimcoLoss
 from .model.base import Model as Model
 from .model.caller import Caller as Caller
+from .model.categorical import Categorical as Categorical
 from .model.causes.amounts import AmountLikelihood as AmountLikelihood
 from .model.causes.amounts import Amounts as Amounts
 from .model.causes.amounts import Counts as Counts
@@ -44,6 +45,7 @@ from .model.causes.callers import Callers as Callers
 from .model.causes.causes import Causes as Causes
 from .model.conditional import Conditional as Conditional
 from .model.likelihood import Likelihood as Likelihood
+from .model.normal import Normal as Normal
 from .model.paper.csefe import CSEFE as CSEFE
 from .model.paper.likelihoods import Bernoulli as Bernoulli
 from .model.paper.likelihoods import BetaBinomial as BetaBinomial
@@ -56,6 +58,7 @@ from .model.paper.priors import AffinityPrior as AffinityPrior
 from .model.paper.priors import ConstrainedBernoulliPrior as ConstrainedBernoulliPrior
 from .model.paper.priors import NoSelection as NoSelection
 from .model.per_item import PerItem as PerItem
+from .model.per_offset import PerOffset as PerOffset
 from .model.prior import Prior as Prior
 from .model.scores import Pooling as Pooling
 from .model.scores import Scorer as Scorer

@@ -65,7 +65,7 @@ def effects(record: Record, column: str, items: Items | None, ranking: Ranking, 
         return feature_effects.effects(record, list(scales.values())[found[0]], items, ranking, given)
     changes, known = changes_to(record, column, given), record.model.items
     asked = moved(record, changes, items)
-    if not record.model.answers_open_rows:
+    if not (record.model.answers_open_rows or record.model.likelihood.chooses):
         warn("Only own effects are given. Those on other items take the default model, with its open rows trained.")
     ranking = ranking.of_open_rows(record.model.answers_open_rows)
     groups, cut = ranking.parts(np.array_split(asked, min(_MOST_PARTS, -(-len(asked) // _FEWEST_AT_ONCE))), known)

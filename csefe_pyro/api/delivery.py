@@ -105,7 +105,7 @@ class Answer:
         labels = {level: self._labels(level).take(columns[level]) for level in self.levels}
         if "row" in labels and labels["row"].inferred_type == "mixed":
             labels["row"] = labels["row"].map(lambda row: " / ".join(map(str, row)) if isinstance(row, tuple) else row)
-        groups = [columns[name] for name in (*outer, "present") if name in columns]
+        groups = [columns[name] for name in (*outer, "present", "position") if name in columns]
         lines = pd.Series(columns[last])
         rank = (lines.index if self.one_ranking else lines.groupby(groups).cumcount()).to_numpy() + 1
         ends = {level: labels[level] for level in outer} | {"rank": rank, last: labels[last]}

@@ -16,6 +16,7 @@ import torch
 from csefe_pyro.analysis.answers.simulation import SWEEPS
 from csefe_pyro.analysis.checks.posterior import DRAWS
 from csefe_pyro.api import (
+    choices,
     feature_effects,
     finishing,
     held_items,
@@ -30,6 +31,7 @@ from csefe_pyro.api import (
 from csefe_pyro.api.cells import effects
 from csefe_pyro.api.delivery import Out
 from csefe_pyro.api.inputs import Earlier
+from csefe_pyro.api.kinds import check_presence, of_presence
 from csefe_pyro.api.questions import Items, Ranking
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.sketch import sketch
@@ -199,14 +201,19 @@ class Fit:
         With ``shown``, the data holds items that were held out of those rows, as in the usual split of ratings. Each
         row's other items are ranked as ``complete`` ranks them, given its items in ``shown``. The figures are then
         ``recall`` over all held-out items, and the means over rows of ``row_recall`` and NDCG, with no log-likelihood.
+
+        Where one item of many is chosen, the log-likelihood is a mean over ``positions``, and the rankings are always
+        given. ``next`` scores the last item of each row, from those before it. Real values add the ``rmse``.
         """
         if shown is not None:
+            check_presence(self.model, "`shown=`")
             if open or next or zero_weight is not None:
                 raise InputError("`shown=` is a question of its own. Leave out `open=`, `next=` and `zero_weight=`.")
             complete = partial(self.complete, earlier=earlier)
             return held_items.evaluate(self.record, complete, data, shown, measures.checked_tops(k), peers)
         return scoring.evaluate(self.record, data, ranking, zero_weight, draws, k, open, next, peers, earlier)
 
+    @of_presence
     def evaluate_items(self, data: Dataset, *, next: bool | None = None, earlier: Earlier = None) -> pd.DataFrame:
         """A line for each item: its ``auc``, its ``tjur`` R² and its mean ``log_likelihood`` in held-out ``rows``, of
         which ``support`` hold it.
@@ -216,6 +223,7 @@ class Fit:
         """
         return scoring.evaluate_items(self.record, data, next, earlier)
 
+    @of_presence
     def variation(self, data: Dataset, *, earlier: Earlier = None) -> pd.DataFrame:
         """A line for each item: the shares of its deviance in held-out rows that its ``features``, then its
         ``history``, and then the ``other_items`` explain, and the share that is ``unexplained``.
@@ -250,10 +258,13 @@ class Fit:
         ``top`` gives each row's likeliest items, a line for each, with ``low`` and ``high`` if the run has a posterior.
         ``bound`` fills the whole table with one of those two.
         """
+        if self.model.likelihood.is_real or self.model.window is not None:
+            check_presence(self.model, "predict")
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "low"), level)
         data = predictions.asked_rows(self.record, rows, given, earlier, cells)
         return predictions.predict(self.record, data, ranking, bound, out, overwrite)
 
+    @of_presence
     def simulate(
         self,
         n: Any,
@@ -305,6 +316,9 @@ class Fit:
         ``given`` has the row's features by column, and ``history`` the items of its owner's last row, or a list of
         such rows with the latest last. Rows that have owners take more history from ``earlier``. With any of these,
         an empty basket asks what the next row will hold.
+
+        For ordered rows it gives what comes next after a list of items, or after a text. For real values it gives each
+        other item's ``mean`` and ``sd``.
         """
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "lift", "low"), level)
         return questions.complete(
@@ -344,11 +358,16 @@ class Fit:
 
         Each feature that the row has, and its history, is one more line: the probability that the rate which it adds
         called the target, given that the target is present.
+
+        In an ordered row, the target is explained at each ``position`` that holds it, counted from 0. If none does, or
+        with ``open``, it is taken to come next. Each line is a neighbour at an ``offset`` from it.
         """
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "effect", "low"), level)
         query = inputs.question(self.record, baskets, given, history, earlier, cells)
-        return questions.explain(self.record, query, target, ranking, value, guide, open).deliver(out, overwrite)
+        ask = choices.explain if self.model.likelihood.chooses else questions.explain
+        return ask(self.record, query, target, ranking, value, guide, open).deliver(out, overwrite)
 
+    @of_presence
     def oddities(
         self,
         baskets: Baskets,
@@ -373,6 +392,7 @@ class Fit:
             self.record, inputs.question(self.record, baskets, given, history, earlier, cells), ranking
         ).deliver(out, overwrite)
 
+    @of_presence
     def together(
         self,
         items: Items | None = None,
@@ -416,14 +436,18 @@ class Fit:
         the item's commonest level to each other ``value``. It is for a row that shows nothing, with the features that
         are ``given``, and with every item at its usual values.
 
-        Any pair that is not listed has no effect. An item whose fact never moved in training is left out.
+        Any pair that is not listed has no effect, unless one item of many is chosen: all are then linked, and the 100
+        commonest are listed. An item whose fact never moved in training is left out.
 
         A feature of rows, such as the heat of a site, has a line for each item, the largest effects first. For a number
         it is the slope between its quartiles. A date is taken month by month, and compared with the latest.
         """
+        if self.model.likelihood.is_real:
+            check_presence(self.model, "effects")
         ranking = Ranking(self.record, top, among, exclude, level=level)
         return effects(self.record, column, items, ranking, given).deliver(out, overwrite)
 
+    @of_presence
     def substitutes(
         self,
         items: Items | None = None,
@@ -468,6 +492,7 @@ class Fit:
         )
         return relations.similar(self.record, items, ranking, by).deliver(out, overwrite)
 
+    @of_presence
     def callers(
         self,
         items: Items | None = None,
@@ -493,6 +518,7 @@ class Fit:
         ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level, of_held=True)
         return relations.callers(self.record, items, ranking, min_support).deliver(out, overwrite)
 
+    @of_presence
     def pairs(
         self,
         top: int | None = 10,
@@ -514,6 +540,7 @@ class Fit:
         ranking = Ranking(self.record, top, among, exclude, order, ("score", "low"), level, of_held=True)
         return relations.pairs(self.record, ranking, repel, min_support).deliver(out, overwrite)
 
+    @of_presence
     def associations(
         self, items: Items | None = None, *, rows: Dataset | None = None, earlier: Earlier = None
     ) -> pd.DataFrame:
@@ -529,10 +556,11 @@ class Fit:
     def vectors(self, by: str | None = None) -> pd.DataFrame:
         """A copy of the vectors, one line for each item: ``rho``, ``alpha``, or a trained causes model's ``profile``.
 
-        The default is the profile where there is one, since it takes in the links too, and otherwise ``rho``.
+        The default is the profile where there is one, and otherwise ``rho``. For ordered rows it is the sum of the two.
         """
         return export.vectors(self.record, by)
 
+    @of_presence
     def diagnose(
         self, data: Dataset, *, targets: int | None = None, draws: int = DRAWS, seed: int = 0, earlier: Earlier = None
     ) -> Diagnosis:
@@ -545,6 +573,7 @@ class Fit:
 
         return diagnose(self.record, inputs.held_out(self.record, data, earlier), targets, draws, seed)
 
+    @of_presence
     def to_arviz(
         self,
         data: Dataset,
@@ -570,6 +599,7 @@ class Fit:
         rows = inputs.held_out(self.record, data, earlier)
         return to_arviz(self.record, rows, targets, draws, seed, zero_weight, whole_rows)
 
+    @of_presence
     def report(
         self,
         data: Dataset,

@@ -16,7 +16,8 @@ from tqdm import tqdm
 from csefe_pyro.api import inputs
 from csefe_pyro.api.fitted import Fit, load
 from csefe_pyro.api.guides import attach_guides
-from csefe_pyro.api.presets import MODEL_OPTIONS, build_model, choose_preset, training_settings
+from csefe_pyro.api.kinds import check_presence
+from csefe_pyro.api.presets import MODEL_OPTIONS, build_model, choose_preset, implied_by, training_settings
 from csefe_pyro.api.warm_start import carry_over, keep_open_rows, widened
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.overlap import without_rows_of
@@ -97,10 +98,10 @@ def fit(
         capture: records a step once for each shape of batch, and replays it. By default that is done on CUDA.
 
     Options that override the preset: ``dim``, ``likelihood``, ``trials``, ``prior``, ``beta``, ``penalty``,
-    ``pooling``, ``size_effect``, ``context_values``, ``terms``, ``callers``, ``scorer``, ``partners``, ``feedback`` and
-    ``latent_vectors``. See ``Causes`` and ``CSEFE``; a part may be given by name. With no ``preset``, one that only the
-    paper's model has selects ``paper``, or ``pooled`` if it is a likelihood. A prior or likelihood given here is
-    copied, and the trained one is in the fit's ``model``.
+    ``pooling``, ``size_effect``, ``context_values``, ``terms``, ``callers``, ``scorer``, ``partners``, ``feedback``,
+    ``latent_vectors`` and ``window``. See ``Causes`` and ``CSEFE``; a part may be given by name. With no ``preset``,
+    one that only the paper's model has selects ``paper``, or ``pooled`` if it is a likelihood. A prior or likelihood
+    given here is copied, and the trained one is in the fit's ``model``.
 
     Options for training: ``objective`` (``elbo``, ``importance``, ``vimco`` or ``marginal``), ``particles``,
     ``baseline`` (``leave-one-out``, ``learned`` or ``none``), ``zero_weight``, ``max_zeros`` (sampled for a
@@ -129,12 +130,9 @@ def fit(
 
     notes, is_default_model = list[str](), model is None
     train = without_rows_of(valid, train, notes, decides="epochs" not in training)
+    if old is None and not isinstance(model, Model):
+        chosen = implied_by(train, chosen, notes) | chosen
     basis = (preset or "") if old else choose_preset(preset, model, chosen, notes)
-    defaults = Settings(**training_settings(basis, model)) if old is None else replace(old.settings, epochs=None)
-    settings = replace(defaults, **training)
-    if isinstance(loss, MarginalLoss):
-        settings = replace(settings, objective="marginal")
-
     if old is not None:
         model = widened(old, train, chosen, preset)
         train = train.align(model.items)[0]
@@ -143,8 +141,14 @@ def fit(
         )
     elif not isinstance(model, Model):
         values = np.concatenate([part.matrix.data for part in (train, valid) if part is not None])
-        model, decided = build_model(basis, chosen, train, values, settings.seed, model)
+        model, decided = build_model(basis, chosen, train, values, Settings(**training).seed, model)
         notes += decided
+    defaults = Settings(**training_settings(basis, model)) if old is None else replace(old.settings, epochs=None)
+    settings = replace(defaults, **training)
+    if isinstance(loss, MarginalLoss):
+        settings = replace(settings, objective="marginal")
+    if settings.zero_weight != 1:
+        check_presence(model, "`zero_weight=`")
     inspect_sites(model).refuse_stray_parameters()
     reading, titles = dict(train.reading), names or (old.names if old else {}) | getattr(train, "names", {})
     record = Record(model.to(team.device), finished=False, notes=notes, reading=reading)

@@ -72,14 +72,15 @@ def _part(guide: Any, record: Record, train: Dataset, old: Record | None) -> Gui
             "fit trains and saves a cs.Guide, alone or inside an AutoGuideList, and not a plain function. Subclass "
             "cs.Guide, or train the function in an SVI loop of your own and ask cs.Fit(model, guide)."
         )
-    default = "binning" if model.prior.support == NON_EMPTY and model.likelihood.varies else "prior"
+    infers = model.likelihood.varies and not (model.likelihood.chooses and (model.exact_presence or not model.window))
+    default = "binning" if model.prior.support == NON_EMPTY and infers else "prior"
     part = build("guide", chosen or (old and old.part) or default)
     inherited = old.part if old and type(old.part) is type(part) and not isinstance(guide, AutoGuideList) else None
     if inherited is not None:
         part = copy.deepcopy(inherited)
     elif part.trained:
         record.notes.append(f"The {part.name} guide was already trained, and goes on from there.")
-    longest = int(train.lengths.max())
+    longest = int(train.lengths.max()) if model.window is None else sum(model.window)
     if part.max_context is not None and longest > part.max_context:
         raise InputError(
             f"The {part.name} guide takes contexts of at most {part.max_context} items, but the longest row has "

@@ -15,6 +15,7 @@ from csefe_pyro.data.catalogue import is_collection
 from csefe_pyro.data.dataset import Dataset, with_facts
 from csefe_pyro.data.facts import Past
 from csefe_pyro.data.splitting import first_copies
+from csefe_pyro.data.value_kinds import holds_choices
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.closing import Parts
 from csefe_pyro.inference.record import Record
@@ -25,7 +26,7 @@ from csefe_pyro.model.values import check_values
 from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed
 from csefe_pyro.reading.baskets import is_pair
-from csefe_pyro.reading.queries import Baskets, Query, as_rows
+from csefe_pyro.reading.queries import Baskets, Query, as_rows, as_sequences
 
 Earlier = Dataset | Sequence[Dataset] | None
 _WITHOUT_OWNERS = "With `earlier=`, those rows and the later ones must be read with `owner=` and `time=`."
@@ -39,10 +40,11 @@ def check_training_data(train: Dataset, valid: Dataset | None) -> None:
                 f"Expected a Dataset, not a {type(data).__name__}. Make one with cs.read, or with "
                 "cs.Dataset.from_frame, from_sparse or from_baskets."
             )
-    if train.lengths.max(initial=0) < 2:
+    if train.lengths.max(initial=0) < 2 and not holds_choices(train):
         raise InputError(
             "No row has two or more items, so no item ever has a context to learn from. Check that `row=` names "
-            "what the items share, such as a basket, a customer or a checklist."
+            "what the items share, such as a basket, a customer or a checklist. If each row is a single choice, "
+            "give what it depended on with `cell_table=` or `feature=`."
         )
 
 
@@ -57,7 +59,11 @@ def for_training(
         train, valid, settings = _hold_out(train, settings, notes)
     check_training_data(train, None)
     train = facts.for_training(model, train, notes)
-    if alone := int((train.lengths == 1).sum()):
+    if model.likelihood.chooses:
+        notes += [
+            f"Left out {counted(none, 'row')} with no choice." for none in [int((train.lengths == 0).sum())] if none
+        ]
+    elif alone := int((train.lengths == 1).sum()):
         notes.append(
             f"Left out {counted(alone, 'target')} with no context: the items of one-item rows. Their zeros stay."
         )
@@ -79,8 +85,9 @@ def on_model_items(model: Model, data: Dataset, what: str = "the data") -> tuple
     """
     if not isinstance(data, Dataset):
         raise InputError(f"Expected a Dataset for {what}, not a {type(data).__name__}. Make one with cs.read.")
+    model.check_rows(data)
     aligned, unknown = data.align(model.items)
-    if not aligned.matrix.nnz:
+    if not len(aligned.entries):
         raise InputError(
             f"No item of {what} is known to the model, whose items include {listed(model.items[:3])}. "
             "Check that it has rows, and that `item=` names the right column."
@@ -102,7 +109,10 @@ def question(
 ) -> Query:
     """The baskets that an answer was asked about, as rows on the model's items with their facts."""
     model, time_format = record.model, record.reading.get("time_format")
-    query = as_rows(baskets, model.items, record.names, facts.roles(model), time_format)
+    if model.window is not None:
+        query = as_sequences(baskets, model.items, record.names)
+    else:
+        query = as_rows(baskets, model.items, record.names, facts.roles(model), time_format, model.likelihood.is_real)
     warn_of_unknown(query.unknown, "the question")
     data = query.data if given is None else facts.with_given(model, query.data, given, time_format)
     data = with_earlier(record, data, earlier) if history is None or earlier is not None else data
@@ -198,7 +208,7 @@ def hold_out(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
 
 def _hold_out(data: Dataset, settings: Settings, notes: list[str]) -> tuple[Dataset, Dataset | None, Settings]:
     train, valid = hold_out(data, settings.seed)
-    if min(part.lengths.max(initial=0) for part in (train, valid)) < 2:
+    if min(part.lengths.max(initial=0) for part in (train, valid)) < min(2, data.lengths.max()):
         notes.append(f"There are too few rows to hold some out, so all train, for {EPOCHS_WITHOUT_VALIDATION} epochs.")
         return data, None, replace(settings, epochs=EPOCHS_WITHOUT_VALIDATION)
     notes.append(

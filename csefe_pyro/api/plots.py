@@ -12,6 +12,7 @@ from csefe_pyro.analysis.checks import posterior, predictive
 from csefe_pyro.api import cells, predictions
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import Earlier, held_out
+from csefe_pyro.api.kinds import of_presence
 from csefe_pyro.api.questions import Items, Ranking, known_positions
 from csefe_pyro.data.catalogue import positions
 from csefe_pyro.errors import InputError
@@ -48,32 +49,41 @@ def training(fit: Fit, *, ax: Axes | None = None) -> Axes:
 def explanation(
     fit: Fit, basket: Baskets, target: Label, *, value: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """``fit.explain`` for one basket: each item's prior and posterior probability of selection, and its effect."""
+    """``fit.explain`` for one basket: each item's prior and posterior probability of selection, and its effect.
+
+    For an ordered row it shows the target among its neighbours, with how much it leaned on each.
+    """
     answer = _checked(fit).explain(basket, target, value=value)
     if isinstance(answer.index, pd.MultiIndex):
         raise InputError("The plot shows one basket. Give a list of items, or a dict from item to value.")
     label = str(fit.model.items[positions(fit.model.items, [target], fit.names)[0]])
+    if "offset" in answer:
+        return charts.sequence(_axes(ax, (8, 3)), answer, fit.names.get(label, label))
     return charts.explanation(_axes(ax), answer, fit.names.get(label, label))
 
 
+@of_presence
 def selection_size(fit: Fit, data: Dataset, *, earlier: Earlier = None, ax: Axes | None = None) -> Axes:
     """For sampled targets: the mean number of items that the prior selects, and how the posterior changes it."""
     targets = _compare(fit, data, earlier).targets
     return charts.selection_size(_axes(ax), targets)
 
 
+@of_presence
 def guide_vs_exact(fit: Fit, data: Dataset, *, earlier: Earlier = None, ax: Axes | None = None) -> Axes:
     """How far the guide moves each selection probability from the prior's, against how far it should."""
     pairs = _compare(fit, data, earlier).pairs
     return charts.guide_vs_exact(_axes(ax), pairs, fit.guide is not None)
 
 
+@of_presence
 def calibration(fit: Fit, data: Dataset, *, earlier: Earlier = None, ax: Axes | None = None) -> Axes:
     """The predicted over the observed number of items present, each predicted from the rest of its row."""
     table = predictive.calibration(_predict(fit, data, earlier))
     return charts.calibration(_axes(ax), table)
 
 
+@of_presence
 def rootogram(fit: Fit, data: Dataset, *, earlier: Earlier = None, ax: Axes | None = None) -> Axes:
     """How often each non-zero value occurs, hung from how often it is predicted. Bars should end near zero."""
     table = predictive.frequencies(_predict(fit, data, earlier))
@@ -139,12 +149,14 @@ def item_map(
     return figures.item_map(_axes(ax, (9, 6.5)), record, by, named, shades)
 
 
+@of_presence
 def links(fit: Fit, items: Items | None = None, *, ax: Axes | None = None) -> Axes:
     """``fit.associations`` as a clustered heat map. By default, of the 20 commonest."""
     chosen = _chosen(fit, items, 20)
     return figures.links(_axes(ax, (9, 7.5)), fit.record, chosen)
 
 
+@of_presence
 def callers(fit: Fit, items: Items | None = None, *, top: int = 3, ax: Axes | None = None) -> Axes:
     """A network with an arrow to each item from its ``top`` callers. By default, to each of the 10 commonest."""
     chosen = _chosen(fit, items, 10)

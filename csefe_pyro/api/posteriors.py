@@ -16,6 +16,7 @@ from csefe_pyro.analysis.checks.program import Program
 from csefe_pyro.api import relations
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.inputs import Earlier, held_out
+from csefe_pyro.api.kinds import of_presence
 from csefe_pyro.api.questions import Items, Ranking
 from csefe_pyro.data.catalogue import positions, texts
 from csefe_pyro.data.dataset import Dataset
@@ -27,6 +28,7 @@ _FOLLOWED = 50
 _RELATIONS = {"neighbour": ("similarity", Fit.similar), "link": ("score", Fit.callers)}
 
 
+@of_presence
 def real_pairs(fit: Fit, among: Items | None = None, *, fdr: float = 0.05, level: float = 0.95) -> pd.DataFrame:
     """Examines every pair ``among`` some items, by default the 300 commonest, and says which are ``real``.
 
@@ -40,6 +42,7 @@ def real_pairs(fit: Fit, among: Items | None = None, *, fdr: float = 0.05, level
     return relations.real_pairs(fit.record, Ranking(fit.record, None, among, None, level=level), fdr).deliver()
 
 
+@of_presence
 def stability(fits: Sequence[Fit], items: Items | None = None, top: int = 5) -> pd.DataFrame:
     """Which of the ``top`` neighbours and links of some items, by default the 50 commonest, come back in other fits.
 
@@ -54,6 +57,7 @@ def stability(fits: Sequence[Fit], items: Items | None = None, top: int = 5) -> 
     return table.sort_values(["relation", "item", "share", "mean"], ascending=[False, True, False, False])
 
 
+@of_presence
 def chains(fits: Sequence[Fit], items: Items | None = None, top: int = 5) -> Any:
     """Fits with ``uncertainty=True`` as ArviZ's chains, over the lines of ``stability``.
 
@@ -73,6 +77,7 @@ def chains(fits: Sequence[Fit], items: Items | None = None, top: int = 5) -> Any
     )
 
 
+@of_presence
 def program(fit: Fit, data: Dataset, *, latent: Sequence[str] = (), earlier: Earlier = None) -> Program:
     """A Pyro program of every target of some rows, for stock ``Predictive`` and ``NUTS``.
 

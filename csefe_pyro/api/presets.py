@@ -12,19 +12,21 @@ import numpy as np
 from csefe_pyro.api.facts import catalogue, terms_for
 from csefe_pyro.data.catalogue import is_collection
 from csefe_pyro.data.dataset import Dataset
-from csefe_pyro.data.value_kinds import pick_likelihood
+from csefe_pyro.data.value_kinds import holds_choices, pick_likelihood
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.base import Model
+from csefe_pyro.model.categorical import Categorical
 from csefe_pyro.model.causes.amounts import AmountLikelihood
 from csefe_pyro.model.causes.callers import Callers
 from csefe_pyro.model.causes.causes import Causes
+from csefe_pyro.model.normal import Normal
 from csefe_pyro.model.paper.csefe import CSEFE
 from csefe_pyro.model.parts import Part
 from csefe_pyro.storage.registry import build, find, shipped
 
 MODEL_OPTIONS = (
     "dim", "likelihood", "trials", "prior", "beta", "penalty", "pooling", "size_effect", "context_values",
-    "terms", "callers", "scorer", "partners", "feedback", "latent_vectors",
+    "terms", "callers", "scorer", "partners", "feedback", "latent_vectors", "window",
 )  # fmt: skip
 PRESETS: dict[str, dict[str, Any]] = {
     "recommended": {"prior": "callers"},
@@ -42,11 +44,39 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"dim": 50, "likelihood": "poisson", "prior": "constrained", "beta": 5.0},
 }
 """A likelihood that is left out is picked from the values, and a dict translates that pick."""
+_BY_LIKELIHOOD: dict[str, dict[str, Any]] = {
+    "categorical": {"dim": 100, "pooling": 0.5, "size_effect": False, "rank": 32},
+    "normal": {"pooling": 1.0, "size_effect": False, "context_values": "raw", "penalty": 1.0},
+}
+"""What these likelihoods change in a preset. The paper's keeps its own settings."""
+_TEXT_WINDOW, _LONGEST_WINDOW = (5, 5), 20
 _TRAINING: dict[str, dict[str, Any]] = {"pooled": {"zero_weight": 1.0, "learning_rate": 0.03}}
 # More items get more themes, up to this many items. Past it the themes' tables would be half of a fit's memory.
 _MOST_ITEMS_FOR_THEMES = 6_000
 # Past so many pairs of items, only the commonest items' links are learned, and the others' are counted.
 _LEARNED_LINKS = 4_000_000
+
+
+def implied_by(train: Dataset, chosen: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """The options that the kind of rows calls for, where the user has not chosen them."""
+    found: dict[str, Any] = {}
+    if train.ordered:
+        before = min(_LONGEST_WINDOW, int(train.lengths.max()) - 1)
+        found = {
+            "likelihood": "categorical",
+            "window": _TEXT_WINDOW if getattr(train, "is_text", False) else (before, 0),
+        }
+        if "window" not in chosen:
+            notes.append(
+                "A position sees the {} items before it and the {} after. `window=` sets that.".format(*found["window"])
+            )
+    elif holds_choices(train):
+        found = {"likelihood": "categorical"}
+        notes += ["Took each row as a choice of one item of many."] * ("likelihood" not in chosen)
+    elif train.matrix.data.min(initial=0) < 0:
+        found = {"likelihood": "normal"}
+        notes += ["Picked the normal likelihood, because some values are negative."] * ("likelihood" not in chosen)
+    return found
 
 
 def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], notes: list[str]) -> str:
@@ -58,13 +88,15 @@ def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], notes:
         if preset is not None and causes != (preset == "recommended"):
             raise InputError(f"The {preset} preset is not for a {find('model', model).__name__}. Leave `preset=` out.")
         return preset or ("recommended" if causes else "paper")
-    bases = {"prior": Callers, "likelihood": AmountLikelihood}
+    bases = {"prior": Callers, "likelihood": AmountLikelihood | Categorical}
     foreign = [
         name for name, base in bases.items() if name in chosen and not issubclass(find(name, chosen[name]), base)
     ]
     foreign += ["beta"] * ("beta" in chosen)
     if not foreign or preset not in (None, "recommended"):
         return preset or "recommended"
+    if preset is None and "likelihood" in chosen and find("likelihood", chosen["likelihood"]) is Normal:
+        return "pooled"
     why = f"this {' and '.join(f'`{name}=`' for name in foreign)} belongs to it and not to the causes model"
     if preset is not None:
         raise InputError(f"Use `preset='pooled'` or `preset='paper'`, because {why.replace(' it ', ' those ')}.")
@@ -75,7 +107,11 @@ def choose_preset(preset: str | None, model: Any, chosen: dict[str, Any], notes:
 
 def training_settings(preset: str | None, model: Any) -> dict[str, Any]:
     """The model's own settings for training, and any that the preset changes."""
-    return {**_family(preset, model).recipe.settings, **_TRAINING.get(preset or "", {})}
+    recipe = model.recipe if isinstance(model, Model) else _family(preset, model).recipe
+    return {
+        **recipe.settings,
+        **(_TRAINING.get(preset or "", {}) if getattr(model, "of_presence", True) is not False else {}),
+    }
 
 
 def _family(preset: str | None, model: Any) -> Any:
@@ -89,8 +125,9 @@ def build_model(
 
     ``values`` are all the non-zero values that the model must be able to produce. ``model`` names its class.
     """
-    options, notes = PRESETS[preset] | chosen, []
-    if isinstance(translated := PRESETS[preset].get("likelihood", {}), dict):
+    special = _BY_LIKELIHOOD.get(find("likelihood", chosen["likelihood"]).name, {}) if "likelihood" in chosen else {}
+    options, notes = PRESETS[preset] | (special if preset != "paper" else {}) | chosen, []
+    if not special and isinstance(translated := PRESETS[preset].get("likelihood", {}), dict):
         name, trials, reason = pick_likelihood(values, chosen.get("trials"), train.facts.heading)
         options["likelihood"] = chosen.get("likelihood", translated.get(name, name))
         if "likelihood" not in chosen:
@@ -99,7 +136,7 @@ def build_model(
             trials = int(np.ceil(values.max()))
         if trials is not None:
             options.setdefault("trials", trials)
-    for kind, names in [("likelihood", ["trials"]), ("prior", ["beta", "pi"])]:
+    for kind, names in [("likelihood", ["trials"]), ("prior", ["beta", "pi", "rank"])]:
         part, arguments = options[kind], {name: options.pop(name) for name in names if name in options}
         taken = {} if isinstance(part, Part) else _taken(find(kind, part), arguments)
         # A copy, so that two fits never train one part.
@@ -119,7 +156,7 @@ def build_model(
                 build(kind, copy.deepcopy(each)) for each in (parts if is_collection(parts) else [parts])
             ]
     items = catalogue(train)
-    if preset == "recommended":
+    if preset == "recommended" and not special:
         options["themes"] = 32 if len(items) > _MOST_ITEMS_FOR_THEMES else 32 * min(4, max(1, len(items) // 64))
         if len(items) ** 2 > _LEARNED_LINKS:
             options["learned_callers"] = max(1, _LEARNED_LINKS // len(items))

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from csefe_pyro.analysis.answers import completion, explanation
+from csefe_pyro.analysis.answers import completion, explanation, means
 from csefe_pyro.analysis.answers.absence import Absent
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
@@ -20,6 +20,7 @@ from csefe_pyro.analysis.answers.fact_lines import FactLines
 from csefe_pyro.api import keys
 from csefe_pyro.api.delivery import Answer
 from csefe_pyro.api.facts import informative
+from csefe_pyro.api.kinds import check_presence
 from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import Catalogue, is_collection, positions
 from csefe_pyro.data.dataset import Dataset
@@ -121,6 +122,8 @@ class Ranking:
 
 def complete(record: Record, query: Query, ranking: Ranking, open: bool | None, absent: Any = None) -> Answer:
     """See ``Fit.complete``."""
+    if not record.model.of_presence:
+        return _complete_other(record, query, ranking, open, absent)
     if open is False and absent is not None:
         raise InputError("A finished row lacks every item that it does not show. Leave out `absent=` or `open=False`.")
     if open is None and absent is None and record.model.questions and not record.model.answers_open_rows:
@@ -132,6 +135,22 @@ def complete(record: Record, query: Query, ranking: Ranking, open: bool | None, 
     return _for_rows(
         record, query, ranking.of_open_rows(open), partial(completion.complete, shares=shares, open=open, absent=lacked)
     )
+
+
+def _complete_other(record: Record, query: Query, ranking: Ranking, open: bool | None, absent: Any) -> Answer:
+    """What comes next, which item is chosen, or the mean of a real value."""
+    model = record.model
+    if absent is not None or ranking.order == "lift" or open == (model.window is None):
+        check_presence(
+            model, "`absent=`" if absent is not None else "`open=`" if open is not None else "`order='lift'`"
+        )
+    if model.likelihood.is_real:
+        return _for_rows(record, query, ranking, means.complete)
+    if model.window is None and query.data.lengths.any():
+        raise InputError("Each row of this run holds a single choice, so nothing completes it. Ask fit.predict.")
+    if model.window is not None and not model.window.before:
+        raise InputError("This run's window sees nothing before a position, so it cannot say what comes next.")
+    return _for_rows(record, query, ranking, partial(completion.complete, shares=None, open=False))
 
 
 def oddities(record: Record, query: Query, ranking: Ranking) -> Answer:
@@ -170,9 +189,17 @@ def explain(record: Record, query: Query, target: Any, ranking: Ranking, value: 
         warn_of_unheld(record, targets)
         asked, counts = _answerable(record, query, lonely, besides=rows.find(np.arange(len(data)), targets)[0] >= 0)
         targets = targets[asked]
+    if record.model.likelihood.is_real:
+        if ranking.order == "effect":
+            check_presence(record.model, "`order='effect'`")
+        slot, own = rows.find(asked, targets)
+        if value is None and (slot < 0).any():
+            raise InputError("A real value is explained by what it is. Give the target's in the row, or as `value=`.")
     if value is not None:
         value = np.resize(keys.for_each("value", value, data.rows, required=True) or value, len(data))[asked]
-    if value is not None or guide:
+    if record.model.likelihood.is_real:
+        value = own if value is None else value
+    elif value is not None or guide:
         _check_values(record, rows.find(asked, targets)[1] if value is None else value)
     facts = FactLines(record.model, rows)
     exact = record.model.exact_presence and value is None and not guide
@@ -209,7 +236,7 @@ def _answerable(
 ) -> tuple[np.ndarray, dict[str, int]]:
     """The positions of the rows that have a context ``besides`` so many items, and counts of what is left out."""
     warn_of_unheld(record, query.data.matrix.indices)
-    usable = (query.data.lengths > besides) | informative(record.model, query.data)
+    usable = (query.data.lengths > besides) | informative(record.model, query.data) | record.model.likelihood.chooses
     if not usable.any():
         raise InputError(refusal if query.single else "No basket of the question has an item that the model can go on.")
     if not usable.all():
@@ -221,6 +248,8 @@ def _answerable(
 
 def check_open(record: Record, open: bool) -> None:
     """Refuses the open question of a run that was not trained for it."""
+    if open:
+        check_presence(record.model, "`open=`")
     if open and record.model.questions is None:
         raise InputError(
             "The paper's model answers for finished rows alone. Leave out `open=` and `absent=`, or train the "

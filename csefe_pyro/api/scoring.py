@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from csefe_pyro.analysis.answers import means
 from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows, row_log_likelihoods
 from csefe_pyro.analysis.scoring.ranking import model_ranks
-from csefe_pyro.api import held_items, measures, next_measures
+from csefe_pyro.api import choices, held_items, measures, next_measures
 from csefe_pyro.api.facts import roles
 from csefe_pyro.api.inputs import Earlier, held_out, listed_data, on_model_items, with_earlier
+from csefe_pyro.api.kinds import check_presence
 from csefe_pyro.api.predictions import asks_next, check_predicts
 from csefe_pyro.api.questions import check_open
 from csefe_pyro.data.catalogue import texts
@@ -42,30 +44,35 @@ def evaluate(
     check_open(record, open)
     model, tops, ranking = record.model, measures.checked_tops(k), ranking or (k is not None and not (open or next))
     for_peers = listed_data(earlier)
-    if next:
+    if model.likelihood.is_real and (ranking or next):
+        check_presence(model, "A ranking")
+    if next and not model.likelihood.chooses:
         check_predicts(record)
         earlier = earlier if "owner" in roles(model).values() else None
     aligned, unknown = on_model_items(model, with_earlier(record, data, earlier))
-    _check(aligned, ranking or open, draws, held_items.ADVICE)
+    _check(aligned, (ranking or open) and model.of_presence, draws, held_items.ADVICE)
     held_items.warn_of_training_rows(record, aligned, by_label=not next)
+    counts = {"rows": len(data), "unknown_items": len(unknown), "unknown_nonzeros": int(unknown.sum())}
+    if zero_weight not in (None, 1):
+        check_presence(model, "`zero_weight=`")
+    if model.likelihood.chooses:
+        return pd.Series(choices.evaluate(record, aligned, tops, next, draws, peers) | counts, dtype=object)
     weight = record.settings.zero_weight if zero_weight is None else zero_weight
     sums = row_log_likelihoods(record.ensemble(), aligned, zero_weight=weight, draws=draws)
     figures: dict[str, Any] = {}
     figures["log_likelihood"], figures["standard_error"] = ratio_over_rows(sums["total"], sums["weight"])
+    if model.likelihood.is_real:
+        batches = model.scoring_batcher(aligned, 1.0, record.ensemble().shares_draws).epoch(0)
+        figures["rmse"] = means.squared_error(record.ensemble(), batches) ** 0.5
     if ranking:
         figures |= measures.of_hidden_items(record, aligned, data.lengths, tops, peers)
     if open:
         figures |= measures.of_open_rows(record, aligned, data.lengths, tops, peers)
     if next:
         figures |= next_measures.of_next_rows(record, aligned, data.lengths, tops, peers, for_peers)
-    figures |= {
-        "zero_weight": weight,
-        "rows": len(data),
-        "targets_without_context": int((aligned.lengths == 1).sum() + (aligned.lengths == 0).sum() * len(model.items)),
-        "unknown_items": len(unknown),
-        "unknown_nonzeros": int(unknown.sum()),
-    }
-    return pd.Series(figures, dtype=object)
+    alone = int((aligned.lengths == 1).sum() + (aligned.lengths == 0).sum() * len(model.items))
+    figures |= {"zero_weight": weight, "rows": len(data), "targets_without_context": alone}
+    return pd.Series(figures | counts, dtype=object)
 
 
 def evaluate_items(record: Record, data: Dataset, next: bool | None, earlier: Earlier) -> pd.DataFrame:
@@ -98,7 +105,14 @@ def compare(
             )
         rows, ensemble = with_earlier(record, data, earlier), record.ensemble()
         aligned = on_model_items(record.model, rows)[0]
-        _check(aligned, ranking, draws)
+        _check(aligned, ranking and record.model.of_presence, draws)
+        if _kind(record) != _kind(named[first][0]):
+            raise InputError(f"Runs {first} and {name} are of different kinds of rows, so their scores do not compare.")
+        if record.model.likelihood.chooses:
+            sums[name].append(choices.by_row(choices.scored(record, aligned, False, draws)))
+            continue
+        if ranking or zero_weight != 1:
+            check_presence(record.model, "A ranking" if ranking else "`zero_weight=`")
         own = row_log_likelihoods(ensemble, aligned, zero_weight=zero_weight, draws=draws, converted=True)
         sums[name].append(own.assign(**model_ranks(ensemble, rows)) if ranking else own)
     records = {}
@@ -113,6 +127,10 @@ def compare(
             records[measure, name] = value, math.hypot(error, own_error), difference, paired
     index = pd.MultiIndex.from_tuples(list(records), names=["measure", "run"])
     return pd.DataFrame(list(records.values()), index, ["value", "standard_error", "difference", "difference_error"])
+
+
+def _kind(record: Record) -> tuple[bool, bool]:
+    return record.model.likelihood.chooses, record.model.likelihood.is_real
 
 
 def _error_of_mean(of_seeds: np.ndarray) -> float:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from csefe_pyro.api import inputs, next_measures
 from csefe_pyro.api.fitting import fit
+from csefe_pyro.api.kinds import check_presence
 from csefe_pyro.api.predictions import asks_next
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.splitting import Groups, folds_of
@@ -45,6 +46,7 @@ def cross_validate(
         if progress:
             tell(f"Fold {number} of {folds}: training on {len(training):,} rows, to predict {len(held):,}.")
         record = fit(data.take(training), seed=seed, progress=False, **options).record
+        check_presence(record.model, "cross_validate")
         if not record.finished:
             raise KeyboardInterrupt
         rows = inputs.with_earlier(record, data.take(held), None).align(record.model.items)[0]

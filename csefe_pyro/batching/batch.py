@@ -28,6 +28,17 @@ class GridWeights(NamedTuple):
     """For each of the layout's ``held``: 1 if it does count, as a target that is present, and otherwise 0."""
 
 
+class Rivals(NamedTuple):
+    """A sample of the items that a choice was made among. The lines of a block share theirs."""
+
+    items: Tensor
+    """(blocks, n), rising."""
+    log_weights: Tensor
+    """(blocks, n): of what multiplies each one's rate."""
+    own: Tensor
+    """(lines,): the same for each line's target."""
+
+
 @dataclass(frozen=True, eq=False)
 class Batch(Contexts):
     """What a model and its guide are called with. The model hands its parts the ``contexts`` alone.
@@ -49,6 +60,8 @@ class Batch(Contexts):
     """The share of those batches that ask the same question."""
     amounts: tuple[Batch, ...] | None = None
     """A sample of non-zeros whose amounts count in place of the batch's own, or no such sample if none count."""
+    rivals: Rivals | None = None
+    """Where each line's target is one item of many. By default all the items are its rivals."""
 
     @property
     def layout(self) -> Layout:
@@ -178,7 +191,9 @@ class Batch(Contexts):
         return self._layout.targets()
 
     def _laid_out(self, layout: Layout, values: Tensor | None = None, weights: Tensor | None = None) -> Batch:
-        return replace(self, _layout=layout, values=values, weights=weights, grid_weights=None, amounts=None)
+        return replace(
+            self, _layout=layout, values=values, weights=weights, grid_weights=None, amounts=None, rivals=None
+        )
 
 
 def mapped(value: Any, function: Callable[[Tensor], Tensor]) -> Any:

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from csefe_pyro.batching import window_sums
 from csefe_pyro.batching.cell_sums import OfCells, Partners, cell_sums
-from csefe_pyro.batching.layout import Layout
+from csefe_pyro.batching.layout import Layout, Window
 from csefe_pyro.batching.link_sums import Among, link_sums
 from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.batching.partner_sums import partner_sums
@@ -115,6 +116,31 @@ class Contexts:
         """(targets, width): the value in each slot, and zero outside ``mask``."""
         return self.spread(self.pool_values)
 
+    @property
+    def window(self) -> Window:
+        """How far the contexts of ordered rows reach, ``before`` and ``after`` their targets."""
+        return self._layout.window
+
+    @cached_property
+    def offsets(self) -> Tensor:
+        """(targets, width): in ordered rows, how far each slot lies from its target: -1 is just before it. It is zero
+        outside ``mask``."""
+        return self.spread(self.pool_offsets)
+
+    @cached_property
+    def pool_offsets(self) -> Tensor:
+        """(pools, width)."""
+        if self._layout.offsets is None:
+            raise InputError("A part read batch.offsets, which only ordered rows have. Read with `position=`.")
+        return self._of_slots(self._layout.by_slot(self._layout.offsets))
+
+    @cached_property
+    def pool_sides(self) -> Tensor:
+        """(pools, 2): how many items a window has before its target and after it, as floats."""
+        layout = self._layout
+        held = (layout.by_offset < layout.catalogue).to(layout.values).split([*self.window])
+        return torch.stack([side.sum(0) for side in held], 1).index_select(0, layout.pool_line)
+
     @cached_property
     def pool(self) -> Tensor:
         """(targets,): each target's pool."""
@@ -190,6 +216,24 @@ class Contexts:
             return sums
         own = self.lookup(table, layout.of_own(layout.items))
         return torch.cat([sums, sums.index_select(0, layout.line).addcmul(own, -layout.of_own(weights)[:, None])])
+
+    def gated_sum(self, table: Tensor, gates: Tensor, then: Callable[[Tensor], Tensor]) -> Tensor:
+        """(pools, dim): ``context_sum`` over windows, with each offset's (width, dim) gates, and ``then`` applied."""
+        return then(window_sums.gated_sums(self._layout, table, gates)).index_select(0, self._layout.pool_line)
+
+    def own_sum(self, figures: Tensor) -> Tensor:
+        """(targets,): the sum of the (width,) figures of the offsets at which a window has its target's own item."""
+        return window_sums.own_sums(self._layout, figures)
+
+    def window_products(self, of_targets: OfItems, of_pools: Tensor) -> Tensor:
+        """(targets, width): ``dot`` for windows, whose targets all have the (pools, width, dim) vectors of their
+        line."""
+        on_grid, listed = window_sums.slot_products(self._layout, of_targets, of_pools[: len(self._layout.row)])
+        return torch.cat([on_grid.mT.flatten(0, 1), listed])
+
+    def window_link_sum(self, of_targets: OfItems, of_contexts: OfItems, largest: float, levels: Tensor) -> Tensor:
+        """(targets,): ``link_sum`` over windows, with each offset's (width,) level added to its products."""
+        return window_sums.link_sums(self._layout, of_targets, of_contexts, largest, levels)
 
     def inner(self, table: Tensor, of_pools: Tensor, offset: Tensor | None = None) -> Tensor:
         """(targets,): the product of each target's line of an (items, dim) table with its pool's (pools, dim) vector,

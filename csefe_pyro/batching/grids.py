@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from csefe_pyro.batching.batch import Batch, GridWeights
 from csefe_pyro.batching.batcher import Batcher, Deal, Lines, Stream, by_width, dealt, sampled
+from csefe_pyro.batching.columns import Columns
 from csefe_pyro.batching.contexts import Question
 from csefe_pyro.batching.layout import Bounds, Held, Layout, spans
 from csefe_pyro.batching.pair_counts import PairCounts
@@ -59,9 +59,8 @@ class GridBatcher(Batcher):
         super().__init__(rows, **options)
         self._lines, self._pairs, self._longest = lines, pairs, int(rows.lengths.max(initial=0))
         self._counted = None if counts is None else rows.tensor(rows.lengths * counts.were_counted(rows.matrix))
-        self._chances = None if self._max_zeros == rows.items else rows.tensor(_chances(rows, self._max_zeros))
-        self._every_item = torch.arange(rows.items, device=rows.device)
-        self._ones = torch.ones(rows.items, dtype=rows.dtype, device=rows.device)
+        weights = (np.bincount(rows.matrix.indices, minlength=rows.items) + 1.0) ** _POPULARITY
+        self._columns = Columns(rows, weights, self._max_zeros)
         self.streams = finished = self._of_finished_rows()
         steps, asks = len(self), {Question.PART: self._of_parts, Question.NOTHING: self._of_nothing}
         streams = [
@@ -160,7 +159,7 @@ class GridBatcher(Batcher):
 
     def _in_blocks(self, lines: int) -> tuple[int, int]:
         """At least so many lines, and the number of equal blocks that they make."""
-        blocks = 1 if self._chances is None else -(-lines // _BLOCK_LINES)
+        blocks = 1 if self._columns.whole else -(-lines // _BLOCK_LINES)
         return -(-lines // blocks) * blocks, blocks
 
     def _by_width(self, lengths: np.ndarray) -> list[np.ndarray]:
@@ -226,7 +225,7 @@ class GridBatcher(Batcher):
             held=Held(line, torch.where(real, item, self._rows.items)),
             counted=None if self._counted is None else self._counted.take(lines.row),
         )
-        if stream.question and self._chances is None:
+        if stream.question and self._columns.whole:
             layout = replace(layout, line=line[:0], bounds=Bounds(0, 0, (lines.room[2], lines.room[3])))
             return layout, {"grid_weights": GridWeights(lines.weight, columns, counts.to(value))}
         counts = counts if stream.question else counts & (shown > 1)
@@ -235,21 +234,6 @@ class GridBatcher(Batcher):
         return replace(layout, item=item, left_out=left_out), answers | {
             "grid_weights": GridWeights(lines.weight, columns)
         }
-
-    def _columns(self, blocks: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """The grid's (blocks, n) items in rising order, and how many items each stands for.
-
-        A systematic sample has each item at its chance, and is always of one size. The blocks' samples interleave, so
-        an item is in about as many of them in every batch.
-        """
-        if self._chances is None:
-            return self._every_item[None], self._ones[None]
-        order = torch.randperm(self._rows.items, generator=generator, device=self._rows.device)
-        luck = torch.rand(1, generator=generator, dtype=torch.float64, device=order.device)
-        starts = (luck + torch.arange(blocks, device=order.device).double() / blocks).frac()[:, None]
-        places = torch.searchsorted(self._chances.take(order).cumsum(0), starts + self._every_item[: self._max_zeros])
-        items = order.take(places.clamp(max=len(order) - 1)).sort().values
-        return items, (1 / self._chances.take(items)).to(self._ones)
 
     def _sample(self, stream: Stream, lines: Lines, generator: torch.Generator) -> Batch:
         """A list of some evenly spaced non-zeros of each line."""
@@ -267,12 +251,3 @@ class GridBatcher(Batcher):
             counted=None if self._counted is None else self._counted.take(lines.row),
         )
         return self._rows.batch(layout, values=layout.values.take(entry), weights=lines.weight.take(layout.line))
-
-
-def _chances(rows: Rows, size: int) -> np.ndarray:
-    """(items,): each one's chance to be among so many. It follows a power of its count, up to certainty."""
-    weights = (np.bincount(rows.matrix.indices, minlength=rows.items) + 1.0) ** _POPULARITY
-    falling = np.sort(weights)[::-1]
-    # If the first n items are certain, the others share the rest.
-    factors = (size - np.arange(size)) / falling[::-1].cumsum()[::-1][:size]
-    return np.minimum(1, weights * factors.max())

@@ -45,6 +45,21 @@ class Bounds(NamedTuple):
     """Where the grid has several blocks: room for one block's ``held`` non-zeros, and for its entries."""
 
 
+class Window(NamedTuple):
+    """How many positions on each side of its target a context reaches."""
+
+    before: int
+    after: int
+
+    @property
+    def behind(self) -> Window:
+        """The same with nothing after the target."""
+        return Window(self.before, 0)
+
+
+NO_WINDOW = Window(0, 0)
+
+
 class Held(NamedTuple):
     """The non-zeros of the lines' whole rows, whether or not the lines show them. Any listed targets are these."""
 
@@ -87,6 +102,9 @@ class Layout:
     held: Held | None = None
     counted: Tensor | None = None
     """(lines,): the length of each whole row that the model has counted, or else 0."""
+    offsets: Tensor | None = None
+    """(entries,): where lines are windows, how far each entry lies from its target. It is zero on the padding."""
+    window: Window = NO_WINDOW
 
     @classmethod
     def of(cls, row: Tensor, lengths: Tensor, items: Tensor, values: Tensor, width: int, catalogue: int) -> Layout:
@@ -172,14 +190,30 @@ class Layout:
     @cached_property
     def real(self) -> Tensor:
         """(entries,): 1, or 0 on the padding."""
-        return self.values.sign()
+        return self.values.sign().abs()
 
     @cached_property
     def padded(self) -> tuple[Tensor, Tensor]:
         """(lines, width): the items and the values. Both are zero on the padding."""
+        return self.by_slot(self.items), self.by_slot(self.values)
+
+    def by_slot(self, of_entries: Tensor) -> Tensor:
+        """(lines, width), with zeros on the padding."""
+        return pad(of_entries, (0, 1)).take(self._slot_entries)
+
+    @cached_property
+    def _slot_entries(self) -> Tensor:
         slot = torch.arange(self.width, device=self.device)
-        entry = torch.where(slot < self.lengths[:, None], self.starts[:, None] + slot, len(self.items))
-        return pad(self.items, (0, 1)).take(entry), pad(self.values, (0, 1)).take(entry)
+        return torch.where(slot < self.lengths[:, None], self.starts[:, None] + slot, len(self.items))
+
+    @cached_property
+    def by_offset(self) -> Tensor:
+        """(width, lines): the windows' items, from the earliest offset. A gap has the position past the last item."""
+        assert self.offsets is not None
+        lines, slot = len(self.row), self.offsets + self.window.before - (self.offsets > 0).long()
+        cells = torch.where(self.offsets != 0, slot * lines + self.entry_line, self.width * lines)
+        table = self.items.new_full((self.width * lines + 1,), self.catalogue).index_copy_(0, cells, self.items)
+        return table[:-1].view(self.width, lines)
 
     @cached_property
     def own(self) -> Tensor:
@@ -254,7 +288,8 @@ class Layout:
         line = self.tensor(line)
         left_out = torch.full_like(line, -1) if left_out is None else self.tensor(left_out)
         lines = self.row, self.lengths, self.items, self.values, self.width, self.catalogue
-        return Layout(*lines, self.tensor(grid)[None], line, self.tensor(item), left_out)
+        targets = self.tensor(grid)[None], line, self.tensor(item), left_out
+        return Layout(*lines, *targets, offsets=self.offsets, window=self.window)
 
     def without_grid(self) -> Layout:
         """The listed targets alone."""
@@ -265,7 +300,24 @@ class Layout:
         lengths = self.lengths[lines := self.tensor(lines)]
         line, slot, _ = spans(lengths)
         entry, width = self.starts[lines][line] + slot, int(lengths.max()) if len(lines) else 0
-        return Layout.of(self.row[lines], lengths, self.items[entry], self.values[entry], width, self.catalogue)
+        some = Layout.of(self.row[lines], lengths, self.items[entry], self.values[entry], width, self.catalogue)
+        return (
+            some
+            if self.offsets is None
+            else replace(some, width=self.width, offsets=self.offsets[entry], window=self.window)
+        )
+
+    def never_empty(self) -> Layout:
+        """Each empty line with one entry, of value 1 and at the offset zero, which stands for no item."""
+        assert self.offsets is not None
+        empty, room = (self.lengths == 0).long(), len(self.items) + len(self.row)
+        moved = torch.arange(len(self.items), device=self.device) + empty.cumsum(0).take(self.entry_line)
+        items, values, offsets = (
+            each.new_zeros(room).index_copy_(0, moved, each) for each in (self.items, self.values, self.offsets)
+        )
+        lengths = self.lengths + empty
+        values = values.index_fill_(0, lengths.cumsum(0) - lengths, 1)
+        return replace(self, lengths=lengths, items=items, values=values, offsets=offsets)
 
     def with_first_slot(self) -> Layout:
         """Each line with one more entry at its start, of value 1, which stands for no item."""

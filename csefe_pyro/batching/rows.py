@@ -67,6 +67,13 @@ class Rows:
             return self.items - self.lengths
         return self.items - self.lengths - self._unobserved.sum(1) - self._never.sum()
 
+    @property
+    def looked(self) -> np.ndarray:
+        """(items,): how many rows looked for each."""
+        if self._unobserved is None or self._never is None:
+            return np.full(self.items, len(self))
+        return (len(self) - self._unobserved.sum(0)) * ~self._never
+
     def __len__(self) -> int:
         return len(self.lengths)
 

@@ -154,10 +154,13 @@ def _remembered(fit: Fit) -> dict[str, Any]:
     return {name: value for name, value in fit.reading.items() if name not in _LENGTH_FILTERS}
 
 
-def _parsed(fit: Fit, words: Iterable[str]) -> dict[str, float]:
+def _parsed(fit: Fit, words: Iterable[str]) -> dict[str, float] | list[str]:
     """A basket from words. One that is a known label or title is taken whole, even if it holds an equals sign."""
     from csefe_pyro.data.catalogue import texts
 
+    if fit.model.window is not None:
+        known = {*texts(fit.model.items), *fit.names.values()}
+        return [part for word in words for part in ([word] if word in known else word.split())]
     basket: dict[str, float] = {}
     for word in words:
         label, value = word, 1.0

@@ -26,9 +26,9 @@ def column_names(
 READING: list[click.Option] = [
     click.Option(
         ["--layout"],
-        type=click.Choice(["long", "wide", "baskets", "ebird"]),
+        type=click.Choice(["long", "wide", "baskets", "ebird", "text"]),
         help="A line for each row and item (long, the default), a column for each item (wide), "
-        "a line for each basket, or a file from eBird.",
+        "a line for each basket, a file from eBird, or lines of words.",
     ),
     click.Option(
         ["--row"],
@@ -39,6 +39,7 @@ READING: list[click.Option] = [
     click.Option(["--item"], metavar="COL", help="The column of items."),
     click.Option(["--value"], metavar="COL", help="The column of values, or 'none' to count each line as 1."),
     click.Option(["--name"], metavar="COL", help="The column of the items' titles."),
+    click.Option(["--position"], metavar="COL", help="The column that puts each row's items in order."),
     click.Option(
         ["--where"],
         metavar="COL=VALUE",
@@ -77,8 +78,8 @@ READING: list[click.Option] = [
     ),
     click.Option(
         ["--negative"],
-        type=click.Choice(["error", "drop"]),
-        help="What to do with negative values, such as returns.  [default: error]",
+        type=click.Choice(["error", "drop", "keep"]),
+        help="What to do with negative values: drop returns, or keep signed measurements.  [default: error]",
     ),
     click.Option(
         ["--missing"],

@@ -19,7 +19,8 @@ MODEL = [
         ["--likelihood"],
         metavar="NAME",
         help="presence, counts, ratings or amounts. For the pooled model: poisson, binomial, bernoulli, "
-        "negative-binomial, beta-binomial, hurdle or hurdle-lognormal. Or FILE.py:CLASS.",
+        "negative-binomial, beta-binomial, hurdle, hurdle-lognormal or normal. "
+        "For either: categorical. Or FILE.py:CLASS.",
     ),
     click.Option(["--trials"], type=int, metavar="N", help="The highest rating."),
     click.Option(
@@ -43,6 +44,9 @@ MODEL = [
         ["--context-values"],
         type=click.Choice(["raw", "log", "presence"]),
         help="What multiplies a context item's score.",
+    ),
+    click.Option(
+        ["--window"], type=int, nargs=2, metavar="N N", help="In ordered rows, how many items to see before and after."
     ),
     click.Option(["--partners"], type=click.IntRange(0), metavar="N", help="The direct links that an item has."),
     click.Option(["--feedback"], is_flag=True, default=None, help="Let the values teach the rates of presence."),

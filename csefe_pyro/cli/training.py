@@ -23,7 +23,7 @@ _FOLDING = [option for option in _TUNING if option.name not in ("valid", "overwr
 @click.argument("file")
 def inspect(file: str, **flags: Any) -> Report:
     """Say how FILE is read, and what it holds."""
-    from csefe_pyro.data.value_kinds import pick_likelihood
+    from csefe_pyro.data.value_kinds import holds_choices, pick_likelihood
     from csefe_pyro.phrases import listed
 
     steps = given(flags, PREPARATION)
@@ -31,6 +31,8 @@ def inspect(file: str, **flags: Any) -> Report:
     data = as_read.prepare(**steps)
     values, lengths = data.matrix.data, data.lengths
     likelihood, _, reason = pick_likelihood(values, heading=data.facts.heading)
+    if data.ordered or holds_choices(data):
+        likelihood, reason = "categorical", f"each {'position' if data.ordered else 'row'} holds one item of many"
     facts = _sizes(as_read) | ({f"prepared_{name}": size for name, size in _sizes(data).items()} if steps else {})
     facts |= {
         "shortest_row": int(lengths.min()),
@@ -41,13 +43,13 @@ def inspect(file: str, **flags: Any) -> Report:
         "greatest_value": float(values.max()),
         "likelihood": likelihood,
     }
-    commonest = data.items[(-(data.matrix > 0).sum(0)).argsort(kind="stable")[:5]]
+    commonest = data.items[(-(data.matrix != 0).sum(0)).argsort(kind="stable")[:5]]
     notes = [
         *data.notes,
         f"The items in the most rows are {listed(commonest)}.",
         f"Training would pick the {likelihood} likelihood, because {reason}.",
     ]
-    if lengths.max() < 2:
+    if lengths.max() < 2 and not holds_choices(data):
         notes.append("No row has two items, so no item has a context, and there is nothing to train on.")
     return Report(facts | {"notes": notes}, "\n".join([*notes, "", as_text(facts)]))
 

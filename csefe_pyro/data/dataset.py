@@ -37,7 +37,7 @@ class Dataset:
     """Rows by items, with their labels. No method changes a data set: each returns a new one."""
 
     matrix: sparse.csr_array
-    """Float64 with sorted indices; it stores positive, finite values only."""
+    """Float64 with sorted indices. It stores finite values above zero, and with ``negative="keep"`` below it too."""
     rows: pd.Index
     """Unique labels: a MultiIndex when several columns identify a row."""
     items: pd.Index
@@ -50,6 +50,8 @@ class Dataset:
     """The options of ``read`` that treat a sibling file, such as a test file, in the same way."""
     facts: Facts
     """The features, times, owners and exposures of the rows, and the features of the items, if any were read."""
+    ordered = False
+    """Whether the rows were read with their order. ``matrix`` then counts how often each holds an item."""
     _source: Source
 
     def __init__(self, matrix: sparse.csr_array, rows: Iterable[Any], items: Iterable[Any]) -> None:
@@ -103,12 +105,14 @@ class Dataset:
         duplicates: str | None = None,
         negative: str = "error",
         missing: str = "error",
+        ordered: bool = False,
     ) -> Dataset:
         """From baskets that are each a list of items, or a dict from item to value.
 
-        Rows are labelled by ``rows``, by the keys of a dict or Series of baskets, or else 0, 1, 2...
+        Rows are labelled by ``rows``, by the keys of a dict or Series of baskets, or else 0, 1, 2... With ``ordered``,
+        each list is a sequence, such as the tokens of a sentence.
         """
-        return _reader().from_baskets(baskets, rows, duplicates=duplicates, negative=negative, missing=missing)
+        return _reader().from_baskets(baskets, rows, ordered, duplicates=duplicates, negative=negative, missing=missing)
 
     @classmethod
     def concat(cls, parts: Iterable[Dataset] | Mapping[Hashable, Dataset]) -> Dataset:
@@ -122,14 +126,16 @@ class Dataset:
         each = list(parts.values() if isinstance(parts, Mapping) else parts if isinstance(parts, Iterable) else ())
         if not each or not all(isinstance(part, Dataset) for part in each):
             raise InputError("Dataset.concat takes a list or a dict of data sets, such as [old, new].")
-        matrix, rows, items, facts, notes = joined(each, keys)
+        if len({part.ordered for part in each}) > 1:
+            raise InputError("Some of these data sets are ordered, and some are not. Read them all in one way.")
+        matrix, rows, items, facts, notes, kept = joined(each, keys)
         names: dict[str, str] = {}
         for part in each:
             spelled = respellings(part.items, items)
             names |= {spelled.get(label, label): title for label, title in part.names.items()}
         data = assembled(matrix, rows, items, facts, Source("the joined data"), notes, names)
         data.reading = dict(next((part.reading for part in reversed(each) if part.reading), {}))
-        return data
+        return each[0]._in_order(each, kept, data)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -144,17 +150,23 @@ class Dataset:
         """(rows,): the number of items in each row."""
         return np.diff(self.matrix.indptr).astype(np.int64)
 
+    @property
+    def entries(self) -> np.ndarray:
+        """The position among ``items`` of each item of each row, end to end."""
+        return self.matrix.indices
+
     def to_frame(self) -> pd.DataFrame:
         """The non-zeros as a long frame: ``row`` (or each of the row's columns), ``item`` and ``value``."""
+        return self._keys().assign(item=self.items[self.matrix.indices], value=self.matrix.data.copy())
+
+    def _keys(self) -> pd.DataFrame:
         rows = self.rows.repeat(self.lengths)
         if isinstance(rows, pd.MultiIndex):
             names = enumerate(rows.names, 1)
             taken = [None, "item", "value", *rows.names]
             usable = [name if taken.count(name) == 1 else f"row_{at}" for at, name in names]
-            keys = rows.to_frame(index=False, name=usable)
-        else:
-            keys = pd.DataFrame({"row": rows})
-        return keys.assign(item=self.items[self.matrix.indices], value=self.matrix.data.copy())
+            return rows.to_frame(index=False, name=usable)
+        return pd.DataFrame({"row": rows})
 
     def describe(self, **options: Any) -> Dataset:
         """The data with features from tables: ``row_table``, ``item_table``, ``cell_table`` or ``unobserved``.
@@ -205,7 +217,7 @@ class Dataset:
         """
         items, notes = item_index(items), list[str]()
         place = places(self.items, items, notes)
-        counts = np.bincount(self.matrix.indices, minlength=len(self.items))
+        counts = np.bincount(self.entries, minlength=len(self.items))
         lost = (place < 0) & (counts > 0)
         unknown = pd.Series(counts[lost], index=self.items[lost].rename("item"), name="nonzeros")
         aligned = self._select(np.arange(len(self)), place, items)
@@ -251,15 +263,18 @@ class Dataset:
     def fingerprint(self, *, facts: bool = True) -> str:
         """A hex digest of the items' texts, the cells and the ``facts``. Row labels play no part."""
         digest = hashlib.sha256(json.dumps([len(self), texts(self.items).tolist()]).encode())
-        for part, dtype in [
-            (self.matrix.indptr, "<i8"),
-            (self.matrix.indices, "<i8"),
-            (self.matrix.data, "<f8"),
-        ]:
+        for part, dtype in self._arrays():
             digest.update(np.ascontiguousarray(part, dtype=dtype).data)
         if facts and self.facts:
             digest.update(self.facts.digest())
         return digest.hexdigest()
+
+    def _arrays(self) -> list[tuple[np.ndarray, str]]:
+        return [(self.matrix.indptr, "<i8"), (self.matrix.indices, "<i8"), (self.matrix.data, "<f8")]
+
+    def _in_order(self, parts: Iterable[Dataset], kept: np.ndarray, joined: Dataset) -> Dataset:
+        """What ``concat`` has ``joined`` from the ``kept`` rows of its parts, with any order that those have."""
+        return joined
 
     def batches(
         self,
@@ -279,6 +294,8 @@ class Dataset:
         from csefe_pyro.batching.lists import DEFAULT_PAIRS, ListBatcher
         from csefe_pyro.batching.rows import Rows
 
+        if self.ordered:
+            raise InputError("The batches of ordered rows depend on the model's window. Use model.batches(data).")
         pairs = DEFAULT_PAIRS if batch_pairs is None else batch_pairs
         rows = Rows.of(self, labels=self.items, device=device)
         return ListBatcher(rows, pairs=pairs, zero_weight=zero_weight, max_zeros=max_zeros).epoch(seed)
@@ -301,7 +318,7 @@ class Dataset:
         values = self.matrix.data if values is None else values
         if place is not None:
             item = place[item]
-            kept = np.flatnonzero((item >= 0) & (values[cells] > 0))
+            kept = np.flatnonzero((item >= 0) & (values[cells] != 0))
             kept = kept[np.argsort(row[kept] * len(items) + item[kept], kind="stable")]
             row, item, cells = row[kept], item[kept], cells[kept]
         matrix, labels = sorted_matrix(row, item, values[cells], (len(rows), len(items))), self.rows[rows]
@@ -366,7 +383,7 @@ def sorted_matrix(row: np.ndarray, item: np.ndarray, value: np.ndarray, shape: t
 
 
 def one_row(cells: Mapping[int, float], items: pd.Index) -> Dataset:
-    """A row of positive values by their position in ``items``, built cheaply enough for a single question."""
+    """A row of values by their position in ``items``, built cheaply enough for a single question."""
     order = sorted(cells)
     parts = np.array([cells[at] for at in order], float), np.array(order, np.int32), np.array([0, len(order)], np.int32)
     return assembled(sparse.csr_array(parts, shape=(1, len(items))), _ONE_ROW, items, source=Source("the basket"))

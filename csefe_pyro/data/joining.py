@@ -20,8 +20,11 @@ from csefe_pyro.phrases import counted, shown
 
 def joined(
     parts: Sequence[Described], keys: Sequence[Hashable] | None
-) -> tuple[sparse.csr_array, pd.Index, pd.Index, Facts, list[str]]:
-    """The matrix, rows, items, facts and notes of ``Dataset.concat``. ``keys`` has a name for each part, if any."""
+) -> tuple[sparse.csr_array, pd.Index, pd.Index, Facts, list[str], np.ndarray]:
+    """The matrix, rows, items, facts and notes of ``Dataset.concat``, and the places of the rows that it keeps.
+
+    ``keys`` has a name for each part, if any.
+    """
     if len({part.rows.nlevels for part in parts}) > 1:
         raise InputError(
             "The rows of these data sets have labels of different lengths. Read them with the same `row=`."
@@ -39,9 +42,16 @@ def joined(
     label = pd.factorize(np.where(_differs(matrix, facts, first[label]), row_texts(rows), written))[0]
     first = np.unique(label, return_index=True)[1]
     if len(first) == len(rows):
-        return matrix, rows, items, facts, notes
+        return matrix, rows, items, facts, notes, np.arange(len(rows))
     if all(part.rows.name is None and part.rows.dtype.kind in "iu" for part in parts):
-        return matrix, pd.RangeIndex(len(rows)), items, facts, [*notes, "Numbered the rows again, from 0."]
+        return (
+            matrix,
+            pd.RangeIndex(len(rows)),
+            items,
+            facts,
+            [*notes, "Numbered the rows again, from 0."],
+            np.arange(len(rows)),
+        )
     for at in np.flatnonzero(_differs(matrix, facts, first[label]))[:1]:
         raise InputError(
             f"Two of the data sets have a row {shown(rows[at])}, and it is not the same in both. If those are "
@@ -49,7 +59,7 @@ def joined(
             "If they are one, leave a copy out with Dataset.take."
         )
     notes.append(f"Left out {counted(len(rows) - len(first), 'row')} that an earlier one has too.")
-    return matrix[first], rows[first], items, facts.take(first), notes
+    return matrix[first], rows[first], items, facts.take(first), notes, first
 
 
 def _differs(matrix: sparse.csr_array, facts: Facts, other: np.ndarray) -> np.ndarray:

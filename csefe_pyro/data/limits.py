@@ -32,7 +32,7 @@ def check_size(name: str, *, rows: int = 0, items: int = 0, cells: int = 0) -> N
 
 def check_cells(matrix: sparse.csr_array, locate: Callable[[int], str], rows: pd.Index, name: str) -> None:
     """Refuses a value or a row that is past its limit. ``locate`` describes a position in ``matrix.data``."""
-    values, lengths = matrix.data, np.diff(matrix.indptr)
+    values, lengths = abs(matrix.data), np.diff(matrix.indptr)
     for cell in np.flatnonzero(values > MAX_VALUE)[:1]:
         raise InputError(
             f"The value {values[cell]:.15g} at {locate(cell)} is above the limit of {MAX_VALUE:,}. "

@@ -69,6 +69,8 @@ class Preparation:
     def change(self, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """The new values, zero where a cell is dropped, and notes on what was done."""
         notes = []
+        if self.shift is not None and values.min(initial=0) < 0:
+            raise InputError("With negative values a zero is a value too, which `shift=` would not move. Leave it out.")
         kept = np.ones(len(values), dtype=bool)
         if self.min_value is not None:
             kept = values >= self.min_value
@@ -91,7 +93,7 @@ class Preparation:
     def survivors(self, matrix: sparse.csr_array, known: Catalogue) -> tuple[np.ndarray, np.ndarray, list[str]]:
         """Masks of the rows and items that are left, and notes. The two least counts hold together."""
         rows, items = (np.ones(size, dtype=bool) for size in matrix.shape)
-        present = (matrix > 0).astype(np.int32)
+        present = (matrix != 0).astype(np.int32)
         notes = []
         unwanted = self.given.get("drop_items", [])
         if unwanted:

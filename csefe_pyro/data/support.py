@@ -53,8 +53,11 @@ class Support:
     """For the commonest items, once a model has been fitted to rows that have facts."""
 
     @classmethod
-    def of(cls, data: Described) -> Support:
-        """The counts of a data set's rows, and of the cells that they did not look for."""
+    def of(cls, data: Described, pairs: bool = True) -> Support:
+        """The counts of a data set's rows, and of the cells that they did not look for; or those of its items alone."""
+        if not pairs:
+            items, none = np.bincount(data.matrix.indices, minlength=len(data.items)), np.zeros(0, np.int32)
+            return cls(len(data.rows), items, none, none)
         facts, has_people = data.facts, data.facts.owner is not None or data.facts.person is not None
         counts = cls.count(data.matrix, holders(facts, len(data.rows))) if has_people else cls.count(data.matrix)
         if facts.owner is not None and (by_owner := _by_owner(data.matrix, facts.owner)).nnz:

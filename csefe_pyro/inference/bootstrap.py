@@ -132,7 +132,7 @@ def _moved_priors(record: Record, seed: int) -> Callable[[Model], Tensor] | None
 def _follow_counts(model: Model, data: Dataset, weights: np.ndarray) -> None:
     """The weights change a rare item's count by more than a refit's few steps could move its intercepts."""
     plain, weighted = (
-        np.bincount(data.matrix.indices, each, len(model.items)) + 0.5 for each in (None, weights.repeat(data.lengths))
+        np.bincount(data.entries, each, len(model.items)) + 0.5 for each in (None, weights.repeat(data.lengths))
     )
     for table in (each for each in model.log_shares() if each.requires_grad):
         table += torch.from_numpy(np.log(weighted / plain)).to(table)

@@ -104,7 +104,7 @@ def _learn_from_held_out(record: Record, rows: Parts, trainer_of: TrainerOf) -> 
 def _explain(record: Record, data: Dataset) -> None:
     """For the test of a pair given the rows' facts. A refresh adds to what the earlier rows gave."""
     support, earlier = record.counted("Explaining"), record.earlier and record.earlier.explained
-    if support.explained is not None or not any(term.roles for term in record.model.terms):
+    if support.explained is not None or not (record.model.of_presence and any(t.roles for t in record.model.terms)):
         return
     if earlier is None and support.rows == len(data):
         found = explained(record.ensemble().centre, data, np.sort(record.commonest_first()[:MOST_ITEMS]))
@@ -128,7 +128,8 @@ def _earlier_rows(record: Record) -> int:
 
 def count(record: Record, train: Dataset) -> None:
     """Keeps what answers need to know of the training rows."""
-    support = Support.of(train) if record.earlier is None else record.earlier.plus(Support.of(train))
+    support = Support.of(train, pairs=record.model.of_presence)
+    support = support if record.earlier is None else record.earlier.plus(support)
     record.support, record.rows, record.sketch = support, support.rows, sketch(train, record.sketch)
     record.training_rows = train if record.earlier is None else None
 

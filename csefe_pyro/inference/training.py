@@ -99,7 +99,7 @@ class Trainer:
         pairwise = model.pairwise and not (settings.objective == "marginal" and ensemble.shares_draws)
         check_training(self.modules, loss, self._fixed_batch, pairwise and not model.exact_presence)
         check_loss(loss, model, guide, self._fixed_batch)
-        if pairwise:
+        if pairwise and not train.ordered:
             record.notes += long_row_notes(train)
         shares = _shares(model.likelihood, *model.recipe.likelihood_rates)
         for part in filter(None, networks.values()):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,27 +21,33 @@ from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.batcher import Batcher
+from csefe_pyro.batching.choices import ChoiceBatcher
 from csefe_pyro.batching.contexts import Contexts, Question, Weight
+from csefe_pyro.batching.layout import NO_WINDOW, Window
 from csefe_pyro.batching.rows import Rows
+from csefe_pyro.batching.windows import Windows
 from csefe_pyro.data.catalogue import texts
+from csefe_pyro.data.sequences import Sequences
 from csefe_pyro.data.support import Support
 from csefe_pyro.distributions.base import OneDraw
 from csefe_pyro.errors import InputError
-from csefe_pyro.model import sites
+from csefe_pyro.model import categorical, normal, sites
 from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.latents import SharedGlobals, with_latents_drawn
 from csefe_pyro.model.likelihood import Likelihood
 from csefe_pyro.model.memory import check_vectors
 from csefe_pyro.model.parts import Part, Tuned, stated_priors
 from csefe_pyro.model.per_item import allocate, normal_prior, per_item_modules
+from csefe_pyro.model.per_offset import PerOffset
 from csefe_pyro.model.prior import Prior
 from csefe_pyro.model.recipe import Recipe
 from csefe_pyro.model.scores import Pooling, Scorer, Scores
 from csefe_pyro.model.substitution import replaced
 from csefe_pyro.model.terms.item_features import ItemFeatures
+from csefe_pyro.model.terms.order import GatedScores, Order
 from csefe_pyro.model.terms.size import Size
 from csefe_pyro.model.terms.term import Term
-from csefe_pyro.phrases import listed
+from csefe_pyro.phrases import listed, shown
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
@@ -58,7 +64,9 @@ _DRAWN = ContextVar("drawn", default=False)
 class Model(Part):
     """What ``Causes`` and ``CSEFE`` share. Each is a Pyro model over a ``Batch``. ``CSEFE`` documents the arguments."""
 
-    recipe: ClassVar[Recipe]
+    recipe: Recipe
+    window: Window | None
+    """How far the context of a position reaches, in a model of ordered rows."""
     terms: Any
     """The terms that it was given, as a list."""
     exact_presence = False
@@ -91,6 +99,7 @@ class Model(Part):
         scorer: Scorer | None,
         latent_vectors: bool | str,
         size: Size | None,
+        window: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         if dim < 1:
@@ -105,6 +114,12 @@ class Model(Part):
                     f"Expected a built cs.{base.__name__}, such as cs.Poisson() or cs.NoSelection(), not {part!r}. "
                     "To give a part by name, pass it to cs.fit."
                 )
+        self.window = None if window is None else _checked_window(window, likelihood)
+        if likelihood.chooses and isinstance(pooling, Pooling):
+            raise InputError("The categorical likelihood takes a number as its `pooling=`, and no part.")
+        if likelihood.chooses or likelihood.is_real:
+            self.recipe = categorical.RECIPE if likelihood.chooses else normal.RECIPE
+        self.order = None if window is None else Order(dim)
         self.items = items if isinstance(items, pd.Index) else pd.Index(list(items))
         self.likelihood, self.prior, self.size_effect, self.terms = likelihood, prior, size, nn.ModuleList(terms)
         self.penalty, self.vector_prior, self._latent_vectors = penalty, vector_prior, latent_vectors
@@ -121,6 +136,9 @@ class Model(Part):
         for table in (self.rho, self.alpha):
             table.copy_(spread * torch.randn(table.shape, generator=generator))
         allocate(self, len(self.items), generator)
+        for part in self.modules():
+            if isinstance(part, PerOffset) and self.window is not None:
+                part.allocate(self.window)
         if self.item_features is not None:
             of_amounts = per_item_modules(self.likelihood).values()
             others = {
@@ -157,16 +175,20 @@ class Model(Part):
         labels = batch.labels
         if labels is not None and labels is not self.items and not texts(labels).equals(texts(self.items)):
             raise InputError("The batch's items are not the model's. Take batches of data.align(model.items)[0].")
-        scores = Scores(batch, rho, alpha, self.pooling, CONTEXT_VALUES[self.context_values])
+        if any(batch.window) and self.order is None:
+            raise InputError("The batch is of ordered rows, so the model needs a `window=`.")
+        if self.order is None:
+            scores = Scores(batch, rho, alpha, self.pooling, CONTEXT_VALUES[self.context_values])
+        else:
+            scores = GatedScores(batch, rho, alpha, self.pooling, self.order)
         if self.scorer is not None:
-            contexts = scores.of_contexts(batch.pool_items, batch.pool_values)
-            scores.dense = self.scorer(batch, batch.lookup(rho, batch.item), contexts)
+            scores.dense = self.scorer(batch, batch.lookup(rho, batch.item), scores.of_pools())
         return scores
 
     @property
     def all_terms(self) -> list[Any]:
         """The model's own terms, and those that it was given."""
-        return [*filter(None, [self.size_effect]), *self.terms]
+        return [*filter(None, [self.size_effect, self.order]), *self.terms]
 
     @property
     def item_features(self) -> ItemFeatures | None:
@@ -184,6 +206,16 @@ class Model(Part):
         return True
 
     @property
+    def of_presence(self) -> bool:
+        """Whether each item is present or absent on its own, as most questions take it to be."""
+        return not (self.likelihood.chooses or self.likelihood.is_real)
+
+    @property
+    def never_repeats(self) -> bool:
+        """Whether it is of ordered rows, and none of those held an item twice."""
+        return self.order is not None and not self.order.repeats
+
+    @property
     def answers_open_rows(self) -> bool:
         """Whether it has been trained on parts of rows."""
         return self.questions is not None and self.questions.trained
@@ -191,10 +223,12 @@ class Model(Part):
     @property
     def vector_names(self) -> tuple[str, ...]:
         """What ``item_vectors`` takes, the default first."""
-        return "rho", "alpha"
+        return ("profile",) * (self.order is not None) + ("rho", "alpha")
 
     def item_vectors(self, name: str) -> Tensor:
         """(items, dim): the vectors that answers show."""
+        if name == "profile" and self.order is not None:
+            return self.order.profiles(self.rho, self.alpha)
         return getattr(self, name)
 
     @property
@@ -210,17 +244,24 @@ class Model(Part):
             "pooling": self.pooling.name if isinstance(self.pooling, Pooling) else self.pooling,
             "size_effect": self.size_effect is not None,
             "context_values": self.context_values,
+            "window": self.window and tuple(self.window),
         }
         return {name: value for name, value in options.items() if value is not None}
 
     def rows(self, data: Dataset) -> Rows:
         """Rows that are on the model's items, ready to be made into batches on its device."""
-        return Rows.of(data, device=self.intercept.device, dtype=self.intercept.dtype)
+        where: dict[str, Any] = {"device": self.intercept.device, "dtype": self.intercept.dtype}
+        if self.likelihood.chooses:
+            return Windows.around(data, self.window or NO_WINDOW, **where)
+        return Rows.of(data, **where)
 
     def probe(self, rows: int = 1) -> Batch:
         """A tiny batch: in each row the first two items, both of value 1, are the targets."""
         width = min(2, len(self.items))
         line, slot = np.divmod(np.arange(rows * width), width)
+        if self.likelihood.chooses:
+            windows: Any = self.rows(Sequences.of(slot, np.full(rows, width), pd.RangeIndex(rows), self.items, False))
+            return windows.at(windows.tensor(np.arange(len(line))))
         matrix = sparse.csr_array((np.ones(len(line)), (line, slot)), (rows, len(self.items)))
         lines = Rows(matrix, device=self.intercept.device, dtype=self.intercept.dtype).lines(np.arange(rows))
         return lines.with_targets(line, slot, np.ones(len(line)), left_out=slot)
@@ -230,10 +271,20 @@ class Model(Part):
     ) -> Batcher:
         """Deals out the batches that train this model best. The ``options`` are those of ``Batcher``. With ``linear``,
         a target's cost will be free of its context's size."""
-        raise NotImplementedError
+        if self.likelihood.chooses:
+            return ChoiceBatcher(self.rows(data), cells=batch_pairs, **options)
+        return self._batcher(data, batch_pairs, linear, **options)
 
     def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> Batcher:
         """Deals out every target of some rows, once."""
+        if self.likelihood.chooses:
+            return ChoiceBatcher(self.rows(data), exact=True)
+        return self._scoring_batcher(data, zero_weight, linear)
+
+    def _batcher(self, data: Dataset, batch_pairs: int | None, linear: bool, **options: Any) -> Batcher:
+        raise NotImplementedError
+
+    def _scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> Batcher:
         raise NotImplementedError
 
     def batches(self, data: Dataset, seed: int | None = None, **options: Any) -> Iterator[Batch]:
@@ -267,19 +318,39 @@ class Model(Part):
     @torch.no_grad()
     def initialize(self, data: Dataset, zero_weight: float) -> None:
         """Prepares each part for the training rows, and sets the intercepts unless they were set by hand."""
+        self.check_rows(data)
         for part in self.modules():
             if isinstance(part, Part):
                 part.prepare(data)
-        if not self.intercept.any():
+        if self.likelihood.chooses and not self.intercept.any():
+            counts = np.bincount(data.entries, minlength=len(self.items)) + 0.5
+            self.intercept.copy_(torch.from_numpy(np.log(counts / counts.mean())))
+        elif not (self.intercept.any() or self.likelihood.is_real):
             self.intercept.copy_(self._first_intercepts(data, zero_weight))
         self.started, self.zero_weight = True, zero_weight
+
+    def check_rows(self, data: Dataset) -> None:
+        """Refuses rows of another kind than the model's: unordered, ordered, or each a single choice."""
+        if data.ordered and self.window is None:
+            raise InputError(
+                "These rows are ordered, and the model is not for such rows. Read them without `position=` or "
+                "`layout='text'`, or train a model with `likelihood='categorical'` and a `window=`."
+            )
+        if self.window is not None and not data.ordered:
+            raise InputError("The model has a `window=`, so it needs ordered rows: `position=` or `layout='text'`.")
+        if self.likelihood.chooses and not data.ordered and data.lengths.max(initial=0) > 1:
+            row, count = shown(data.rows[data.lengths.argmax()]), data.lengths.max()
+            raise InputError(
+                f"The categorical likelihood chooses one item of many, but row {row} holds {count:,}. Give one choice "
+                "in each row, or their order with `position=`."
+            )
 
     def _first_intercepts(self, data: Dataset, zero_weight: float) -> Tensor:
         raise NotImplementedError
 
     def log_shares(self) -> list[Tensor]:
         """The (items,) parameters that follow the log of how many rows hold each item."""
-        return [self.intercept]
+        return [] if self.likelihood.is_real else [self.intercept]
 
     def renew_questions(self, data: Dataset) -> None:
         """Forgets what it has learned of rows that are not finished, and starts those again from the training rows."""
@@ -388,6 +459,15 @@ class Model(Part):
 
     def set_extra_state(self, state: Tensor) -> None:
         self.started, self.zero_weight = True, float(state)
+
+
+def _checked_window(window: Any, likelihood: Likelihood) -> Window:
+    sides = list(window) if isinstance(window, Sequence) else []
+    if len(sides) != 2 or not all(isinstance(side, int | np.integer) and side >= 0 for side in sides) or not any(sides):
+        raise InputError(f"`window=` takes how many items to see before and after, such as (5, 5), not {window!r}.")
+    if not likelihood.chooses:
+        raise InputError("A position holds one item of many, so a `window=` needs `likelihood='categorical'`.")
+    return Window(*map(int, sides))
 
 
 @contextmanager

@@ -122,6 +122,14 @@ class Conditional:
             present, absent = present - (log_zero.expm1() * weight).sum(0), absent + (log_zero.exp() * weight).sum(0)
         return present.clamp(min=1e-37).log() - absent.clamp(min=1e-37).log()
 
+    def moments(self, draws: int) -> tuple[Tensor, Tensor]:
+        """(targets,): the mean and the variance of each value, with the selection summed out."""
+        mean = square = self.batch.value.new_zeros((), dtype=torch.float64)
+        for values, log_weight in self._runs(draws):
+            weight, own = torch.as_tensor(log_weight).to(mean).exp(), values.mean.double()
+            mean, square = mean + (weight * own).sum(0), square + (weight * (own**2 + values.variance)).sum(0)
+        return mean, square - mean**2
+
     def posterior(self, presence: bool) -> tuple[Tensor, Tensor]:
         """(targets, width): each slot's probability of being selected, given the value or else mere ``presence``;
         and its Monte Carlo standard error."""

@@ -62,7 +62,7 @@ def inspect_sites(model: Model) -> Sites:
         )
     _check_terms(at_medians(model))
     small, large = (_trace(model, rows) for rows in (1, 2))
-    for name in ("selection", "value"):
+    for name in ("selection", "value")[model.exact_presence and model.likelihood.chooses :]:
         if name not in small or not _in_plate(small[name]):
             raise InputError(f'The model must sample "{name}" inside the plate "targets", as cs.CSEFE.forward does.')
     extra = {name: site for name, site in small.items() if site["type"] == "sample" and name not in _TARGET_SITES}

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, constraints
 from torch.distributions.constraints import Constraint
 
+from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.distributions.supports import in_words
 from csefe_pyro.errors import InputError
@@ -30,6 +31,17 @@ class Likelihood(Part):
     bears_on_presence = False
     varies = True
     """Whether there is more than one possible value."""
+    chooses = False
+    """Whether one item of many is chosen, where other likelihoods give every item a value."""
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it has declared every real number as its ``support``. A zero is then a value, and no absence."""
+        return self.support is constraints.real
+
+    def as_context(self, batch: Batch) -> Batch:
+        """The batch with its contexts' values on the scale at which they should multiply the scores."""
+        return batch
 
     @cached_property
     def takes(self) -> str:

@@ -73,6 +73,10 @@ class Scores:
         vectors = self._batch.lookup(self._alpha, items)
         return vectors if self._weight is None else vectors * self._weight(values)[..., None]
 
+    def of_pools(self) -> Tensor:
+        """(pools, width, dim): the vectors that the targets' are multiplied with."""
+        return self.of_contexts(self._batch.pool_items, self._batch.pool_values)
+
     @cached_property
     def dense(self) -> Tensor:
         """(targets, width). Slots outside ``batch.mask`` mean nothing."""

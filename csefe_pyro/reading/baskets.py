@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -91,6 +92,17 @@ def basket_entries(
     item, items = item_codes(pd.Series(labels, dtype=object), source)
     entries = Entries(row, item, np.ones(len(row)), index, items, source, labels_declared=True)
     return entries.with_values(pd.Series(values), Options())
+
+
+def sequence_entries(sequences: Any, rows: Iterable[Any] | None = None) -> Entries:
+    """The entries of several lists of items, each in its order."""
+    each = sequences.values() if isinstance(sequences, Mapping) else sequences
+    if isinstance(each, Iterator):
+        sequences = each = list(each)
+    if is_collection(each) and any(isinstance(one, Mapping | set | frozenset) for one in each):
+        raise InputError("An ordered row is a list of items. A set has no order, and a dict no repeats.")
+    entries = basket_entries(sequences, rows)
+    return replace(entries, position=np.arange(len(entries.row)))
 
 
 def _holds_amounts(series: pd.Series, known: Container[str] | None) -> bool:

@@ -12,6 +12,7 @@ from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import as_index, item_index, text_of, texts
 from csefe_pyro.data.dataset import Dataset, assembled, sorted_matrix
 from csefe_pyro.data.facts import Cells, Facts
+from csefe_pyro.data.sequences import Sequences
 from csefe_pyro.data.source import Source
 from csefe_pyro.data.value_kinds import names_counts, names_ratings
 from csefe_pyro.errors import InputError
@@ -40,6 +41,8 @@ class Entries:
     names: dict[str, str] = field(default_factory=dict)
     """Titles, by the text of their item."""
     facts: Facts = field(default_factory=Facts)
+    position: np.ndarray | None = None
+    """(entries,): what puts each row in order, if anything does. It is NaN where it is missing."""
 
     @classmethod
     def of(cls, data: Dataset, source: Source) -> Entries:
@@ -58,7 +61,8 @@ class Entries:
     def take(self, entries: np.ndarray) -> Entries:
         """Some of the entries, given as indices or as a mask."""
         row, item, value = self.row[entries], self.item[entries], self.value[entries]
-        return replace(self, row=row, item=item, value=value, source=self.source.take(entries))
+        position = None if self.position is None else self.position[entries]
+        return replace(self, row=row, item=item, value=value, source=self.source.take(entries), position=position)
 
     def transposed(self) -> Entries:
         """The same entries with rows for items, and items for rows."""
@@ -79,7 +83,7 @@ class Entries:
         hit = np.flatnonzero((place >= 0) & (self.row >= 0))
         hit = hit[unobserved.hold(self.row[hit], place[hit])] if len(hit) else hit
         value, facts = self.value.copy(), replace(self.facts, unobserved=unobserved.beside(self.facts.unobserved))
-        noted, value[hit] = int((value[hit] > 0).sum()), 0
+        noted, value[hit] = int((abs(value[hit]) > 0).sum()), 0
         notes = [f"Left out {counted(noted, 'value')} in unobserved cells."] if noted else []
         return replace(self, value=value, facts=facts).noting(*notes)
 
@@ -89,6 +93,8 @@ class Entries:
         entries = _without_negative(_without_missing(_without_totals(self), options.missing), options.negative)
         if len(entries.value) < len(self.value) and not self.labels_declared:
             entries = _without_unused_labels(entries)
+        if entries.position is not None:
+            return _in_order(entries)
         entries = _without_repeats(entries, options.duplicates)
         entries = entries if entries.value.all() else entries.take(entries.value != 0)
         matrix = sorted_matrix(entries.row, entries.item, entries.value, (len(entries.rows), len(entries.items)))
@@ -102,6 +108,22 @@ class Entries:
         if not data.matrix.nnz:
             raise InputError(" ".join([f"There is no value above zero in {self.source.name}.", *data.notes]))
         return data
+
+
+def _in_order(entries: Entries) -> Sequences:
+    """Each entry is one position, unless its value is zero. Entries that tie stay as they were given."""
+    notes = ["Ordered rows have no values, so each line counts once."] * bool(
+        (entries.value % 1 + (entries.value > 1)).any()
+    )
+    entries = entries.take(entries.value != 0)
+    assert entries.position is not None
+    order = np.lexsort((entries.position, entries.row))
+    if ties := int(((np.diff(entries.position[order]) == 0) & (np.diff(entries.row[order]) == 0)).sum()):
+        notes.append(f"Kept the file's order for {counted(ties, 'line')} with the same position as another.")
+    source = Source(entries.source.name, is_file=entries.source.is_file)
+    about = {"facts": entries.facts, "source": source, "notes": [*entries.notes, *notes], "names": entries.names}
+    lengths = np.bincount(entries.row, minlength=len(entries.rows))
+    return Sequences.of(entries.item[order], lengths, entries.rows, entries.items, False, **about)
 
 
 def _without_totals(entries: Entries) -> Entries:
@@ -125,6 +147,7 @@ def _without_missing(entries: Entries, rule: str) -> Entries:
         entries = entries.observed(Cells(cells, item_index(entries.items)))
         entries = entries.noting(f"Took {counted(int(hit.sum()), 'missing value')} as unobserved.")
     gaps = {"row label": entries.row < 0, "item": entries.item < 0, "value": np.isnan(entries.value)}
+    gaps |= {} if entries.position is None else {"position": np.isnan(entries.position)}
     bad = np.logical_or.reduce(list(gaps.values()))
     if not bad.any():
         return entries
@@ -144,13 +167,14 @@ def _without_negative(entries: Entries, rule: str) -> Entries:
     for at in np.flatnonzero(np.isinf(entries.value))[:1]:
         raise InputError(f"The value is infinite at {entries.locate(at)}. Correct it, or remove that entry.")
     bad = entries.value < 0
-    if not bad.any():
+    if rule == "keep" or not bad.any():
         return entries
     first, count = int(bad.argmax()), int(bad.sum())
     if rule == "error":
         raise InputError(
             f"The value {entries.value[first]:g} at {entries.locate(first)} is negative{_in_all(count, 'negative')}. "
-            "If such values are returns, leave them out with `negative='drop'`."
+            "If such values are returns, leave them out with `negative='drop'`. If they are measurements, in which "
+            "a zero is a value too, pass `negative='keep'`."
         )
     note = f"Dropped {counted(count, 'negative value')} (returns), the first at {entries.locate(first)}."
     return entries.take(~bad).noting(note)

@@ -18,8 +18,10 @@ from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.formats.ebird import read_ebird
 from csefe_pyro.reading.formats.matrices import read_matrix_market, read_npz
 from csefe_pyro.reading.formats.opening import find_file, open_table
-from csefe_pyro.reading.layouts import entries_of
+from csefe_pyro.reading.formats.words import read_words
+from csefe_pyro.reading.layouts import SPLIT_IT, entries_of
 from csefe_pyro.reading.options import Options
+from csefe_pyro.reading.table import is_frame
 
 _MATRICES = {".mtx": read_matrix_market, ".mm": read_matrix_market, ".npz": read_npz}
 
@@ -32,6 +34,7 @@ def read(
     item: str | int | None = None,
     value: str | int | None = None,
     name: str | int | None = None,
+    position: str | int | None = None,
     where: Mapping[Any, Any] | None = None,
     drop_columns: str | int | Sequence[str | int] | None = None,
     transpose: bool = False,
@@ -73,11 +76,13 @@ def read(
 
     Args:
         layout: ``long`` (a line for each row and item; the default), ``wide`` (a column for each item),
-            ``baskets`` (a line for each row) or ``ebird`` (the Basic Dataset, or a personal export).
+            ``baskets`` (a line for each row), ``ebird`` (the Basic Dataset, or a personal export) or ``text`` (a line
+            of words for each row, in order).
         row, item, value: columns, by name or by number from 1. Several columns may identify a row.
             They default to those called row, item and value, or without a header to the first three.
             With no value column, or ``value="none"``, each line counts 1.
         name: the column of the items' titles, which become ``Dataset.names``.
+        position: the column of numbers or dates that puts each row's items in order. An item may then come again.
         where: keeps the lines that have a value, or one of a list of values, in each of some columns.
         drop_columns: columns to pass over, such as those of a wide table that are not items.
         transpose: whether a wide table or a matrix has a line for each item, and a column for each row.
@@ -88,7 +93,7 @@ def read(
         encoding: the text encoding. It is never guessed.
         duplicates: ``sum``, ``last``, ``max`` or ``error``, for a repeated row and item. By default counts are summed,
             and of two ratings the last is kept.
-        negative: ``error`` or ``drop``, for negative values such as returns.
+        negative: ``error`` or ``drop``, for negative values such as returns; or ``keep``, if values are signed.
         missing: ``error`` or ``drop``, for an entry that lacks its row, item or value; or ``unobserved``, if an
             item that has no value was not looked for.
         uncounted: the value of an ``X``, which eBird writes for a species present but not counted.
@@ -124,7 +129,7 @@ def read(
     steps = Preparation(**{each.name: given.pop(each.name) for each in fields(Preparation)})
     options, (file, kind) = Options(**given), find_file(path)
     try:
-        data = _entries(file, kind, options).dataset(options)
+        data = _words(file, options) if layout == "text" else _entries(file, kind, options).dataset(options)
         data.reading = options.remembered(data.facts)
         return data.prepare(**vars(steps))
     except MemoryError as error:
@@ -140,10 +145,19 @@ def trips() -> Dataset:
         return read(path)
 
 
+def _words(file: Path, options: Options) -> Dataset:
+    plain = vars(Options(layout="text", encoding=options.encoding))
+    for name in (name for name, value in vars(options).items() if is_frame(value) or value != plain[name]):
+        raise InputError(f"Plain text has no columns, so leave out `{name}=`. {SPLIT_IT}")
+    return read_words(file, options.encoding)
+
+
 def _entries(file: Path, kind: str, options: Options) -> Entries:
     if kind in _MATRICES:
-        if options.where or options.drop_columns or options.name is not None:
-            raise InputError("A matrix has no named columns. Leave out `where=`, `drop_columns=` and `name=`.")
+        if options.where or options.drop_columns or options.name is not None or options.position is not None:
+            raise InputError(
+                "A matrix has no named columns. Leave out `where=`, `drop_columns=`, `name=` and `position=`."
+            )
         entries = _MATRICES[kind](file)
         if options.transpose:
             return described(entries.transposed().noting("Took its lines as items, and its columns as rows."), options)

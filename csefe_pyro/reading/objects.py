@@ -9,7 +9,7 @@ from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.data.source import Source
 from csefe_pyro.errors import InputError
 from csefe_pyro.reading import describing
-from csefe_pyro.reading.baskets import basket_entries
+from csefe_pyro.reading.baskets import basket_entries, sequence_entries
 from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.formats.matrices import matrix_entries
 from csefe_pyro.reading.layouts import entries_of
@@ -39,9 +39,9 @@ def from_sparse(matrix: Any, rows: Any, items: Any, **rules: Any) -> Dataset:
     return matrix_entries(matrix, rows, items, Source("the matrix")).dataset(Options(**rules)).prepare()
 
 
-def from_baskets(baskets: Any, rows: Any, **rules: Any) -> Dataset:
+def from_baskets(baskets: Any, rows: Any, ordered: bool, **rules: Any) -> Dataset:
     """See ``Dataset.from_baskets``."""
-    return basket_entries(baskets, rows).dataset(Options(**rules)).prepare()
+    return (sequence_entries if ordered else basket_entries)(baskets, rows).dataset(Options(**rules)).prepare()
 
 
 def described(data: Dataset, source: Source, given: Mapping[str, Any]) -> Dataset:

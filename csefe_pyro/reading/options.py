@@ -17,10 +17,10 @@ from csefe_pyro.reading.table import cell_text, matches
 
 NO_COLUMN = "none"
 _CHOICES: dict[str, list[str | None]] = {
-    "layout": [None, "long", "wide", "baskets", "ebird"],
+    "layout": [None, "long", "wide", "baskets", "ebird", "text"],
     "decimal": [None, ".", ","],
     "duplicates": [None, "sum", "last", "max", "error"],
-    "negative": ["error", "drop"],
+    "negative": ["error", "drop", "keep"],
     "missing": ["error", "drop", "unobserved"],
 }
 
@@ -34,6 +34,7 @@ class Options:
     item: Any = None
     value: Any = None
     name: Any = None
+    position: Any = None
     where: Any = None
     drop_columns: Any = None
     transpose: bool = False

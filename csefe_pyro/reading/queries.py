@@ -13,11 +13,12 @@ from scipy import sparse
 from csefe_pyro.data import limits
 from csefe_pyro.data.catalogue import Catalogue, is_collection, positions, texts
 from csefe_pyro.data.dataset import Dataset, one_row
+from csefe_pyro.data.sequences import Sequences
 from csefe_pyro.data.source import Source
 from csefe_pyro.data.value_kinds import names_ratings
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed
-from csefe_pyro.reading.baskets import NUMBERS, basket_entries, contents, is_pair, unwrapped
+from csefe_pyro.reading.baskets import NUMBERS, basket_entries, contents, is_pair, sequence_entries, unwrapped
 from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.formats.matrices import matrix_entries
 from csefe_pyro.reading.given import options_for, without_options
@@ -46,21 +47,64 @@ class Query:
     """For each item that the model does not know, how many non-zeros were left out."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Known(Catalogue):
+    signed: bool = False
+
+    def check(self, label: object, value: Any) -> None:
+        least = -limits.MAX_VALUE * self.signed
+        if not (isinstance(value, NUMBERS) and least <= float(value) <= limits.MAX_VALUE):
+            raise InputError(
+                f"The value of {label!r} is {value!r}. It must be a number from {least:,} to {limits.MAX_VALUE:,}."
+            )
+
+    def held(self, values: Any) -> Any:
+        """A signed value that is given as zero is shown all the same, so it is kept as the least that can be stored."""
+        return np.where(np.equal(values, 0), limits.MIN_VALUE * self.signed, values)
+
+
+def as_sequences(sequences: Baskets, items: pd.Index, names: Mapping[str, str]) -> Query:
+    """The same as ``as_rows`` for lists of items in order. A text that is no item is split at its white space."""
+    known, asked = _Known(items, names), unwrapped(sequences)
+    if is_frame(asked) or (isinstance(asked, Dataset) and not asked.ordered):
+        raise InputError("This run is of ordered rows. Give lists of items, or a Dataset that has their `position=`.")
+    if isinstance(asked, Dataset):
+        return _aligned(asked, known)
+
+    def words(one: Any) -> Any:
+        return one if is_collection(one) else one.split() if isinstance(one, str) and one not in known else [one]
+
+    if isinstance(asked, set | frozenset):
+        raise InputError("An ordered row is a list of items. A set has no order.")
+    keyed = isinstance(asked, Mapping | pd.Series)
+    members = [member for _, member in asked.items()] if keyed else list(words(asked))
+    if isinstance(asked, Mapping) and all(isinstance(member, NUMBERS) for member in members):
+        raise InputError("An ordered row is a list of items, and has no values.")
+    if not (isinstance(asked, Mapping) or any(is_collection(one) or len(words(one)) > 1 for one in members)):
+        found = positions(items, members, names)
+        return Query(Sequences.of(found, np.array([len(found)]), pd.RangeIndex(1), items, False), True, _NONE_UNKNOWN)
+    rows = pd.Index(list(asked.keys()), tupleize_cols=False) if keyed else None
+    return _many(sequence_entries([words(one) for one in members], rows), known)
+
+
 def as_rows(
     baskets: Baskets,
     items: pd.Index,
     names: Mapping[str, str],
     roles: Mapping[str, str] | None = None,
     time_format: str | None = None,
+    signed: bool = False,
 ) -> Query:
     """The baskets as rows on ``items``, each found by its text or by its title in ``names``.
 
     An unknown item is an error in a single basket. Among many, it is left out and counted. ``roles`` has the role of
-    each column by which a frame may describe its rows.
+    each column by which a frame may describe its rows. Values may be negative only if they are ``signed``.
     """
-    known = Catalogue(items, names)
+    known = _Known(items, names, signed)
     asked: Any = baskets
     if isinstance(asked, Dataset):
+        if asked.ordered:
+            raise InputError("These rows are ordered, and the run is not of such rows. Read them without their order.")
         return _aligned(asked, known)
     if is_frame(asked):
         table = Table.of_frame(asked, _SOURCE)
@@ -82,47 +126,44 @@ def as_rows(
     return _many(basket_entries([one if is_collection(one) else [one] for one in members], rows, known), known)
 
 
-def _single(basket: Any, known: Catalogue) -> Query:
+def _single(basket: Any, known: _Known) -> Query:
     labels, values = contents(basket, known)
     totals: dict[int, float] = {}
     for label, value, at in zip(labels, values, positions(known.items, labels, known.names).tolist(), strict=True):
-        _check_value(label, value)
-        if value:
-            totals[at] = totals.get(at, 0.0) + float(value)
+        known.check(label, value)
+        if value := float(known.held(value)):
+            totals[at] = totals.get(at, 0.0) + value
     return Query(one_row(totals, known.items), True, _NONE_UNKNOWN)
 
 
-def _many(entries: Entries, known: Catalogue) -> Query:
-    for at in np.flatnonzero(~((entries.value >= 0) & (entries.value <= limits.MAX_VALUE)) & (entries.item >= 0))[:1]:
-        _check_value(entries.items[entries.item[at]], float(entries.value[at]))
+def _many(entries: Entries, known: _Known) -> Query:
+    for at in np.flatnonzero(
+        ~((known.signed | (entries.value >= 0)) & (abs(entries.value) <= limits.MAX_VALUE)) & (entries.item >= 0)
+    )[:1]:
+        known.check(entries.items[entries.item[at]], float(entries.value[at]))
     if (entries.item < 0).any() or (entries.row < 0).any():
         place = entries.locate(int(np.minimum(entries.item, entries.row).argmin()))
         raise InputError(f"A label is missing at {place}. Fill it in, or leave that entry out.")
-    options = Options(duplicates="last" if names_ratings(entries.facts.heading) else "sum")
-    return _aligned(_by_label(entries, known).settled(options), known)
+    options = Options(duplicates="last" if names_ratings(entries.facts.heading) else "sum", negative="keep")
+    return _aligned(_by_label(replace(entries, value=known.held(entries.value)), known).settled(options), known)
 
 
-def _aligned(data: Dataset, known: Catalogue) -> Query:
+def _aligned(data: Dataset, known: _Known) -> Query:
     if not len(data):
         raise InputError("There are no baskets in the question.")
     aligned, unknown = data.align(known.items)
-    if known.names and any(label in known for label in texts(unknown.index)):
+    if known.names and not data.ordered and any(label in known for label in texts(unknown.index)):
         return _many(Entries.of(data, _SOURCE), known)
     aligned.rows = aligned.rows.to_flat_index()
     return Query(aligned, False, unknown)
 
 
-def _by_label(entries: Entries, known: Catalogue) -> Entries:
+def _by_label(entries: Entries, known: _Known) -> Entries:
     """The entries with each item under the text of its label, whichever way it was written."""
     if entries.items is known.items:
         return entries
     codes, items = pd.factorize(pd.Index([known.text(label) for label in entries.items], dtype=object))
     return replace(entries, item=codes[entries.item], items=items)
-
-
-def _check_value(label: object, value: Any) -> None:
-    if not (isinstance(value, NUMBERS) and 0 <= float(value) <= limits.MAX_VALUE):
-        raise InputError(f"The value of {label!r} is {value!r}. It must be a number from 0 to {limits.MAX_VALUE:,}.")
 
 
 def _check_holds_labels(array: np.ndarray) -> None:
@@ -136,7 +177,7 @@ def _check_holds_labels(array: np.ndarray) -> None:
             )
 
 
-def _are_pairs(members: list[Any], known: Catalogue) -> bool:
+def _are_pairs(members: list[Any], known: _Known) -> bool:
     """Whether some tuples are one basket's items with their amounts, rather than baskets of two items."""
     if not all(isinstance(member, tuple) and is_pair(member) for member in members):
         return False
@@ -159,7 +200,7 @@ def _of_matrix(matrix: Any, items: pd.Index) -> Entries:
     return matrix_entries(matrix, None, items, _SOURCE)
 
 
-def _of_frame(table: Table, known: Catalogue, about: Options) -> Query:
+def _of_frame(table: Table, known: _Known, about: Options) -> Query:
     """A frame is wide if its columns are the model's items, and long if one of them is called item."""
     frame, header = table.frame, table.header
     others = [name for name, at in zip(header, known.find(header)[0], strict=True) if at < 0]
@@ -167,7 +208,7 @@ def _of_frame(table: Table, known: Catalogue, about: Options) -> Query:
         if set(header) <= {"item", "value"} and frame.index.names == [None]:
             amounts = frame["value"].tolist() if "value" in header else [1] * len(frame)
             for label, amount in zip(frame["item"], amounts, strict=True):
-                _check_value(label, amount)
+                known.check(label, amount)
             return _single(list(zip(frame["item"].tolist(), amounts, strict=True)), known)
         is_bare = all(matches(["row", "item", *about.describing], name) for name in header)
         return _many(entries_of(table, replace(about, value=NO_COLUMN) if is_bare else about), known)

@@ -43,12 +43,29 @@ def explanation(ax: Axes, answer: pd.DataFrame, target: str) -> Axes:
     ax.plot(shown["prior"], places, "|", color=ORANGE, markersize=11, markeredgewidth=2, label="prior")
     ax.errorbar(shown["probability"], places, xerr=errors, fmt="o", color=BLUE, linewidth=1, label="posterior")
     ax.set_yticks(places, [plain(label) for label in shown.get("name", shown.index)], parse_math=False, fontsize=9)
-    for place, text in enumerate(["effect", *map("{:+.2f}".format, shown["effect"])], -1):
+    for place, text in enumerate(["effect", *map("{:+.2f}".format, shown["effect"])] if "effect" in shown else [], -1):
         ax.text(1.02, max(place, -0.6), text, transform=ax.get_yaxis_transform(), va="center", fontsize=9)
     ax.set_ylim(len(shown) - 0.4 + max(0.6, len(shown) / 8), -0.6)
     ax.xaxis.set_major_locator(MaxNLocator(5))
     ax.ticklabel_format(axis="x", useOffset=False)
     ax.legend(frameon=False, ncols=2, loc="lower right", borderaxespad=0)
+    return ax
+
+
+def sequence(ax: Axes, answer: pd.DataFrame, target: str) -> Axes:
+    """From ``Fit.explain`` of one ordered row, at the target's last position."""
+    shown = answer[answer["position"] == answer["position"].max()]
+    alone = shown["background"].iloc[0]
+    frame(ax, f"What {plain(target)} leaned on" + f" (it came by itself: {alone:.0%})" * bool(alone), "", "probability")
+    ax.bar(shown["offset"], shown["probability"], 0.6, color=BLUE)
+    if "prior" in shown:
+        ax.plot(shown["offset"], shown["prior"], "_", color=ORANGE, markersize=18, markeredgewidth=2, label="prior")
+        ax.legend(frameon=False)
+    labels = [plain(label, 18) for label in [*shown.get("name", shown.index), target]]
+    turned = {"rotation": 40, "ha": "right"} if len(labels) * max(map(len, labels)) > 110 else {}
+    ax.set_xticks([*shown["offset"], 0], labels, parse_math=False, **turned)
+    ax.get_xticklabels()[-1].set(fontweight="bold", color=ORANGE)
+    ax.set(xlim=(min(0, shown["offset"].min()) - 0.6, max(0, shown["offset"].max()) + 0.6), ylim=(0, 1.02))
     return ax
 
 

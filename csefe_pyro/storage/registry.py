@@ -17,10 +17,12 @@ from csefe_pyro.guide.reference import ExactGuide, PriorGuide
 from csefe_pyro.guide.tilted import TiltedGuide
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.caller import Caller
+from csefe_pyro.model.categorical import Categorical
 from csefe_pyro.model.causes import amounts
 from csefe_pyro.model.causes.callers import Callers
 from csefe_pyro.model.causes.causes import Causes
 from csefe_pyro.model.likelihood import Likelihood
+from csefe_pyro.model.normal import Normal
 from csefe_pyro.model.paper import likelihoods, priors
 from csefe_pyro.model.paper.csefe import CSEFE
 from csefe_pyro.model.parts import Part
@@ -57,6 +59,8 @@ _SHIPPED: list[type[Part]] = [
     likelihoods.BetaBinomial,
     likelihoods.Hurdle,
     likelihoods.HurdleLogNormal,
+    Categorical,
+    Normal,
     amounts.Presence,
     amounts.Counts,
     amounts.Ratings,

@@ -110,7 +110,9 @@ def complete(
             keys = as_logit(figures).sigmoid() / base
         if usable is not None:
             keys.masked_fill_(~rows.tensor(usable[:, items]), -torch.inf)
-        line, column = cut.best(_without_own(keys, pools.crossed(items).layout))
+        if ensemble.model.never_repeats:
+            keys.masked_fill_(rows.tensor(rows.matrix[asked][:, items].toarray() > 0), -torch.inf)
+        line, column = cut.best(keys if ensemble.model.window else _without_own(keys, pools.crossed(items).layout))
         found = {"probability": as_logit(figures[line, column])}
         found |= cut.interval((as_logit(one[line, column]) for one in each), found["probability"])
         found = {name: logit.sigmoid() for name, logit in found.items()}

@@ -22,7 +22,7 @@ from csefe_pyro.model.terms.cells import CellFeatures, Column
 
 # A slope is taken between the points that are this share of a column's unit on either side of the usual figure.
 _STEP = 0.1
-_POINTS = 40
+_POINTS, _MOST_RIVALS = 40, 100
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,10 @@ class Changes:
     def _reached(self, items: np.ndarray, cut: Cut) -> sparse.csr_array:
         """(n, items): each item itself, and the others. Those need a model that has learned from parts of rows."""
         model, count = self.ensemble.model, len(self.ensemble.model.items)
+        if model.likelihood.chooses:
+            others = cut.candidates(count)
+            others = others[np.argsort(-model.intercept.detach().cpu().numpy()[others])[:_MOST_RIVALS]]
+            return sparse.csr_array(np.isin(np.arange(count), others) | (np.arange(count) == items[:, None]))
         other, nth = np.nonzero((self.term.owed.table != 0).cpu().numpy() & model.answers_open_rows)
         ends = np.append(self.term.partners[other, nth], np.arange(count)), np.append(other, np.arange(count))
         allowed = np.isin(ends[1], cut.candidates(count))

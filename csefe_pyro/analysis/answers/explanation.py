@@ -64,7 +64,7 @@ def explain(
     with ensemble.answering(presence_only=value is None and not guide):
         batch = rows.lines_without(asked, slot, open=open).with_targets(np.arange(len(asked)), target, observed)
         each = [conditional.explanation(value is None) for conditional in ensemble.conditionals(batch)]
-        found = _averaged(ensemble, batch, each, value is None)
+        found = averaged(ensemble, batch, each, value is None)
         if ensemble.spread is not ensemble and cut.level is not None:
             each = [conditional.explanation(value is None) for conditional in ensemble.spread.conditionals(batch)]
         found |= cut.interval((one["probability"] for one in each), found["probability"], (0, 1))
@@ -79,12 +79,18 @@ def explain(
             shown = shown & torch.isin(batch.context_items, rows.tensor(cut.allowed))
         items = batch.context_items
         found = {name: figure.expand(shown.shape) for name, figure in found.items()}
+        if not ensemble.model.of_presence:
+            line, column = best_first(found[key], found["score"], shown, cut.top)
+            lines, question = {name: figure[line, column] for name, figure in found.items()}, line.cpu().numpy()
+            return {"row": asked[question], "target": target[question]} | columns_of(
+                {"item": items[line, column]} | lines
+            )
         found["without"] = torch.full_like(found["probability"], math.nan, dtype=torch.float64)
         # Effects cost far more than the rest, so they are found for the lines that are shown, unless they rank them.
         wanted = shown
         if cut.order != "effect":
             wanted = torch.zeros_like(shown)
-            wanted[_best_first(found[key], found["score"], shown, cut.top)] = True
+            wanted[best_first(found[key], found["score"], shown, cut.top)] = True
         found |= _effects(record, ensemble, batch, wanted, cut)
         if facts is not None and facts.labels:
             places, theirs = rows.tensor(facts.places[asked]), facts.figures(ensemble, batch, cut)
@@ -92,7 +98,7 @@ def explain(
             blank = torch.full_like(theirs["score"], math.nan)
             found = {name: torch.cat([figure, theirs.get(name, blank)], 1) for name, figure in found.items()}
             items, shown = torch.cat([items, places + rows.items], 1), torch.cat([shown, places >= 0], 1)
-        line, column = _best_first(found[key].abs(), found["score"], shown, cut.top)
+        line, column = best_first(found[key].abs(), found["score"], shown, cut.top)
         lines = {name: figure[line, column] for name, figure in found.items()}
         of_item = column < batch.width
         lines["without"][of_item] = _without(ensemble, batch, line[of_item], column[of_item])
@@ -100,7 +106,7 @@ def explain(
         return {"row": asked[question], "target": target[question]} | columns_of({"item": items[line, column]} | lines)
 
 
-def _averaged(ensemble: Ensemble, batch: Batch, each: list[dict[str, Tensor]], presence: bool) -> dict[str, Tensor]:
+def averaged(ensemble: Ensemble, batch: Batch, each: list[dict[str, Tensor]], presence: bool) -> dict[str, Tensor]:
     """The members' explanations as one. What is conditional counts each member by how well it expected the target."""
     if len(each) == 1:
         return dict(each[0])
@@ -116,7 +122,7 @@ def _averaged(ensemble: Ensemble, batch: Batch, each: list[dict[str, Tensor]], p
     return found | {"error": (weight * stacked["error"]).square().sum(0).sqrt()}
 
 
-def _best_first(key: Tensor, tie: Tensor, shown: Tensor, top: int | None) -> tuple[Tensor, Tensor]:
+def best_first(key: Tensor, tie: Tensor, shown: Tensor, top: int | None) -> tuple[Tensor, Tensor]:
     """The line and column of each line's ``shown`` cells, by falling ``key`` and then ``tie``."""
     by_tie = tie.argsort(stable=True, descending=True)
     by_key = key.masked_fill(~shown, -math.inf).gather(1, by_tie).argsort(stable=True, descending=True)

@@ -19,6 +19,7 @@ from csefe_pyro.model.caller import Caller
 from csefe_pyro.model.curve import Gain
 from csefe_pyro.model.parts import Change, overrides
 from csefe_pyro.model.per_item import PerItem, normal_prior
+from csefe_pyro.model.per_offset import PerOffset
 from csefe_pyro.model.prior import Prior
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ class Callers(Prior, Caller):
     The log link from context item k to target j is ``<u_j, v_k> + salience_k + offset``. The item calls at that link
     over ``C ** power``. ``u`` and ``v`` have ``rank`` entries. Each has a normal prior of precision ``penalty``, and
     their difference a tighter one, since an item that calls another is usually called by it. By default
-    ``cs.fit`` sets that precision from the data, from a start of 1.25.
+    ``cs.fit`` sets that precision from the data, from a start of 1.25. In ordered rows, each offset adds a
+    learned number to the log link.
 
     Only a link that stands out makes its item the caller. The item has half of its calls where its log link is
     ``margin`` above the median of the commonest items' links to that target, and the background has the rest. That
@@ -83,10 +85,11 @@ class Callers(Prior, Caller):
         self._margin, self._common = nn.Buffer(torch.tensor(float(margin))), nn.Buffer(torch.arange(_COMMON))
         self.selected_share = nn.Buffer(torch.tensor(math.nan))
         self.gain, self.tightness = Gain(), nn.Buffer(torch.ones(len(Question)))
+        self.by_offset = PerOffset(stride=3.0)
 
     def links(self, batch: Contexts) -> Tensor:
         """(targets, width): the log link from each slot. Slots outside ``batch.mask`` mean nothing."""
-        return batch.pair_products(*self._vectors(batch)).clamp(max=_LARGEST_LOG_LINK)
+        return batch.pair_products(*self._vectors(batch)).clamp(max=_LARGEST_LOG_LINK) + self.by_offset.of_slots(batch)
 
     def rates_by_slot(self, batch: Contexts, log_scale: Tensor) -> Tensor:
         links = torch.where(batch.mask_of(self.among and self.among()), self.links(batch), -math.inf).clamp(
@@ -104,7 +107,10 @@ class Callers(Prior, Caller):
             return log_scale.new_zeros(())
         if overrides(self, "links"):
             return self.rates_by_slot(batch, log_scale).sum(-1)
-        sums = batch.link_sum(*self._vectors(batch), _LARGEST_LOG_LINK, self.among and self.among())
+        if any(batch.window):
+            sums = batch.window_link_sum(*self._vectors(batch), _LARGEST_LOG_LINK, self.by_offset(batch))
+        else:
+            sums = batch.link_sum(*self._vectors(batch), _LARGEST_LOG_LINK, self.among and self.among())
         return batch.combined(torch.mul, sums, self._share(batch))
 
     @property

@@ -24,6 +24,7 @@ from csefe_pyro.errors import InputError
 from csefe_pyro.model import sites
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.caller import Caller
+from csefe_pyro.model.categorical import Categorical
 from csefe_pyro.model.causes import batches, summaries
 from csefe_pyro.model.causes.amounts import AmountLikelihood, Counts
 from csefe_pyro.model.causes.callers import Background, Callers
@@ -32,6 +33,7 @@ from csefe_pyro.model.causes.counted import CountedLinks
 from csefe_pyro.model.causes.profiles import Profiles
 from csefe_pyro.model.causes.questions import Questions
 from csefe_pyro.model.causes.shares import Shares
+from csefe_pyro.model.causes.winners import Winner
 from csefe_pyro.model.curve import Curve, Gain
 from csefe_pyro.model.latents import at_medians
 from csefe_pyro.model.parts import Change, Tuned, overrides
@@ -52,6 +54,8 @@ if TYPE_CHECKING:
 _BESIDE_ALL_PAIRS = 3.0
 # Such links take this many steps to settle, which few validation rows cannot tell.
 _STEPS_OF_ALL_PAIRS = 120
+# The precision at which the vectors' prior starts, where one item of many is chosen.
+_OF_CHOICES = 1.0
 
 
 class Causes(Model):
@@ -61,7 +65,8 @@ class Causes(Model):
     The paper's predictor, with the whole context selected, is the log of a scale on all those rates. The other
     arguments shape it, as they do in ``CSEFE``.
 
-    :param likelihood: of the value where the target is present: ``Counts`` by default.
+    :param likelihood: of the value where the target is present: ``Counts`` by default. With ``Categorical``
+        the rates are normalised, and one caller wins. It then has no themes, partners, size effect or open rows.
     :param prior: the ``Callers``, which hold the links.
     :param penalty: the precision of the normal prior on ``rho`` and ``alpha``. By default ``cs.fit`` sets it from the
         data, from a start of at most 15.
@@ -72,6 +77,7 @@ class Causes(Model):
         By default all are learned. ``cs.fit`` sets it for more than 2,000 items.
     :param feedback: lets the values teach the rates, as the exact gradient does. By default presence alone does,
         since only a sample of a batch's values is looked at.
+    :param window: for ordered rows, how many items before and after a position are its context.
 
     >>> data = cs.Dataset.from_baskets([["tea", "milk"], ["tea", "sugar", "milk"]])
     >>> model = cs.Causes(data.items, dim=2)
@@ -91,6 +97,11 @@ class Causes(Model):
         calls = sum(caller.call_rate(batch, log_scale) for caller in self.all_callers)
         return self.saturated(log_scale.clamp(max=30).exp() * calls, batch)
 
+    def log_rate(self, batch: Contexts) -> Tensor:
+        """(targets,): the same where one item of many is chosen, before the rates are normalised."""
+        log_scale = self.log_scale(batch)
+        return log_scale + sum(caller.call_rate(batch, log_scale) for caller in self.all_callers).log()
+
     def saturated(self, rate: Tensor, batch: Contexts) -> Tensor:
         """(targets,): minus the log probability of absence, over a gamma distribution of the row's own scale."""
         level, frailty = self.questions.scale(batch) if batch.open else (0, self.frailty(batch))
@@ -99,6 +110,9 @@ class Causes(Model):
     def forward(self, batch: Batch, observe: bool = True) -> Tensor:
         """The generative story of each target. With ``observe=False`` it is drawn, for ``Predictive``."""
         calls = self.drawn(batch).conditional(batch)
+        if isinstance(calls, Winner):
+            with sites.plate("targets", batch):
+                return pyro.sample("value", calls.chosen, obs=batch.value if observe else None)
         if not observe:
             return calls.predict(self.zero_weight)
         with sites.plate("targets", batch):
@@ -124,13 +138,13 @@ class Causes(Model):
         extra_halvings=0,
     )
     prior: Callers
-    likelihood: AmountLikelihood
+    likelihood: Any
 
     def __init__(
         self,
         items: Iterable[str | int],
         dim: int = 64,
-        likelihood: AmountLikelihood | None = None,
+        likelihood: AmountLikelihood | Categorical | None = None,
         prior: Callers | None = None,
         *,
         penalty: float | None = None,
@@ -147,8 +161,10 @@ class Causes(Model):
         partners: int | None = None,
         feedback: bool = False,
         learned_callers: int | None = None,
+        window: Sequence[int] | None = None,
     ) -> None:
-        if not (isinstance(likelihood, AmountLikelihood | None) and isinstance(prior, Callers | None)):
+        likelihood = likelihood or (Counts() if window is None else Categorical())
+        if not (isinstance(likelihood, AmountLikelihood | Categorical) and isinstance(prior, Callers | None)):
             raise InputError(
                 "The causes model takes a cs.AmountLikelihood, such as cs.Counts(), and cs.Callers as its prior. "
                 "The other likelihoods and priors are for cs.CSEFE."
@@ -158,14 +174,16 @@ class Causes(Model):
         if not all(isinstance(caller, Caller) for caller in callers):
             raise InputError("Each of `callers=` must be a built cs.Caller. To give one by name, pass it to cs.fit.")
         labels = items if isinstance(items, pd.Index) else pd.Index(list(items))
+        if likelihood.chooses:
+            themes, partners, size_effect, learned_callers = 0, 0, False, None
         partners = usual_partners(len(labels)) if partners is None else partners
         direct = DirectLinks(len(labels), partners) if partners else None
         super().__init__(
             labels,
             dim,
-            likelihood or Counts(),
+            likelihood,
             prior or Callers(),
-            penalty=15.0 if penalty is None else penalty,
+            penalty=(_OF_CHOICES if likelihood.chooses else 15.0) if penalty is None else penalty,
             vector_prior=vector_prior,
             pooling=pooling,
             context_values=context_values,
@@ -173,6 +191,7 @@ class Causes(Model):
             scorer=scorer,
             latent_vectors=latent_vectors,
             size=Size(levels=6, scale=0.14, slope=0.0 if direct and direct.complete else 0.4) if size_effect else None,
+            window=window,
         )
         self.feedback, self.background, self.callers = feedback, Background(), nn.ModuleList(callers)
         self.themes, self.direct = Themes(themes) if themes else None, direct
@@ -186,7 +205,7 @@ class Causes(Model):
         self._allocate(seed, spread=0.05)
         self._start = SpectralStart([(self.rho, 0.5), (self.alpha, 0.5), (self.prior.seeks.table, 1.0)])
         self.profiles = Profiles(self._target_tables().shape, dim, of_any_item=self.has_own_parts)
-        self.questions = Questions(self)
+        self.questions = None if likelihood.chooses else Questions(self)
 
     @property
     def all_terms(self) -> list[Any]:
@@ -202,8 +221,9 @@ class Causes(Model):
     def counted_tables(self) -> dict[str, Tensor]:
         return {} if self.counted is None else {"counted.pairs.weight": self.counted.pairs.rows}
 
-    def conditional(self, batch: Batch) -> Calls:
-        return Calls(*self.questions.asked(self, batch.on(self.intercept.device)))
+    def conditional(self, batch: Batch) -> Calls | Winner:
+        batch = batch.on(self.intercept.device)
+        return Winner(self, batch) if self.likelihood.chooses else Calls(*self.questions.asked(self, batch))
 
     def item_priors(self) -> Iterator[Tensor]:
         yield from super().item_priors()
@@ -227,7 +247,7 @@ class Causes(Model):
         if self.latent_tables or not self.intercept.requires_grad:
             return []
         found = [Tuned(Question.FINISHED, part.tightness[0], each, each) for part, each in self._tuned_tables().items()]
-        return [*found, *self.questions.tuned_priors(self)]
+        return [*found, *(self.questions.tuned_priors(self) if self.questions else ())]
 
     def _tuned_tables(self) -> dict[Any, list[Any]]:
         """Of each part whose prior's scale the data sets."""
@@ -240,22 +260,22 @@ class Causes(Model):
 
     @cached_property
     def pairwise(self) -> bool:
-        if not self.has_own_parts:
+        if self.likelihood.chooses or not self.has_own_parts:
             return False
         grid = self.probe().crossed(np.arange(1)).contexts
         with sites.unrecorded(), plain_torch(), torch.no_grad():
             at_medians(self).rate(grid)
         return grid.slots_were_read
 
-    def batcher(
-        self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any
-    ) -> GridBatcher:
+    def _batcher(self, data: Dataset, batch_pairs: int | None, linear: bool, **options: Any) -> GridBatcher:
         return batches.for_training(self, data, batch_pairs, **options)
 
-    def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> GridBatcher:
+    def _scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> GridBatcher:
         return batches.for_scoring(self, data, zero_weight)
 
     def prepare(self, data: Dataset) -> None:
+        if self.likelihood.chooses:
+            return
         if self.size_effect is not None:
             self.size_effect.centre.fill_(_mean_log_length(data))
         if self.tuned_penalty:
@@ -290,6 +310,8 @@ class Causes(Model):
     @torch.no_grad()
     def conclude(self, data: Dataset, support: Support) -> None:
         super().conclude(data, support)
+        if self.likelihood.chooses:
+            return
         sample = summaries.Sample(self, data, support)
         if len(data) >= min(len(sample.commonest), support.rows) or not self.profiles.found:
             self.profiles.find(sample, self._target_tables())
@@ -302,7 +324,11 @@ class Causes(Model):
         return ("profile",) * self.profiles.found + super().vector_names
 
     def item_vectors(self, name: str) -> Tensor:
-        return self.profiles(self._target_tables()) if name == "profile" else super().item_vectors(name)
+        return (
+            self.profiles(self._target_tables())
+            if name == "profile" and self.profiles.found
+            else super().item_vectors(name)
+        )
 
     def _target_tables(self) -> Tensor:
         """(items, features), centred: all that says how a context bears on an item."""

@@ -15,6 +15,7 @@ from csefe_pyro.batching.batcher import Batcher
 from csefe_pyro.batching.lists import SHARED_WIDTH, ListBatcher, summing_batcher
 from csefe_pyro.model import sites
 from csefe_pyro.model.base import Model
+from csefe_pyro.model.categorical import Categorical, SelectedChoice
 from csefe_pyro.model.conditional import Conditional
 from csefe_pyro.model.likelihood import Likelihood
 from csefe_pyro.model.paper.intercepts import best_intercepts
@@ -25,6 +26,7 @@ from csefe_pyro.model.recipe import Recipe
 from csefe_pyro.model.scores import Pooling, Scorer, Scores
 from csefe_pyro.model.terms.size import Size
 from csefe_pyro.model.terms.term import Term
+from csefe_pyro.model.values import check_zero
 
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
@@ -38,7 +40,7 @@ class CSEFE(Model):
 
     :param items: the labels of the items, as in ``Dataset.items``.
     :param dim: the length of ``rho`` and ``alpha``.
-    :param likelihood: Poisson by default.
+    :param likelihood: Poisson by default, or with a ``window`` categorical.
     :param prior: over selections; the constrained Bernoulli prior with beta 5 by default.
     :param penalty: the precision of the normal prior on each entry of the vectors.
     :param vector_prior: any distribution, over an entry or over a vector, in place of that normal.
@@ -50,6 +52,7 @@ class CSEFE(Model):
     :param scorer: in place of the inner product.
     :param latent_vectors: makes ``rho``, ``alpha``, the intercepts and every other table of items global latents, for a
         guide to infer, and not point estimates.
+    :param window: for ordered rows, how many items before and after a position are its context.
 
     >>> data = cs.Dataset.from_baskets([["tea", "milk"], ["tea", "sugar", "milk"]])
     >>> trace = pyro.poutine.trace(cs.CSEFE(data.items, dim=2)).get_trace(next(data.batches(0)))
@@ -76,11 +79,12 @@ class CSEFE(Model):
         terms: Sequence[Term] = (),
         scorer: Scorer | None = None,
         latent_vectors: bool = False,
+        window: Sequence[int] | None = None,
     ) -> None:
         super().__init__(
             items,
             dim,
-            likelihood or Poisson(),
+            likelihood or (Poisson() if window is None else Categorical()),
             prior or ConstrainedBernoulliPrior(),
             penalty=penalty,
             vector_prior=vector_prior,
@@ -90,6 +94,7 @@ class CSEFE(Model):
             scorer=scorer,
             latent_vectors=latent_vectors,
             size=Size() if size_effect else None,
+            window=window,
         )
         self._allocate(seed, spread=0.02)
 
@@ -105,6 +110,9 @@ class CSEFE(Model):
 
     def conditional(self, batch: Batch) -> Conditional:
         batch = batch.on(self.intercept.device)
+        if self.likelihood.chooses:
+            return SelectedChoice(self, batch)
+        batch = self.likelihood.as_context(batch)
         intercepts = self.intercepts(batch.contexts)
         if not batch.empty:
             scores, size_law = self.scores(batch.contexts, self.rho, self.alpha), self.prior.size_log_prob
@@ -114,19 +122,18 @@ class CSEFE(Model):
         nothing = Scores.of(batch.contexts, intercepts.new_zeros(len(batch), 1))
         return Conditional(batch, self.prior(batch), intercepts, nothing, self.likelihood)
 
-    def batcher(
-        self, data: Dataset, *, batch_pairs: int | None = None, linear: bool = False, **options: Any
-    ) -> Batcher:
+    def _batcher(self, data: Dataset, batch_pairs: int | None, linear: bool, **options: Any) -> Batcher:
         min_batches, pairs = _BUDGETS.get(self.rho.device.type, _BUDGETS["cpu"])
         if batch_pairs:
             min_batches, pairs = 1, batch_pairs
         options = {"min_batches": min_batches, "min_row_items": self.min_row_items} | options
         return ListBatcher(self.rows(data), pairs=pairs, max_width=SHARED_WIDTH if linear else None, **options)
 
-    def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> Batcher:
+    def _scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> Batcher:
         return summing_batcher(self.rows(data), linear, zero_weight=zero_weight, all_zeros=True)
 
     def prepare(self, data: Dataset) -> None:
+        check_zero(self)
         if self.size_effect is not None:
             self.size_effect.centre.fill_(np.average(np.log(data.lengths.clip(1)), weights=data.lengths))
 

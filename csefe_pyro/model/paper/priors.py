@@ -15,6 +15,7 @@ from csefe_pyro.distributions.subsets import SubsetDistribution, WholeContext
 from csefe_pyro.distributions.supports import WHOLE_CONTEXT
 from csefe_pyro.errors import InputError
 from csefe_pyro.model.per_item import PerItem
+from csefe_pyro.model.per_offset import PerOffset
 from csefe_pyro.model.prior import Prior
 
 
@@ -35,7 +36,8 @@ class NoSelection(Prior):
 class ConstrainedBernoulliPrior(Prior):
     """The paper's prior: each item with probability ``pi * min(1, beta / C)``, given at least one.
 
-    ``pi`` is learned from the value given. ``beta`` is fixed, and may be infinite.
+    ``pi`` is learned from the value given. ``beta`` is fixed, and may be infinite. In ordered rows, each offset adds a
+    learned number to the logit.
     """
 
     name = "constrained"
@@ -48,6 +50,7 @@ class ConstrainedBernoulliPrior(Prior):
             raise InputError(f"pi must lie between 0 and 1, not {pi}.")
         self.beta = float(beta)
         self.pi_logit = nn.Parameter(torch.tensor(math.log(pi / (1 - pi))))
+        self.by_offset = PerOffset()
 
     @property
     def pi(self) -> float:
@@ -61,7 +64,9 @@ class ConstrainedBernoulliPrior(Prior):
         return logsigmoid(self.pi_logit) + share.log() - log_rest
 
     def forward(self, batch: Contexts) -> SubsetDistribution:
-        return ConstrainedBernoulli(self.logit(batch.context_size)[:, None], batch.mask)
+        return ConstrainedBernoulli(
+            self.logit(batch.context_size)[:, None] + self.by_offset.of_slots(batch), batch.mask
+        )
 
     def size_log_prob(self, context_size: Tensor, width: int) -> Tensor | None:
         return size_log_prob(self.logit(context_size), context_size, width)
@@ -83,4 +88,5 @@ class AffinityPrior(ConstrainedBernoulliPrior):
     def forward(self, batch: Contexts) -> SubsetDistribution:
         affinity = batch.pair_products(partial(self.seeks.at, batch), partial(self.offers.at, batch))
         salience = self.salience.at(batch, batch.context_items)
-        return ConstrainedBernoulli(self.logit(batch.context_size)[:, None] + affinity + salience, batch.mask)
+        logits = self.logit(batch.context_size)[:, None] + self.by_offset.of_slots(batch)
+        return ConstrainedBernoulli(logits + affinity + salience, batch.mask)

@@ -94,17 +94,12 @@ class DirectLinks(Term):
         return links.new_zeros(items * (count + 1)).index_add(0, cells.view(-1), links.view(-1)).view(items, -1)
 
     def credited(self, rates: Tensor, batch: Contexts) -> Tensor:
-        """(targets, 1 + width) rates by slot, with the same sums. An item whose link is below the typical one leaves
-        that share of its calls to the first slot. Those whose links stand out then take the share of the whole that
-        they add."""
+        """``credited`` by how far each slot's link is from the typical one."""
         table = self.links()
         partners, links = (batch.lookup(each, batch.context_items) for each in (self.partner, table))
         typical = batch.lookup(self._usual(table) / self.shares.sum(), batch.item)[:, None]
         links = ((links * (partners == batch.item[:, None, None])).sum(-1) - typical) * batch.mask
-        kept, raised = rates[:, 1:] * links.clamp(max=0).exp(), links.relu() * (_SHARP * (links - _MARGIN)).sigmoid()
-        total = raised.sum(-1, keepdim=True) + 1e-12
-        rest = torch.cat([rates[:, :1] + (rates[:, 1:] - kept).sum(-1, keepdim=True), kept], 1)
-        return rest * (-total).exp() - pad(raised, (1, 0)) * ((-total).expm1() / total * rates.sum(-1, keepdim=True))
+        return credited(rates, links)
 
     def forward(self, batch: Contexts) -> Tensor:
         if batch.empty:
@@ -129,6 +124,18 @@ class DirectLinks(Term):
 
     def changes(self) -> dict[Tensor, Change]:
         return {self.link.table: Change(8 * _UNIT**2, share=0.5), self.mean: Change(inherits=False)}
+
+
+def credited(rates: Tensor, links: Tensor) -> Tensor:
+    """(targets, 1 + width) rates by slot, with the same sums, given what each slot adds to the log of that sum.
+
+    An item that lowers it leaves that share of its calls to the first slot. Those that stand out then take the share of
+    the whole that they add.
+    """
+    kept, raised = rates[:, 1:] * links.clamp(max=0).exp(), links.relu() * (_SHARP * (links - _MARGIN)).sigmoid()
+    total = raised.sum(-1, keepdim=True) + 1e-12
+    rest = torch.cat([rates[:, :1] + (rates[:, 1:] - kept).sum(-1, keepdim=True), kept], 1)
+    return rest * (-total).exp() - pad(raised, (1, 0)) * ((-total).expm1() / total * rates.sum(-1, keepdim=True))
 
 
 class _Spread(Part):

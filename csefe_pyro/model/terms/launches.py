@@ -48,7 +48,7 @@ def launches(data: Dataset) -> np.ndarray:
     found = np.zeros((len(data.items), 2))
     if data.facts.time is not None:
         weeks = pd.Series(np.repeat(data.facts.time // 7 * 7, data.lengths)).dropna()
-        items = weeks.groupby(data.matrix.indices[weeks.index]).agg(["min", "size"])
+        items = weeks.groupby(data.entries[weeks.index]).agg(["min", "size"])
         before = np.searchsorted(np.sort(weeks), items["min"]) / max(1, len(weeks))
         late = -items["size"] * np.log1p(-before) > np.log(len(data.items) / _FALSE_ALARM)
         missed = (items["size"] * before / (1 - before))[late]

@@ -52,7 +52,7 @@ class Text(io.TextIOBase):
 
 
 @contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[Text]:
+def open_text(path: Path, encoding: str, whole_lines: bool = True) -> Iterator[Text]:
     """The text of a file, decompressed as its suffix says. Any line ending will do. A byte-order mark is dropped."""
     with refusing(path, "what its suffix says", only=_DAMAGED), ExitStack() as stack:
         if path.suffix.lower() == ".zip":
@@ -68,7 +68,7 @@ def open_text(path: Path, encoding: str) -> Iterator[Text]:
         except LookupError as error:
             raise InputError(f"There is no text encoding called {encoding!r}. {_ENCODING_HINT}") from error
         with decoded, refusing(path, f"{encoding} text", only=(UnicodeError, ArrowInvalid)):
-            yield Text(path.name, _chunks(decoded, path.name, encoding))
+            yield Text(path.name, _chunks(decoded, path.name, encoding, whole_lines))
 
 
 @contextmanager
@@ -85,10 +85,10 @@ def refusing(path: Path, kind: str, only: Any = Exception) -> Iterator[None]:
         raise InputError(f"Cannot read {path} as {kind}: {str(error).rstrip('.')}. {way}") from error
 
 
-def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[str]:
-    """A text, many whole lines at a time. No more of a line is read than its limit."""
+def _chunks(stream: IO[str], name: str, encoding: str, whole_lines: bool) -> Iterator[str]:
+    """A text, many lines at a time. No more of a line is read than its limit."""
     number, most = 1, limits.MAX_LINE_CHARACTERS
-    while text := stream.read(min(most, _CHUNK_CHARACTERS)) + stream.readline(most + 1):
+    while text := stream.read(min(most, _CHUNK_CHARACTERS)) + stream.readline(most + 1 if whole_lines else 0):
         if ("\0" in text or not text.isascii()) and (odd := re.search("[\0\udc80-\udcff]", text)):
             number += text.count("\n", 0, odd.start())
             raise InputError(f"Line {number} of {name} is not {encoding} text, or holds a NUL. {_ENCODING_HINT}")
@@ -98,5 +98,5 @@ def _chunks(stream: IO[str], name: str, encoding: str) -> Iterator[str]:
                 f"Line {number} of {name} is longer than the limit of {most:,} characters. "
                 "Write the data with one line for each row and item."
             )
-        number += 1
+        number += text.endswith("\n")
         yield text.replace("\ufeff", "")

@@ -17,18 +17,27 @@ from csefe_pyro.reading.layouts import baskets, long, wide
 from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, matches
 
+SPLIT_IT = "For a column of a table, use cs.Dataset.from_baskets(column.str.split(), ordered=True)."
+
 
 def entries_of(table: Table, options: Options) -> Entries:
     """The entries of the lines that ``where`` keeps, with the facts that the options name."""
     layout = {"wide": wide, "baskets": baskets}.get(options.layout or "", long)
     if options.transpose and layout is not wide:
         raise InputError("`transpose=True` is for a wide table or a matrix. Pass `layout='wide'`, or leave it out.")
+    if options.layout == "text":
+        raise InputError(f"`layout='text'` is for a file of plain text. {SPLIT_IT}")
+    if options.position is not None and layout is not long:
+        raise InputError(
+            "`position=` names a column of the long layout. For lines of items in order, use `layout='text'`."
+        )
     table = table.flat() if layout is long else table
     # The columns that describe the rows may be in a side table. Those that are here hold no items or values.
     by_number = options.row_table is None and not options.transpose
     facts = [key for key in options.describing if matches(table.header, key) or (by_number and str(key).isdecimal())]
     levels = [name for name in table.frame.index.names if name is not None]
     reserved = {table.find(key) for key in [*options.drop_columns, *options.where, *facts] if not matches(levels, key)}
+    reserved |= set() if options.position is None else {table.find(options.position)}
     free = [at for at in range(len(table.header)) if at not in reserved]
     entries, own = layout.entries(_chosen(table, options, layout is long), free, options)
     return described(entries, options, own)

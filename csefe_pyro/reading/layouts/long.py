@@ -14,6 +14,7 @@ from csefe_pyro.data.scales import numbers_of
 from csefe_pyro.data.value_kinds import names_counts
 from csefe_pyro.errors import InputError
 from csefe_pyro.phrases import counted, listed, shown
+from csefe_pyro.reading.describing.columns import parsed
 from csefe_pyro.reading.describing.joins import Joined
 from csefe_pyro.reading.entries import Entries
 from csefe_pyro.reading.labels import item_codes, row_codes
@@ -51,6 +52,10 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
     found = Entries(row, item, np.ones(len(item)), rows, items, source, [*table.notes, used])
     if value is None and options.value is None:
         _check_lines_are_presences(table, found, [at for at in spare if at not in statuses], header[of_item])
+    if options.position is not None:
+        if table.find(options.position) in (*keys, of_item, value):
+            raise InputError("`position=` must name another column than `row=`, `item=` and `value=`.")
+        found = replace(found, position=_positions(table, table.find(options.position), options))
     if title is not None:
         found = replace(found, names=_commonest_names(found, table.texts(title)))
     if any(matches(header, name) for name in _EBIRD):
@@ -68,6 +73,13 @@ def entries(table: Table, free: list[int], options: Options) -> tuple[Entries, J
 def row_keys(table: Table, options: Options) -> list[Any]:
     """The names of the columns that identify a row."""
     return options.row or ["row" if table.headed else 1]
+
+
+def _positions(table: Table, at: int, options: Options) -> np.ndarray:
+    """(lines,): numbers or times, and NaN where one is missing."""
+    texts = pd.Series(table.texts(at))
+    numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)
+    return numbers if 2 * np.isnan(numbers).sum() < len(texts) else parsed("time", table, [at], options, [])
 
 
 def _item_key(table: Table, options: Options) -> Any:
