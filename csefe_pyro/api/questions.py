@@ -13,7 +13,7 @@ import torch
 from scipy import sparse
 
 from csefe_pyro.analysis.answers import completion, explanation, means
-from csefe_pyro.analysis.answers.absence import Absent
+from csefe_pyro.analysis.answers.absence import Absent, Had
 from csefe_pyro.analysis.answers.completion import Columns
 from csefe_pyro.analysis.answers.cuts import Cut
 from csefe_pyro.analysis.answers.fact_lines import FactLines
@@ -150,7 +150,8 @@ def _complete_other(record: Record, query: Query, ranking: Ranking, open: bool |
         raise InputError("Each row of this run holds a single choice, so nothing completes it. Ask fit.predict.")
     if model.window is not None and not model.window.before:
         raise InputError("This run's window sees nothing before a position, so it cannot say what comes next.")
-    return _for_rows(record, query, ranking, partial(completion.complete, shares=None, open=False))
+    had = Had(query.data.matrix) if model.never_repeats else None
+    return _for_rows(record, query, ranking, partial(completion.complete, shares=None, open=False, absent=had))
 
 
 def oddities(record: Record, query: Query, ranking: Ranking) -> Answer:

@@ -228,8 +228,7 @@ class Contexts:
     def window_products(self, of_targets: OfItems, of_pools: Tensor) -> Tensor:
         """(targets, width): ``dot`` for windows, whose targets all have the (pools, width, dim) vectors of their
         line."""
-        on_grid, listed = window_sums.slot_products(self._layout, of_targets, of_pools[: len(self._layout.row)])
-        return torch.cat([on_grid.mT.flatten(0, 1), listed])
+        return window_sums.slot_products(self._layout, of_targets, of_pools[: len(self._layout.row)])
 
     def window_link_sum(self, of_targets: OfItems, of_contexts: OfItems, largest: float, levels: Tensor) -> Tensor:
         """(targets,): ``link_sum`` over windows, with each offset's (width,) level added to its products."""

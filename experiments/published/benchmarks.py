@@ -52,13 +52,19 @@ BENCHMARKS = {
         protocols.hidden_item,
         "cross_entropy",
         "yixinw-lab/EFA",
-        {"attention, which sees the order in the cart": 3.4200, "factor model": 3.4758},
+        {"factor model": 3.4758},
+    ),
+    "instacart-ordered": Benchmark(
+        "Instacart, in order", protocols.hidden_position, "cross_entropy", "yixinw-lab/EFA", {"attention": 3.4200}
+    ),
+    "beauty": Benchmark(
+        "Beauty", protocols.last_item, "recall_at_10", "RUCAIBox/FMLP-Rec", {"WEARec*": 0.1041, "BSARec": 0.1008}
     ),
     "norberg-trees": Benchmark("Norberg's trees", protocols.new_sites, "auc", "aminorberg/SDM-comparison", {}),
     "norberg-birds": Benchmark("Norberg's birds", protocols.new_sites, "auc", "aminorberg/SDM-comparison", {}),
 }
 _MEASURES = {
-    "recall_at_10": "next basket, recall@10",
+    "recall_at_10": "what comes next, recall@10",
     "recall_at_20": "recall@20",
     "cross_entropy": "cross-entropy (lower is better)",
     "auc": "new sites, mean AUC",

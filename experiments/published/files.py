@@ -29,7 +29,7 @@ def sequences(folder: Path, name: str) -> pd.DataFrame:
 def baskets(folder: Path, name: str) -> list[pd.DataFrame]:
     """The training and the test table, each with a line for each ``row`` and ``item``."""
     if not (folder / name / "train.txt").exists():
-        return [table[["row", "item"]] for table in _plain(folder, name)]
+        return [table[["row", "item"]] for table in plain(folder, name)]
     parts = ([*map(str.split, (folder / name / f"{part}.txt").read_text().splitlines())] for part in _PARTS)
     return [
         pd.DataFrame([(int(line[0]), int(item)) for line in lines for item in line[1:]], columns=["row", "item"])
@@ -41,7 +41,7 @@ def community(folder: Path, name: str) -> list[pd.DataFrame]:
     """The training and the test sites, each with the columns ``x1``... of features and ``sp1``... of species."""
     group = name.removeprefix("norberg-")
     if not (folder / name / f"Yt_1_{group}.csv").exists():
-        return [table.set_index("site") for table in _plain(folder, name)]
+        return [table.set_index("site") for table in plain(folder, name)]
 
     def columns(start: str, prefix: str) -> pd.DataFrame:
         table = pd.read_csv(folder / name / f"{start}_1_{group}.csv", header=None)
@@ -50,7 +50,17 @@ def community(folder: Path, name: str) -> list[pd.DataFrame]:
     return [columns(f"X{part}", "x").join(columns(f"Y{part}", "sp")).rename_axis("site") for part in "tv"]
 
 
-def _plain(folder: Path, name: str) -> list[pd.DataFrame]:
+def ordered(folder: Path, name: str) -> pd.DataFrame:
+    """A line for each ``row``, ``item`` and ``position``, in order."""
+    for original in (folder / name).glob("*.txt"):
+        rows = map(str.split, original.read_text().splitlines())
+        lines = [(row, item, position) for row, *items in rows for position, item in enumerate(items)]
+        return pd.DataFrame(lines, columns=["row", "item", "position"])
+    return pd.read_csv(find(folder, f"{name}.csv.gz", _WHERE)).sort_values(["row", "position"])
+
+
+def plain(folder: Path, name: str) -> list[pd.DataFrame]:
+    """The training and the test table, as they are."""
     return [pd.read_csv(find(folder, f"{name}-{part}.csv.gz", _WHERE)) for part in _PARTS]
 
 

@@ -64,6 +64,22 @@ def hidden_item(folder: Path, name: str, train: Train) -> Figures:
     return {"cross_entropy": float(-np.log(shares.loc[list(enumerate(test["item"]))]).mean())}
 
 
+def hidden_position(folder: Path, name: str, train: Train) -> Figures:
+    """The same with the order in the cart. Every other item of the row is shown, with its offset."""
+    training, test = (cs.Dataset.from_frame(lines, position="position") for lines in files.plain(folder, "instacart"))
+    reach = int(training.lengths.max()) - 1
+    return {"cross_entropy": -train(training, window=(reach, reach)).evaluate(test)["log_likelihood"]}
+
+
+def last_item(folder: Path, name: str, train: Train) -> Figures:
+    """Each row's last item is predicted from those before it. Neither of its last two is trained on."""
+    lines = files.ordered(folder, name)
+    later = lines.groupby("row").cumcount(ascending=False)
+    training, test = (cs.Dataset.from_frame(each, position="position") for each in (lines[later >= 2], lines))
+    figures = train(training.align(test.items)[0]).evaluate(test, next=True)
+    return {measure: figures[measure] for measure in ("recall_at_10", "ndcg_at_10", "popularity_recall_at_10")}
+
+
 def ranked(lists: pd.Index, wanted: pd.DataFrame, top: int) -> Figures:
     """Recall and NDCG, averaged over the rows of ``wanted``. ``lists`` has each row's top items in order.
 

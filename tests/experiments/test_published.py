@@ -47,7 +47,9 @@ def test_the_original_formats_give_the_plain_tables(tmp_path):
 
 
 def test_the_table_shows_where_we_lose():
-    shown = table({"instacart": [{"cross_entropy": 3.45}], "ml1m": [{"recall_at_20": 0.28}, {"recall_at_20": 0.30}]})
+    shown = table(
+        {"instacart-ordered": [{"cross_entropy": 3.45}], "ml1m": [{"recall_at_20": 0.28}, {"recall_at_20": 0.30}]}
+    )
     assert "| 3.450 | **3.420**" in shown
     assert "| **0.290** | 0.280" in shown
 
@@ -77,3 +79,16 @@ def test_the_protocols_that_show_nothing_find_habits_and_habitats(tmp_path):
         some.to_csv(tmp_path / f"norberg-trees-{part}.csv.gz")
     figures = run(tmp_path, "norberg-trees")
     assert min(figures["auc"], figures["regression_auc"]) > 0.95
+
+
+def test_the_protocols_on_ordered_rows_find_what_follows(tmp_path):
+    rows = [[(row + step) % 40 for step in range(6)] for row in range(400)]
+    (tmp_path / "beauty").mkdir()
+    (tmp_path / "beauty/Beauty.txt").write_text(
+        "".join(f"{at} {' '.join(map(str, row))}\n" for at, row in enumerate(rows))
+    )
+    lines = files.ordered(tmp_path, "beauty")
+    for part in ("train", "test"):
+        lines.to_csv(tmp_path / f"instacart-{part}.csv.gz", index=False)
+    assert run(tmp_path, "beauty")["recall_at_10"] > 0.9
+    assert 0 < run(tmp_path, "instacart-ordered")["cross_entropy"] < 1

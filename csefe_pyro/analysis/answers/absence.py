@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 from torch import Tensor
@@ -15,6 +17,8 @@ from csefe_pyro.model.base import Model
 # The model's answers with and without an item shown need not agree. So a smaller change in the log odds than this is
 # taken for noise, and no one absence divides the odds by more than this.
 _NOISE, _MOST_FACTOR = 0.3, 5.0
+
+_DRAWS = 256
 
 
 class Absent:
@@ -61,3 +65,17 @@ def _levelled(logits: Tensor, like: Tensor, counted: Tensor) -> Tensor:
     for _ in range(4):
         logits = logits + (wanted / ((logits.sigmoid() * counted).sum(1, keepdim=True) + 1e-30)).log()
     return logits
+
+
+@dataclass(frozen=True)
+class Had:
+    """The same for ordered rows in which no item comes twice. The ``cells`` are the items that each row has had."""
+
+    cells: sparse.csr_array
+
+    def logits(self, ensemble: Ensemble, rows: Rows, asked: np.ndarray) -> Tensor:
+        """(asked, items): the log odds that each comes next. A window does not reach back to all that is ruled out."""
+        grid = rows.lines(asked).crossed(np.arange(rows.items))
+        chances = ensemble.presence_logit(grid, _DRAWS).view(len(asked), -1).double().sigmoid()
+        chances = chances * rows.tensor(self.cells[asked].toarray() == 0)
+        return (chances / chances.sum(1, keepdim=True)).logit(1e-15)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csefe_pyro.analysis.answers.absence import Absent
+from csefe_pyro.analysis.answers.absence import Absent, Had
 from csefe_pyro.analysis.answers.cuts import Cut, columns_of
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.layout import Layout, spans
@@ -81,7 +81,7 @@ def complete(
     shares: np.ndarray | None,
     open: bool,
     usable: np.ndarray | None = None,
-    absent: Absent | None = None,
+    absent: Absent | Had | None = None,
 ) -> Columns:
     """For each of the ``asked`` rows, the likeliest other items: ``row``, ``item`` and ``probability``.
 
@@ -110,8 +110,6 @@ def complete(
             keys = as_logit(figures).sigmoid() / base
         if usable is not None:
             keys.masked_fill_(~rows.tensor(usable[:, items]), -torch.inf)
-        if ensemble.model.never_repeats:
-            keys.masked_fill_(rows.tensor(rows.matrix[asked][:, items].toarray() > 0), -torch.inf)
         line, column = cut.best(keys if ensemble.model.window else _without_own(keys, pools.crossed(items).layout))
         found = {"probability": as_logit(figures[line, column])}
         found |= cut.interval((as_logit(one[line, column]) for one in each), found["probability"])

@@ -44,6 +44,9 @@ def complete(ensemble: Ensemble, rows: Rows, asked: np.ndarray, cut: Cut) -> Col
 
 def squared_error(ensemble: Ensemble, batches: Iterable[Batch]) -> float:
     """The mean over all the batches' targets."""
-    sums = [(batch.weight @ (batch.value - moments(ensemble, batch)[0]) ** 2, batch.weight.sum()) for batch in batches]
+    sums = [
+        ((batch.weight * (batch.value - moments(ensemble, batch)[0]) ** 2).sum(), batch.weight.sum())
+        for batch in batches
+    ]
     total, weight = torch.tensor(sums, dtype=torch.float64).sum(0)
     return float(total / weight)

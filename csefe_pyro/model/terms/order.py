@@ -39,7 +39,7 @@ class Order(Term):
 
     def prepare(self, data: Dataset) -> None:
         self.repeats.fill_(data.matrix.data.max() > 1 or (data.lengths > 1).sum() < _ENOUGH_ROWS)
-        self.dropout.p = _MOST_DROPOUT / (1 + (len(data.entries) / (len(data.items) * self._dim)) ** 2)
+        self.dropout.p = round(_MOST_DROPOUT / (1 + (len(data.entries) / (len(data.items) * self._dim)) ** 2), 1)
 
     def forward(self, batch: Contexts) -> Tensor:
         sides = batch.pool_sides
