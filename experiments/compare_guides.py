@@ -166,8 +166,10 @@ def train_guide(
     return time.process_time() - start
 
 
-def compare(train: cs.Dataset, test: cs.Dataset, budget: Budget, preset: str = "paper") -> dict[str, Any]:
-    """Fits and freezes the model, then trains and scores each guide once for each seed."""
+def compare(
+    train: cs.Dataset, test: cs.Dataset, budget: Budget, preset: str = "paper", only: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Fits and freezes the model, then trains and scores each guide, or ``only`` some, once for each seed."""
     if budget.rows is not None:
         train, test = first(train, budget.rows), first(test, budget.rows // 15)
     fit = cs.fit(train, preset=preset, epochs=budget.model_epochs, seed=0, device="cpu", progress=False)
@@ -189,11 +191,11 @@ def compare(train: cs.Dataset, test: cs.Dataset, budget: Budget, preset: str = "
         return {"guide": name, "seed": seed, **figures}
 
     runs: list[dict[str, Any]] = [{"guide": "prior", **averages(cases, partial(guide_kl, cs.PriorGuide()))}]
-    runs += [run(name, build(), cs.ELBO(PARTICLES), seed) for name, build in GUIDES.items() for seed in budget.seeds]
+    runs += [run(name, GUIDES[name](), cs.ELBO(PARTICLES), seed) for name in only or GUIDES for seed in budget.seeds]
     estimators = [
         run(name, cs.BinningGuide(gradient_share=1.0), build(), seed)
         for name, build in ESTIMATORS.items()
-        for seed in budget.seeds * (preset == "paper")
+        for seed in budget.seeds * (preset == "paper" and not only)
     ]
     floor = averages(cases, partial(best_mean_field_kl, budget.mean_field_steps))
     return {
@@ -205,6 +207,19 @@ def compare(train: cs.Dataset, test: cs.Dataset, budget: Budget, preset: str = "
         "runs": [*runs, {"guide": "free mean-field logits", **floor}],
         "estimators": estimators,
     }
+
+
+def whole_fits(
+    train: cs.Dataset, test: cs.Dataset, budget: Budget, preset: str, names: Sequence[str]
+) -> dict[str, Any]:
+    """What each guide does to the test log-likelihood, when the model is trained with it, against the first."""
+    options: dict[str, Any] = {"preset": preset, "epochs": budget.model_epochs, "device": "cpu", "progress": False}
+    fits = {
+        name: [cs.fit(train, guide=GUIDES[name](), seed=seed, **options) for seed in budget.seeds] for name in names
+    }
+    lines = cs.compare(fits, test).loc["log_likelihood"]
+    histories = [pd.concat([fit.history for fit in seeds]) for seeds in fits.values()]
+    return lines.assign(epoch_seconds=[each["cpu_seconds"].median() for each in histories]).to_dict("index")
 
 
 def table(result: dict[str, Any]) -> pd.DataFrame:
@@ -221,10 +236,19 @@ def table(result: dict[str, Any]) -> pd.DataFrame:
 @click.option("--train", metavar="FILE", help="Training baskets.  [default: nine tenths of the built-in trips]")
 @click.option("--test", metavar="FILE", help="Held-out baskets.  [default: the other tenth]")
 @click.option("--preset", type=click.Choice(["paper", "recommended"]), default="paper", show_default=True)
+@click.option("--guide", "only", type=click.Choice(list(GUIDES)), multiple=True, help="Just these, and whole fits too.")
 @click.option("--quick", is_flag=True, help="A few rows and steps, to see that it runs.")
 @click.option("--seeds", type=click.IntRange(1), help="How many times each guide is trained.  [default: 3]")
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write the result here, as JSON.")
-def main(train: str | None, test: str | None, preset: str, quick: bool, seeds: int | None, out: Path | None) -> None:
+def main(
+    train: str | None,
+    test: str | None,
+    preset: str,
+    only: tuple[str, ...],
+    quick: bool,
+    seeds: int | None,
+    out: Path | None,
+) -> None:
     """Compares guides with the exact posterior, under one frozen model."""
     if (train is None) != (test is None):
         raise click.UsageError("--train and --test go together.")
@@ -237,7 +261,9 @@ def main(train: str | None, test: str | None, preset: str, quick: bool, seeds: i
         else:
             training, held_out = cs.read(train), cs.read(test)
             data = f"{Path(train).name}, {Path(test).name}"
-        result: dict[str, Any] = {"data": data} | compare(training, held_out, budget, preset)
+        result: dict[str, Any] = {"data": data} | compare(training, held_out, budget, preset, only)
+        if len(only) > 1:
+            result["whole_fits"] = whole_fits(training, held_out, budget, preset, only)
     except cs.InputError as error:
         raise click.ClickException(str(error)) from error
     result["versions"] = {name: version(name) for name in ("csefe_pyro", "pyro-ppl", "torch", "numpy")}
@@ -249,6 +275,8 @@ def main(train: str | None, test: str | None, preset: str, quick: bool, seeds: i
         click.echo(
             pd.DataFrame(result["estimators"]).groupby("guide", sort=False).mean().drop(columns="seed").to_string()
         )
+    if "whole_fits" in result:
+        click.echo(pd.DataFrame(result["whole_fits"]).T.to_string())
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(json.dumps(result, indent=1) + "\n")

@@ -56,10 +56,10 @@ def explain(record: Record, query: Query, target: Any, ranking: Ranking, value: 
     at_once = max(1, _CELLS_AT_ONCE // len(model.items)) if model.exact_presence else 1
     comes_next = position[kept] == data.lengths[row[kept]]
     cuts = np.union1d(np.arange(at_once, len(kept), at_once), np.flatnonzero(np.diff(comes_next)) + 1)
-    (groups, cut), rows = ranking.parts(np.split(kept, cuts), data.rows, row), model.rows(data)
+    (groups, cut), rows = ranking.parts(np.split(kept, cuts), data.rows, row), model.windows(data)
 
     def work(at: np.ndarray) -> Any:
-        return leaning.explain(record, rows, row[at], position[at], item[at], cut(at), guide)  # type: ignore[arg-type]
+        return leaning.explain(record, rows, row[at], position[at], item[at], cut(at), guide)
 
     hidden = ("row",) * query.single + ("target",) * (target is not None and each_target is None)
     return Answer(record, groups, work, ["row", "target", "item"], data.rows, hidden, {"rows": len(data)})
@@ -86,8 +86,7 @@ def scored(record: Record, data: Dataset, next: bool, draws: int) -> pd.DataFram
     chosen = data.lengths.cumsum()[data.lengths > 0] - 1 if next else np.arange(len(data.entries))
     if len(chosen) > (most := max(_FEWEST_POSITIONS, _MOST_CELLS // len(model.items))):
         chosen = np.sort(np.random.default_rng(0).choice(chosen, most, replace=False))
-    rows: Any = model.rows(data)
-    return scores(record.ensemble(), rows, chosen, next, draws).assign(position=chosen)
+    return scores(record.ensemble(), model.windows(data), chosen, next, draws).assign(position=chosen)
 
 
 def by_row(lines: pd.DataFrame) -> pd.DataFrame:

@@ -27,6 +27,8 @@ class Sequences(Dataset):
     ordered = True
     is_text: bool
     """Whether its rows are lines of text, in which a word depends on those after it too."""
+    _entries: np.ndarray
+    _lengths: np.ndarray
 
     @classmethod
     def of(
@@ -40,7 +42,7 @@ class Sequences(Dataset):
         return data
 
     @cached_property
-    def matrix(self) -> sparse.csr_array:  # type: ignore[override]
+    def matrix(self) -> sparse.csr_array:
         starts = np.append(0, self.lengths.cumsum()).astype(np.int32)
         ones = np.ones(len(self.entries), np.float32), self.entries.copy(), starts
         counts = sparse.csr_array(ones, (len(self), len(self.items)))

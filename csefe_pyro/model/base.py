@@ -250,17 +250,20 @@ class Model(Part):
 
     def rows(self, data: Dataset) -> Rows:
         """Rows that are on the model's items, ready to be made into batches on its device."""
-        where: dict[str, Any] = {"device": self.intercept.device, "dtype": self.intercept.dtype}
         if self.likelihood.chooses:
-            return Windows.around(data, self.window or NO_WINDOW, **where)
-        return Rows.of(data, **where)
+            return self.windows(data)
+        return Rows.of(data, device=self.intercept.device, dtype=self.intercept.dtype)
+
+    def windows(self, data: Dataset) -> Windows:
+        """The same where one item of many is chosen."""
+        return Windows.around(data, self.window or NO_WINDOW, device=self.intercept.device, dtype=self.intercept.dtype)
 
     def probe(self, rows: int = 1) -> Batch:
         """A tiny batch: in each row the first two items, both of value 1, are the targets."""
         width = min(2, len(self.items))
         line, slot = np.divmod(np.arange(rows * width), width)
         if self.likelihood.chooses:
-            windows: Any = self.rows(Sequences.of(slot, np.full(rows, width), pd.RangeIndex(rows), self.items, False))
+            windows = self.windows(Sequences.of(slot, np.full(rows, width), pd.RangeIndex(rows), self.items, False))
             return windows.at(windows.tensor(np.arange(len(line))))
         matrix = sparse.csr_array((np.ones(len(line)), (line, slot)), (rows, len(self.items)))
         lines = Rows(matrix, device=self.intercept.device, dtype=self.intercept.dtype).lines(np.arange(rows))
@@ -272,13 +275,13 @@ class Model(Part):
         """Deals out the batches that train this model best. The ``options`` are those of ``Batcher``. With ``linear``,
         a target's cost will be free of its context's size."""
         if self.likelihood.chooses:
-            return ChoiceBatcher(self.rows(data), cells=batch_pairs, **options)
+            return ChoiceBatcher(self.windows(data), cells=batch_pairs, **options)
         return self._batcher(data, batch_pairs, linear, **options)
 
     def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> Batcher:
         """Deals out every target of some rows, once."""
         if self.likelihood.chooses:
-            return ChoiceBatcher(self.rows(data), exact=True)
+            return ChoiceBatcher(self.windows(data), exact=True)
         return self._scoring_batcher(data, zero_weight, linear)
 
     def _batcher(self, data: Dataset, batch_pairs: int | None, linear: bool, **options: Any) -> Batcher:

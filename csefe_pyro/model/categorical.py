@@ -162,7 +162,7 @@ class SelectedChoice(Choice):
 
     def _log_rates(self, selections: Tensor) -> Tensor:
         """(n, lines, rivals), for (n, lines, width) selections."""
-        shares = selections.to(self._levels) / selections.sum(-1, keepdim=True) ** self.scores.pooling
+        shares = selections.to(self._levels) / selections.sum(-1, keepdim=True) ** self._model.pooling
         return self._levels + shares.transpose(0, 1).bmm(self._scores.mT).transpose(0, 1)
 
     def _cut(self, selections: Tensor) -> Iterator[Tensor]:

@@ -62,8 +62,8 @@ def sequence(ax: Axes, answer: pd.DataFrame, target: str) -> Axes:
         ax.plot(shown["offset"], shown["prior"], "_", color=ORANGE, markersize=18, markeredgewidth=2, label="prior")
         ax.legend(frameon=False)
     labels = [plain(label, 18) for label in [*shown.get("name", shown.index), target]]
-    turned = {"rotation": 40, "ha": "right"} if len(labels) * max(map(len, labels)) > 110 else {}
-    ax.set_xticks([*shown["offset"], 0], labels, parse_math=False, **turned)
+    crowded = len(labels) * max(map(len, labels)) > 110
+    ax.set_xticks([*shown["offset"], 0], labels, parse_math=False, rotation=60 * crowded)
     ax.get_xticklabels()[-1].set(fontweight="bold", color=ORANGE)
     ax.set(xlim=(min(0, shown["offset"].min()) - 0.6, max(0, shown["offset"].max()) + 0.6), ylim=(0, 1.02))
     return ax

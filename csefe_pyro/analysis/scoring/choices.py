@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -24,7 +26,8 @@ def scores(ensemble: Ensemble, rows: Windows, positions: np.ndarray, next: bool,
             if not len(some):
                 continue
             batch = rows.at(rows.tensor(some), window)
-            table = torch.stack([each.log_chances(draws) for each in ensemble.conditionals(batch)]).logsumexp(0)
+            choices: Any = ensemble.conditionals(batch)
+            table = torch.stack([each.log_chances(draws) for each in choices]).logsumexp(0)
             row, item = batch.layout.row.cpu().numpy(), batch.layout.item[:, None]
             if never_again:
                 # The row's other items are ruled out, however far back they lie.
