@@ -65,7 +65,7 @@ def round_trip(fit, folder, data=DATA, **parts):
 
 OBJECTIVES = ["elbo", "importance", "marginal"]
 AMOUNTS = [name for name, part in shipped("likelihood").items() if issubclass(part, cs.AmountLikelihood)]
-POOLED = [name for name in shipped("likelihood") if name not in AMOUNTS]
+POOLED = [name for name in shipped("likelihood") if name not in [*AMOUNTS, "categorical"]]
 PRIORS = [name for name, part in shipped("prior").items() if not issubclass(part, cs.Callers)]
 # Turning the objective by one at each step brings every two choices together, in a third of the runs.
 TRIPLES = [
@@ -92,6 +92,16 @@ def test_every_guide_works_with_every_prior(guide, prior, objective, tmp_path):
     loaded = round_trip(fit, tmp_path)
     assert loaded.options["guide"] == guide
     assert loaded.explain([1, 2, 3], 0, guide=True).equals(fit.explain([1, 2, 3], 0, guide=True))
+
+
+@pytest.mark.parametrize(("prior", "objective"), list(product(shipped("prior"), OBJECTIVES)))
+def test_ordered_rows_work_with_every_prior_and_objective(prior, objective, tmp_path):
+    data = cs.Dataset.from_baskets([[(first + at) % 12 for at in range(6)] for first in range(96)], ordered=True)
+    settings = QUICK | {"epochs": 2, "learning_rate": 0.2, "valid": data}
+    fit = cs.fit(data, dim=3, prior=prior, objective=objective, window=(2, 1), **settings)
+    assert fit.history["validation"].max() > -math.log(12) + 0.5
+    options = round_trip(fit, tmp_path, data).options
+    assert (options["likelihood"], options["prior"], options["window"]) == ("categorical", prior, (2, 1))
 
 
 @pytest.mark.parametrize("guide", ["binning", "tilted"])

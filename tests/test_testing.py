@@ -20,7 +20,9 @@ CHECKS = {"prior": check_prior, "guide": check_guide, "likelihood": check_likeli
 Bits = cs.ConstrainedBernoulli
 
 
-@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in CHECKS for name in shipped(kind)])
+@pytest.mark.parametrize(
+    ("kind", "name"), [(kind, name) for kind in CHECKS for name in shipped(kind) if name != "categorical"]
+)
 def test_shipped_parts_pass_in_silence(kind, name, recwarn, capsys):
     CHECKS[kind](name)
     assert [str(each.message) for each in recwarn if each.category is UserWarning] == []
@@ -344,6 +346,11 @@ BROKEN_LIKELIHOODS = {
 @pytest.mark.parametrize("words", BROKEN_LIKELIHOODS)
 def test_a_broken_likelihood_fails(words):
     fails(check_likelihood, changed(cs.Likelihood, forward=staticmethod(BROKEN_LIKELIHOODS[words])), words)
+
+
+def test_a_choice_has_no_values_to_check():
+    with pytest.raises(cs.InputError, match="no distribution over values"):
+        check_likelihood(cs.Categorical())
 
 
 def test_a_likelihood_that_forgets_on_loading_fails():

@@ -176,7 +176,7 @@ class MarginalLoss(Loss):
         if unguided := [name for name, site in trace.nodes.items() if is_global(site) and name not in guide_trace]:
             raise InputError(f"The model has the global latent {unguided[0]}. Pass an autoguide over it as the guide.")
         total = _summed_exactly(trace) - _summed_exactly(prune_subsample_sites(guide_trace))
-        if "value" in trace.nodes:
+        if "selection" in trace.nodes:
             site: Any = trace.nodes["value"]
             log_marginal = (site["fn"].log_prob(site["value"]) + draws.log_weight).logsumexp(0)
             total = total + (site["scale"] * log_marginal).sum()
@@ -224,4 +224,4 @@ class _DrawSelections(Messenger):
 
 def _summed_exactly(trace: poutine.Trace) -> Any:
     """The log probability of the sites that no selection touches, such as presence and the priors on parameters."""
-    return trace.log_prob_sum(lambda name, _: name not in ("selection", "value"))
+    return trace.log_prob_sum(lambda name, _: "selection" not in trace or name not in ("selection", "value"))

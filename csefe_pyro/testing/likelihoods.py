@@ -14,6 +14,7 @@ from torch.distributions import Distribution
 
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.batching.batch import Batch
+from csefe_pyro.errors import InputError
 from csefe_pyro.guide.tilted import TiltedGuide
 from csefe_pyro.model.base import Model
 from csefe_pyro.model.inspection import inspect_sites
@@ -43,6 +44,8 @@ def check_likelihood(likelihood: Likelihood | type[Likelihood] | str) -> None:
     """
     with examples.isolated():
         part: Likelihood = examples.copy_of("likelihood", likelihood)
+        if part.chooses:
+            raise InputError("A choice of one item of many has no distribution over values to check.")
         model = examples.model_around(likelihood=part)
         with checking(part, "preparation"):
             first = examples.example(examples.model_around(likelihood=examples.copy_of("likelihood", part)), [1.0])
@@ -92,12 +95,13 @@ def _check_support(likelihood: Likelihood, support: Any, with_zero: bool) -> Non
         return torch.stack([by.check(torch.tensor(float(value))).all() for value in values])
 
     require(
-        held(support, -3, -1, 0, 1) == torch.tensor([False, False, with_zero, True]),
-        "its distribution's support must hold 0, which means absent, and 1, and nothing negative."
+        likelihood.is_real or held(support, -3, -1, 0, 1) == torch.tensor([False, False, with_zero, True]),
+        "its distribution's support must hold 0, which means absent, and 1, and nothing negative. If a zero is a value "
+        "like any other, declare support = constraints.real."
         if with_zero
         else "its distribution's support must hold 1, and nothing from 0 down, since the target is present.",
     )
-    values = 0.5, 1, 2, 3, 1000
+    values = -1, 0.5, 1, 2, 3, 1000
     require(
         likelihood.support is None or held(support, *values) | ~held(likelihood.support, *values),
         f"its support says {likelihood.support}, but its distribution takes only {support}.",
@@ -152,7 +156,8 @@ def _cumulative(distribution: Distribution) -> tuple[Tensor, Tensor]:
     if support.is_discrete:
         grid = torch.cat([torch.arange(0, _EVERY_COUNT, 0.5), (_EVERY_COUNT * torch.logspace(0, 4, 4000)).round()])
     else:
-        grid = torch.cat([torch.zeros(1), torch.logspace(-10, 10, 20_000)])
+        above = torch.logspace(-10, 10, 20_000)
+        grid = torch.cat([-above.flip(0), torch.zeros(1), above])
     grid = grid[support.check(grid[:, None]).all(-1)]
     mass = distribution.log_prob(grid[:, None]).double().exp()
     if support.is_discrete:

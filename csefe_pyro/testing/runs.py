@@ -56,7 +56,7 @@ def _answers(fit: Fit, example: Example) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The model was trained on most of these rows|No training row holds")
         explained = fit.explain([0, 1], 2, value=1, guide=fit.guide is not None).loc[[0, 1]]
-        completed = fit.complete([0, 1], top=None)["probability"].sort_index()
+        completed = fit.complete([0, 1], top=None).iloc[:, 0].sort_index()
         score = fit.evaluate(example.data.take([0, 1]), zero_weight=1.0, draws=8)["log_likelihood"]
     return torch.from_numpy(np.concatenate([[score], completed, explained.to_numpy(float).ravel()]))
 

@@ -288,7 +288,8 @@ class Causes(Model):
         self.questions.start(data, self.shares.count(data))
 
     def log_shares(self) -> list[Tensor]:
-        return [each for name, each in self.named_parameters() if name.split(".")[-1] == "intercept"]
+        named = self.questions.named_parameters() if self.questions else ()
+        return [self.intercept, *(each for name, each in named if name.partition(".")[2] == "intercept")]
 
     def renew_questions(self, data: Dataset) -> None:
         self.questions = None

@@ -132,8 +132,11 @@ class CSEFE(Model):
     def _scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> Batcher:
         return summing_batcher(self.rows(data), linear, zero_weight=zero_weight, all_zeros=True)
 
-    def prepare(self, data: Dataset) -> None:
+    def initialize(self, data: Dataset, zero_weight: float) -> None:
         check_zero(self)
+        super().initialize(data, zero_weight)
+
+    def prepare(self, data: Dataset) -> None:
         if self.size_effect is not None:
             self.size_effect.centre.fill_(np.average(np.log(data.lengths.clip(1)), weights=data.lengths))
 
