@@ -2,8 +2,10 @@ import ast
 import doctest
 import inspect
 import json
+import lzma
 import re
 import textwrap
+from functools import partial
 
 import pyro
 import pytest
@@ -12,7 +14,7 @@ import torch
 import csefe_pyro as cs
 from csefe_pyro.cli import main
 from docs import build_api
-from experiments import harris, records, refresh, uncertainty, whole_rows
+from experiments import harris, records, refresh, text, uncertainty, whole_rows
 from experiments.causes import tables as causes_tables
 from experiments.explanations import tables as explanations_tables
 from experiments.paper import tables as paper_tables
@@ -30,6 +32,17 @@ def test_the_readmes_scripts_run(tmp_path, monkeypatch, capsys):
     exec("\n".join(re.findall(r"```python\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)), {})
     assert len(re.findall(r"log_likelihood +-\d", capsys.readouterr().out)) == 2
     assert cs.load("run").finished
+
+
+def test_the_guide_to_sequences_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with lzma.open("wikipedia.txt.xz", "wt") as file:
+        file.write("she played the violin in the orchestra\nthe capital of peru\n" * 10)
+    monkeypatch.setattr(cs, "fit", partial(cs.fit, epochs=1, dim=4))
+    page = (records.ROOT / "docs" / "sequences.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert {"similarity", "offset", "effect", "mean"} <= set(capsys.readouterr().out.split())
+    assert (tmp_path / "leaning.png").exists() and (tmp_path / "vectors.txt").exists()
 
 
 def test_the_model_page_shows_the_code_that_runs():
@@ -73,6 +86,7 @@ def tables():
         **prices_tables.render(stored["prices"]),
         **refresh.render(stored["refresh"]["fits"]),
         **speed_tables.render(stored["speed"]),
+        **text.tables(stored["text"]),
         **uncertainty.tables(stored["uncertainty"]),
         **whole_rows.tables(stored["whole_rows"]),
         "published": benchmarks.table(stored["published"]),
@@ -81,7 +95,7 @@ def tables():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_tables_are_those_of_the_stored_results_and_links_lead_somewhere(page, tables):
-    text = page.read_text(encoding="utf-8")
-    assert records.filled(text, tables) == text
-    assert "-->\n<!-- end -->" not in text
-    assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
+    words = page.read_text(encoding="utf-8")
+    assert records.filled(words, tables) == words
+    assert "-->\n<!-- end -->" not in words
+    assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", words) if not (page.parent / link).exists()] == []

@@ -113,6 +113,7 @@ def question(
         query = as_sequences(baskets, model.items, record.names)
     else:
         query = as_rows(baskets, model.items, record.names, facts.roles(model), time_format, model.likelihood.is_real)
+        query = replace(query, data=model.likelihood.as_rows(query.data)) if isinstance(baskets, Dataset) else query
     warn_of_unknown(query.unknown, "the question")
     data = query.data if given is None else facts.with_given(model, query.data, given, time_format)
     data = with_earlier(record, data, earlier) if history is None or earlier is not None else data

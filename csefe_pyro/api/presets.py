@@ -22,6 +22,7 @@ from csefe_pyro.model.causes.causes import Causes
 from csefe_pyro.model.normal import Normal
 from csefe_pyro.model.paper.csefe import CSEFE
 from csefe_pyro.model.parts import Part
+from csefe_pyro.phrases import shown
 from csefe_pyro.storage.registry import build, find, shipped
 
 MODEL_OPTIONS = (
@@ -45,8 +46,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 """A likelihood that is left out is picked from the values, and a dict translates that pick."""
 _BY_LIKELIHOOD: dict[str, dict[str, Any]] = {
-    "categorical": {"dim": 100, "pooling": 0.5, "size_effect": False, "rank": 32},
-    "normal": {"pooling": 1.0, "size_effect": False, "context_values": "raw", "penalty": 1.0},
+    "categorical": {"dim": 100, "pooling": 0.5, "size_effect": False},
+    "normal": {"pooling": 0.0, "size_effect": False, "context_values": "raw", "penalty": 1.0, "pi": 0.99},
 }
 """What these likelihoods change in a preset. The paper's keeps its own settings."""
 _TEXT_WINDOW, _LONGEST_WINDOW = (5, 5), 20
@@ -73,9 +74,14 @@ def implied_by(train: Dataset, chosen: dict[str, Any], notes: list[str]) -> dict
     elif holds_choices(train):
         found = {"likelihood": "categorical"}
         notes += ["Took each row as a choice of one item of many."] * ("likelihood" not in chosen)
-    elif train.matrix.data.min(initial=0) < 0:
+    elif train.facts.of_rows and (train.lengths == 1).mean() > 0.95 and train.matrix.data.min() > 0:
+        notes.append(
+            f"Row {shown(train.rows[train.lengths.argmax()])} holds several items, so the rows are not taken as "
+            "choices of one item of many, though nearly all hold one."
+        )
+    elif train.matrix.data.min(initial=0) < 0 or train.reading.get("negative") == "keep":
         found = {"likelihood": "normal"}
-        notes += ["Picked the normal likelihood, because some values are negative."] * ("likelihood" not in chosen)
+        notes += ["Picked the normal likelihood, because the values are signed."] * ("likelihood" not in chosen)
     return found
 
 
@@ -136,7 +142,7 @@ def build_model(
             trials = int(np.ceil(values.max()))
         if trials is not None:
             options.setdefault("trials", trials)
-    for kind, names in [("likelihood", ["trials"]), ("prior", ["beta", "pi", "rank"])]:
+    for kind, names in [("likelihood", ["trials"]), ("prior", ["beta", "pi"])]:
         part, arguments = options[kind], {name: options.pop(name) for name in names if name in options}
         taken = {} if isinstance(part, Part) else _taken(find(kind, part), arguments)
         # A copy, so that two fits never train one part.
@@ -147,6 +153,8 @@ def build_model(
         if type(built) not in shipped(kind).values():
             imposed = [name for name in taken if name not in chosen]
             notes += [f"The {preset} preset gave {built.name} {name}={taken[name]:g}." for name in imposed]
+    if special and preset == "recommended" and chosen.get("prior", "callers") == "callers":
+        del options["prior"]  # The model has its own default for choices.
     for kind in ("pooling", "scorer"):
         if not isinstance(options.get(kind, 0), int | float | np.number):
             options[kind] = build(kind, copy.deepcopy(options[kind]))

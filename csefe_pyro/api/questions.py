@@ -26,6 +26,7 @@ from csefe_pyro.data.catalogue import Catalogue, is_collection, positions
 from csefe_pyro.data.dataset import Dataset
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference.record import Record
+from csefe_pyro.model.normal import Normal
 from csefe_pyro.model.values import value_support
 from csefe_pyro.notes import warn
 from csefe_pyro.phrases import counted, listed
@@ -145,7 +146,8 @@ def _complete_other(record: Record, query: Query, ranking: Ranking, open: bool |
             model, "`absent=`" if absent is not None else "`open=`" if open is not None else "`order='lift'`"
         )
     if model.likelihood.is_real:
-        return _for_rows(record, query, ranking, means.complete)
+        filled = model.likelihood.at_centres(query.data) if isinstance(model.likelihood, Normal) else query.data
+        return _for_rows(record, replace(query, data=filled), ranking, partial(means.complete, shown=query.data.matrix))
     if model.window is None and query.data.lengths.any():
         raise InputError("Each row of this run holds a single choice, so nothing completes it. Ask fit.predict.")
     if model.window is not None and not model.window.before:

@@ -19,6 +19,7 @@ from csefe_pyro.api import inputs
 from csefe_pyro.api.fitted import Fit
 from csefe_pyro.api.fitting import fit
 from csefe_pyro.data.dataset import Dataset
+from csefe_pyro.data.value_kinds import holds_choices
 from csefe_pyro.errors import InputError
 from csefe_pyro.inference import closing
 from csefe_pyro.inference.devices import choose_device
@@ -46,7 +47,7 @@ def tune(
     *,
     valid: Dataset | None = None,
     seconds: float = 600,
-    measure: str = "recall_at_10",
+    measure: str | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -55,19 +56,20 @@ def tune(
     """Returns the best fit found in about ``seconds``, and a table of what was tried.
 
     It starts from the preset, and moves one setting at a time for as long as that improves ``measure``
-    (``recall_at_10`` or ``log_likelihood``) on the validation rows. Other keywords go to ``fit``, and a
+    (``recall_at_10`` or ``log_likelihood``) on the validation rows. By default that is recall, and the
+    log-likelihood for ordered rows, choices and signed values. Other keywords go to ``fit``, and a
     setting given there is not searched. A trial that the budget cuts short ends with its epoch. With no
     ``valid``, a tenth of the rows is held out, and the best fit then learns from those too.
 
     ``out`` holds the best run so far and ``tuning.csv``, and is brought up to date after each trial. Ctrl-C
     in a later trial returns the best of those before it, with ``finished`` false.
     """
-    if measure not in MEASURES or not seconds > 0:
+    if measure not in (None, *MEASURES) or not seconds > 0:
         raise InputError(f"Tuning needs some seconds, and a measure from {', '.join(MEASURES)}.")
     whole = train if valid is None else None
     if valid is None:
         train, valid = inputs.hold_out(train, int(options.get("seed") or 0))
-    if valid.lengths.max(initial=0) < 2:
+    if valid.lengths.max(initial=0) < (1 if holds_choices(train) else 2):
         raise InputError("Tuning needs validation rows with two or more items. Give more rows, or `valid=`.")
     # Likelihoods at two weights of the zeros cannot be compared.
     fixed = options | ({"zero_weight": True} if measure == "log_likelihood" else {})
@@ -91,7 +93,7 @@ def tune(
                 raise KeyboardInterrupt
             best.finished = False
             break
-        cut_short = out_of_time(trial)
+        cut_short, measure = out_of_time(trial), measure or MEASURES[not trial.model.of_presence]
         settings = {name: trial.options[name] for name in _SETTINGS if name in trial.options}
         settings = {name: value for name, value in settings.items() if name not in _fixed_by(trial)}
         score = team.from_leader(_score(trial, valid, measure))
@@ -140,6 +142,8 @@ def _neighbours(settings: dict[str, Any], fixed: dict[str, Any]) -> Iterator[dic
 def _score(trial: Fit, valid: Dataset, measure: str) -> float:
     if measure == "log_likelihood":
         return float(trial.history["validation"].max())
+    if not trial.model.of_presence:
+        return float(trial.evaluate(valid, ranking=True, peers=False)[measure])
     rows = valid.align(trial.model.items)[0]
     usable = np.random.default_rng(0).permutation(np.flatnonzero(rows.lengths > 1))
     enough = np.searchsorted(rows.lengths[usable].cumsum(), _SCORED_CELLS / len(rows.items)) + 1

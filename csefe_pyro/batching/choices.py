@@ -16,7 +16,7 @@ from csefe_pyro.batching.columns import Columns
 from csefe_pyro.batching.windows import Windows
 
 # An item is thinned once it has this share of the positions, and at least so many of them.
-_FREQUENT, _PLENTY = 3e-5, 400
+_FREQUENT, _PLENTY = 1e-5, 150
 # Where windows look ahead, this share of the steps hides what comes after, to learn what comes next.
 _NEXT = 0.1
 _BLOCK_LINES = 128

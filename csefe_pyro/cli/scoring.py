@@ -26,7 +26,11 @@ SCORING = [
 _MEASURING = [
     click.Option(["--k"], type=int, metavar="N", multiple=True, help="Rank, and score the top N too. Repeatable."),
     click.Option(["--open"], is_flag=True, help="Also show 1, 3 or 8 items of each row, and look for the rest."),
-    click.Option(["--next"], is_flag=True, help="Also predict each row with nothing shown."),
+    click.Option(
+        ["--next"],
+        is_flag=True,
+        help="Also predict each row with nothing shown. In ordered rows, score just the last item.",
+    ),
     click.Option(["--peers/--no-peers"], default=True, help="Whether to score simpler methods too."),
 ]
 _GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "History": HISTORY, "Loading": LOADING}

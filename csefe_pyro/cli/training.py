@@ -70,13 +70,15 @@ def fit(file: str, out: str, **flags: Any) -> Report:
 @click.option("--out", metavar="DIR", required=True, help="The folder for the best run, and tuning.csv.")
 @click.option("--seconds", type=float, default=600, show_default=True, help="The time budget.")
 @click.option(
-    "--measure", type=click.Choice(["recall_at_10", "log_likelihood"]), default="recall_at_10", show_default=True
+    "--measure",
+    type=click.Choice(["recall_at_10", "log_likelihood"]),
+    help="[default: recall, where items are present or absent]",
 )
-def tune(file: str, out: str, seconds: float, measure: str, **flags: Any) -> Report:
+def tune(file: str, out: str, seconds: float, measure: str | None, **flags: Any) -> Report:
     """Search for better settings on validation rows, and save the best run. A setting that you give stays fixed."""
     train, options = _inputs(file, flags)
     result, table = cs.tune(train, out=out, seconds=seconds, measure=measure, **options)
-    best, trials = int(table[measure].idxmax()), records(table)
+    best, trials = int(table.filter(["recall_at_10", "log_likelihood"]).iloc[:, 0].idxmax()), records(table)
     text = f"{as_text(trials)}\n\nTrial {best} was the best, and is saved in {out}."
     return Report({"out": out, "best": best, "trials": trials}, text, status=0 if result.finished else _INTERRUPTED)
 

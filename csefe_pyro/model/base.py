@@ -117,6 +117,10 @@ class Model(Part):
         self.window = None if window is None else _checked_window(window, likelihood)
         if likelihood.chooses and isinstance(pooling, Pooling):
             raise InputError("The categorical likelihood takes a number as its `pooling=`, and no part.")
+        if likelihood.is_real and context_values != "raw":
+            raise InputError(
+                f"Signed values enter a context as they are, so `context_values=` cannot be {context_values!r}."
+            )
         if likelihood.chooses or likelihood.is_real:
             self.recipe = categorical.RECIPE if likelihood.chooses else normal.RECIPE
         self.order = None if window is None else Order(dim)
@@ -228,7 +232,7 @@ class Model(Part):
     def item_vectors(self, name: str) -> Tensor:
         """(items, dim): the vectors that answers show."""
         if name == "profile" and self.order is not None:
-            return self.order.profiles(self.rho, self.alpha)
+            return self.order.profiles(self.rho, self.alpha, self.intercept)
         return getattr(self, name)
 
     @property
@@ -276,13 +280,13 @@ class Model(Part):
         a target's cost will be free of its context's size."""
         if self.likelihood.chooses:
             return ChoiceBatcher(self.windows(data), cells=batch_pairs, **options)
-        return self._batcher(data, batch_pairs, linear, **options)
+        return self._batcher(self.likelihood.as_rows(data), batch_pairs, linear, **options)
 
     def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> Batcher:
         """Deals out every target of some rows, once."""
         if self.likelihood.chooses:
             return ChoiceBatcher(self.windows(data), exact=True)
-        return self._scoring_batcher(data, zero_weight, linear)
+        return self._scoring_batcher(self.likelihood.as_rows(data), zero_weight, linear)
 
     def _batcher(self, data: Dataset, batch_pairs: int | None, linear: bool, **options: Any) -> Batcher:
         raise NotImplementedError
@@ -337,7 +341,7 @@ class Model(Part):
         if data.ordered and self.window is None:
             raise InputError(
                 "These rows are ordered, and the model is not for such rows. Read them without `position=` or "
-                "`layout='text'`, or train a model with `likelihood='categorical'` and a `window=`."
+                "`layout='text'`, or train a model with cs.Categorical() and a `window=`."
             )
         if self.window is not None and not data.ordered:
             raise InputError("The model has a `window=`, so it needs ordered rows: `position=` or `layout='text'`.")
@@ -360,6 +364,8 @@ class Model(Part):
 
     def recount(self, data: Dataset, add: bool = False) -> None:
         """Called when the training rows change, for a model that keeps counts of them. ``add`` keeps the old ones."""
+        if self.order is not None and data.matrix.data.max(initial=0) > 1:
+            self.order.repeats.fill_(1)
 
     def recognise(self, data: Dataset) -> None:
         """Called with rows that such counts hold already. A run that was loaded has forgotten which those are."""

@@ -125,10 +125,13 @@ class Conditional:
     def moments(self, draws: int) -> tuple[Tensor, Tensor]:
         """(targets,): the mean and the variance of each value, with the selection summed out."""
         mean = square = self.batch.value.new_zeros((), dtype=torch.float64)
+        first = None
         for values, log_weight in self._runs(draws):
-            weight, own = torch.as_tensor(log_weight).to(mean).exp(), values.mean.double()
+            # Sums are taken around the first mean, since the values may lie far from zero.
+            first = values.mean[0].double() if first is None else first
+            weight, own = torch.as_tensor(log_weight).to(mean).exp(), values.mean - first
             mean, square = mean + (weight * own).sum(0), square + (weight * (own**2 + values.variance)).sum(0)
-        return mean, square - mean**2
+        return mean + first, square - mean**2
 
     def posterior(self, presence: bool) -> tuple[Tensor, Tensor]:
         """(targets, width): each slot's probability of being selected, given the value or else mere ``presence``;

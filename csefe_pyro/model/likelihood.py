@@ -39,6 +39,10 @@ class Likelihood(Part):
         """Whether it has declared every real number as its ``support``. A zero is then a value, and no absence."""
         return self.support is constraints.real
 
+    def as_rows(self, data: Dataset) -> Dataset:
+        """The rows, with any zeros that must count in a context stored as cells."""
+        return data
+
     def as_context(self, batch: Batch) -> Batch:
         """The batch with its contexts' values on the scale at which they should multiply the scores."""
         return batch

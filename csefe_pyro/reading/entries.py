@@ -90,7 +90,8 @@ class Entries:
     def settled(self, options: Options) -> Dataset:
         """The data set with one positive value for each cell. It may be empty, or past the limits on values."""
         limits.check_size(self.source.name, rows=len(self.rows), items=len(self.items))
-        entries = _without_negative(_without_missing(_without_totals(self), options.missing), options.negative)
+        entries = _without_missing(_without_totals(self), options.missing, options.negative == "keep")
+        entries = _without_negative(entries, options.negative)
         if len(entries.value) < len(self.value) and not self.labels_declared:
             entries = _without_unused_labels(entries)
         if entries.position is not None:
@@ -139,8 +140,10 @@ def _without_totals(entries: Entries) -> Entries:
     return entries
 
 
-def _without_missing(entries: Entries, rule: str) -> Entries:
-    if rule == "unobserved" and (hit := np.isnan(entries.value) & (entries.row >= 0) & (entries.item >= 0)).any():
+def _without_missing(entries: Entries, rule: str, signed: bool) -> Entries:
+    """A ``signed`` value that is dropped is unobserved, since a zero would be a value."""
+    hit = np.isnan(entries.value) & (entries.row >= 0) & (entries.item >= 0)
+    if (rule == "unobserved" or (signed and rule == "drop")) and hit.any():
         cells = sparse.csr_array(
             (hit[hit], (entries.row[hit], entries.item[hit])), (len(entries.rows), len(entries.items))
         )
@@ -157,7 +160,7 @@ def _without_missing(entries: Entries, rule: str) -> Entries:
         absences = ", which makes them absences. If they were not looked for, pass `missing='unobserved'`"
         raise InputError(
             f"The {what} is missing at {entries.locate(first)}{_in_all(count, 'incomplete')}. Fill it in, or leave "
-            f"such entries out with `missing='drop'`{absences if what == 'value' else ''}."
+            f"such entries out with `missing='drop'`{absences if what == 'value' and not signed else ''}."
         )
     note = f"Dropped {counted(count, 'incomplete record')}, the first at {entries.locate(first)}."
     return entries.take(~bad).noting(note)

@@ -25,7 +25,7 @@ def from_frame(frame: Any, **given: Any) -> Dataset:
     if options.layout == "ebird":
         raise InputError("`layout='ebird'` is for the file as eBird sent it. Pass its path to read.")
     data = entries_of(Table.of_frame(frame, Source("the frame")), options).dataset(options).prepare()
-    data.reading = _time_format(given)
+    data.reading = _remembered(given)
     return data
 
 
@@ -36,7 +36,9 @@ def of_matrix(matrix: Any, rows: Any, items: Any) -> Dataset:
 
 def from_sparse(matrix: Any, rows: Any, items: Any, **rules: Any) -> Dataset:
     """See ``Dataset.from_sparse``."""
-    return matrix_entries(matrix, rows, items, Source("the matrix")).dataset(Options(**rules)).prepare()
+    data = matrix_entries(matrix, rows, items, Source("the matrix")).dataset(Options(**rules)).prepare()
+    data.reading = _remembered(rules)
+    return data
 
 
 def from_baskets(baskets: Any, rows: Any, ordered: bool, **rules: Any) -> Dataset:
@@ -46,11 +48,12 @@ def from_baskets(baskets: Any, rows: Any, ordered: bool, **rules: Any) -> Datase
 
 def described(data: Dataset, source: Source, given: Mapping[str, Any]) -> Dataset:
     """See ``Dataset.describe``."""
-    found = describing.described(Entries.of(data, source), Options(**given)).settled(Options())
-    found.reading = data.reading | _time_format(given)
+    found = describing.described(Entries.of(data, source), Options(**given)).settled(Options(negative="keep"))
+    found.reading = data.reading | _remembered(given)
     return found
 
 
-def _time_format(given: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run must remember of a frame's options, to read the times of a question."""
-    return {"time_format": given["time_format"]} if given.get("time_format") else {}
+def _remembered(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run must know of the options: how to read the times of a question, and that the values are signed."""
+    signed = {"negative": "keep"} if given.get("negative") == "keep" else {}
+    return signed | ({"time_format": given["time_format"]} if given.get("time_format") else {})

@@ -65,3 +65,14 @@ def test_features_and_histories_move_a_choice():
     found = fit.predict(pd.DataFrame({"who": [1, 2], "day": 20, "north": [True, False]}))
     assert [set(line.nlargest(2).index) for _, line in found.iterrows()] == [{1, 5}, {2, 4}]
     cs.testing.check_capture(fit.model, "prior", data)
+
+
+def test_an_alternative_with_no_line_was_not_on_offer():
+    table = pd.DataFrame(
+        {"row": [1, 1, 2, 2, 2], "item": list("ababc"), "value": [1, 0, 0, 0, 1], "price": range(1, 6)}
+    )
+    fit = cs.fit(rows := cs.Dataset.from_frame(table, cell_table=table), epochs=1, progress=False)
+    assert (fit.predict(rows)["c"] > 1e-9).tolist() == [False, True]
+    table = pd.DataFrame({"row": range(40), "item": list("ab") * 20, "shop": "north"}).iloc[[0, *range(40)]]
+    stray = cs.Dataset.from_frame(table.assign(item=["b", *table["item"][1:]]), feature="shop")
+    assert any("not taken as choices" in note for note in cs.fit(stray, dim=2, epochs=1, progress=False).notes)

@@ -35,6 +35,35 @@ def test_a_low_rank_gaussians_values_are_recovered(fit, hidden):
     assert found["sd"].mean() == pytest.approx(spread, rel=0.2)
 
 
+@pytest.mark.parametrize("hidden", [4, 15])
+def test_items_that_are_left_out_together_get_their_joint_answer(fit, hidden):
+    test, weights = TABLE[800:810], np.linalg.solve(COVARIANCE[hidden:, hidden:], COVARIANCE[hidden:, :hidden])
+    wanted = CENTRES[:hidden] + (test / UNITS - CENTRES).to_numpy()[:, hidden:] @ weights
+    spreads = np.diag(COVARIANCE[:hidden, :hidden] - COVARIANCE[:hidden, hidden:] @ weights) ** 0.5
+    found = fit.complete(test[NAMES[hidden:]].to_dict("records"), None)
+    mean, sd = (found[name].unstack()[NAMES[:hidden]].to_numpy() / UNITS[:hidden] for name in ("mean", "sd"))
+    assert np.sqrt(np.mean(((mean - wanted) / spreads) ** 2)) < 0.3
+    assert sd[0] == pytest.approx(spreads, rel=0.2)
+
+
+def test_zeros_in_a_context_gaps_and_large_means_are_what_they_say():
+    rng = np.random.default_rng(0)
+    rare, usual = 4.0 * (rng.random((2, 600)) < [[0.3], [0.7]])
+    table = pd.DataFrame({"rare": rare, "usual": usual, "sum": 5e5 + rare + usual + rng.normal(size=600)})
+    table.loc[:60, "sum"] = np.nan
+    fit = cs.fit(rows(table, missing="drop").describe(), progress=False)
+    found = fit.complete([{"rare": 0, "usual": 0}, {"rare": 4, "usual": 0}, {"rare": 4, "usual": 4}])
+    assert (found["mean"] - 5e5).tolist() == pytest.approx([0, 4, 8], abs=0.4)
+    assert found["sd"].tolist() == pytest.approx([1, 1, 1], abs=0.2)
+
+
+def test_it_is_tuned_by_its_likelihood():
+    table = cs.tune(rows(TABLE[:60]), seconds=60, epochs=1, dim=2, penalty=1.0, beta=5.0, progress=False)[1]
+    assert len(table) == 1 and "log_likelihood" in table
+    with pytest.raises(cs.InputError, match="as they are"):
+        cs.fit(rows(TABLE), context_values="log")
+
+
 def test_a_zero_that_is_given_is_a_value(fit):
     row = TABLE.iloc[800].drop("x0").to_dict()
     zero, tiny = (fit.complete(row | {"x1": value}) for value in (0, 1e-9))

@@ -190,6 +190,16 @@ def test_an_item_that_never_comes_again_is_not_offered_again():
     coming = fit.complete([3, 5, 1, 0], None)["probability"]
     assert set(coming.index) == {2, 4, 6, 7}
     assert coming.sum() == pytest.approx(1, abs=1e-4)
+    repeating = cs.Dataset.from_baskets([[3, 3, 3]] * 20, range(200, 220), ordered=True)
+    assert 3 in cs.fit(repeating, warm_start=fit, epochs=1, progress=False).complete([3, 3], None).index
+
+
+@pytest.mark.parametrize("measure", [None, "recall_at_10"])
+def test_tuning_scores_positions(measure):
+    train, valid = TRAIN.take(range(50)), TEST.take(range(20))
+    best, table = cs.tune(train, valid=valid, seconds=1e-3, measure=measure, dim=2, epochs=1, progress=False)
+    name = measure or "log_likelihood"
+    assert table[name].tolist() == pytest.approx([best.evaluate(valid)[name]], abs=1e-3)
 
 
 def test_a_window_that_looks_ahead_still_says_what_comes_next():

@@ -80,3 +80,8 @@ def test_what_has_no_order_is_refused(tmp_path):
     ]:
         with pytest.raises(cs.InputError, match=message):
             ask()
+
+
+def test_whole_positions_that_a_float_cannot_tell_apart_keep_their_order():
+    lines = pd.DataFrame({"row": 1, "item": list("cab"), "at": [17 * 10**17 + each for each in (3, 1, 2)]})
+    assert cs.Dataset.from_frame(lines, position="at").to_frame()["item"].tolist() == list("abc")

@@ -61,6 +61,16 @@ def test_a_run_opens_with_the_same_answers(folder):
             assert found == pytest.approx(figures, abs=room, rel=1e-4), (question, column)
 
 
+@pytest.mark.parametrize("run", runs_0_4.OF_NEW_KINDS)
+def test_a_run_of_ordered_rows_choices_or_signed_values_opens_with_the_same_answers(run):
+    fit = cs.load(runs_0_4.FROZEN / run)
+    answers = json.loads((runs_0_4.FROZEN / f"{run}.json").read_text(encoding="utf-8"))["answers"]
+    for question, ask in runs_0_4.OF_NEW_KINDS[run].items():
+        answer = plain(ask(fit))
+        for column, figures in answers[question].items():
+            assert answer[column] == pytest.approx(figures, abs=1e-4), (question, column)
+
+
 @pytest.mark.parametrize("run", UNFINISHED)
 def test_the_same_call_goes_on_from_a_checkpoints_weights(run, tmp_path):
     out = shutil.copytree(FROZEN / run, tmp_path / "run")

@@ -54,8 +54,9 @@ if TYPE_CHECKING:
 _BESIDE_ALL_PAIRS = 3.0
 # Such links take this many steps to settle, which few validation rows cannot tell.
 _STEPS_OF_ALL_PAIRS = 120
-# The precision at which the vectors' prior starts, where one item of many is chosen.
-_OF_CHOICES = 1.0
+# The precision of the vectors and the links where one item of many is chosen. The data cannot set it, since the gates
+# would make up for any.
+_OF_CHOICES = 4.0
 
 
 class Causes(Model):
@@ -69,7 +70,7 @@ class Causes(Model):
         the rates are normalised, and one caller wins. It then has no themes, partners, size effect or open rows.
     :param prior: the ``Callers``, which hold the links.
     :param penalty: the precision of the normal prior on ``rho`` and ``alpha``. By default ``cs.fit`` sets it from the
-        data, from a start of at most 15.
+        data, from a start of at most 15. With ``Categorical`` it is 4.
     :param callers: more sources of calls, each a ``Caller``.
     :param themes: how many ``Themes`` add to the log scale, or 0.
     :param partners: how many items each has ``DirectLinks`` to, or 0. By default 8, or all of up to 64 items.
@@ -166,8 +167,8 @@ class Causes(Model):
         likelihood = likelihood or (Counts() if window is None else Categorical())
         if not (isinstance(likelihood, AmountLikelihood | Categorical) and isinstance(prior, Callers | None)):
             raise InputError(
-                "The causes model takes a cs.AmountLikelihood, such as cs.Counts(), and cs.Callers as its prior. "
-                "The other likelihoods and priors are for cs.CSEFE."
+                "The causes model takes a cs.AmountLikelihood, such as cs.Counts(), or cs.Categorical(), and "
+                "cs.Callers as its prior. The other likelihoods and priors are for cs.CSEFE."
             )
         if learned_callers is not None and learned_callers < 1:
             raise InputError(f"`learned_callers=` must be 1 or more, not {learned_callers}.")
@@ -176,6 +177,7 @@ class Causes(Model):
         labels = items if isinstance(items, pd.Index) else pd.Index(list(items))
         if likelihood.chooses:
             themes, partners, size_effect, learned_callers = 0, 0, False, None
+            prior, penalty = prior or Callers(32, _OF_CHOICES), _OF_CHOICES if penalty is None else penalty
         partners = usual_partners(len(labels)) if partners is None else partners
         direct = DirectLinks(len(labels), partners) if partners else None
         super().__init__(
@@ -183,7 +185,7 @@ class Causes(Model):
             dim,
             likelihood,
             prior or Callers(),
-            penalty=(_OF_CHOICES if likelihood.chooses else 15.0) if penalty is None else penalty,
+            penalty=15.0 if penalty is None else penalty,
             vector_prior=vector_prior,
             pooling=pooling,
             context_values=context_values,
@@ -297,6 +299,7 @@ class Causes(Model):
         self.questions.start(data, self.shares.count(data))
 
     def recount(self, data: Dataset, add: bool = False) -> None:
+        super().recount(data, add)
         if self.counted is not None:
             self.counted.pairs.count(data.matrix, holders(data.facts, len(data)), add)
 

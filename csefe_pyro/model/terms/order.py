@@ -21,6 +21,8 @@ _NEVER = -30.0
 # So many rows must have had the chance to repeat an item, before none is taken to.
 _ENOUGH_ROWS = 100
 _MOST_DROPOUT = 0.7
+# In a profile, what an item's two vectors differ in counts this much beside what they share.
+_DIFFERENCE = 0.7
 
 
 class Order(Term):
@@ -47,10 +49,14 @@ class Order(Term):
         again = torch.where(self.repeats > 0, self.again(batch), _NEVER)
         return batch.inner(self.place.table, place) + batch.own_sum(again)
 
-    def profiles(self, rho: Tensor, alpha: Tensor) -> Tensor:
-        """(items, dim), centred: the sum of an item's two vectors."""
-        both = rho + alpha
-        return both - both.mean(0)
+    def profiles(self, rho: Tensor, alpha: Tensor, intercept: Tensor) -> Tensor:
+        """(items, dim), centred: the main directions of an item's two vectors, less what its frequency explains."""
+        both = torch.cat([rho + alpha, _DIFFERENCE * (rho - alpha)], 1)
+        both, level = both - both.mean(0), intercept - intercept.mean()
+        # The added number leaves a catalogue of a few items nearly as it is.
+        both = both - level.outer(level @ both / (level @ level + self._dim))
+        directions = torch.linalg.eigh((both.T @ both).double()).eigenvectors.flip(1)[:, : self._dim]
+        return both @ (directions * directions.sum(0).sign()).to(both)
 
 
 class GatedScores(Scores):

@@ -25,6 +25,9 @@ from csefe_pyro.reading.options import Options
 from csefe_pyro.reading.table import Table, matches
 
 _FOLDS = 4
+# With fewer rows of one item each, and no line for an item that was passed over, they may be baskets.
+_FEWEST_CHOICES = 20
+_MOST_UNLISTED = 200_000_000
 _MOST_FIGURES = 2**24
 """Of one feature from the sales lines. Days are taken several at a time where there would be more."""
 
@@ -62,7 +65,29 @@ def with_cell_table(entries: Entries, key: Key, rows: RowColumns, options: Optio
     for at in map(table.find, offered):
         is_offered = numbers(table.column(at), table.source.place, options, table.semicolons)[0] > 0
         entries = entries.observed(_cells(lines.take(~is_offered), items, notes))
-    return entries
+    return _among_listed(entries, lines, items, key, notes)
+
+
+def _among_listed(entries: Entries, lines: Joined, items: pd.Index, key: Key, notes: list[str]) -> Entries:
+    """Where each row chooses one of the items that have a line for it, the others were not on offer."""
+    chosen = (entries.value > 0) & (entries.row >= 0) & (entries.item >= 0)
+    if np.bincount(entries.row[chosen], minlength=1).max() != 1 or (chosen.all() and len(chosen) < _FEWEST_CHOICES):
+        return entries
+    shape = max(lines.group.max(), lines.line.max(initial=0)) + 1, len(items)
+    listed = sparse.csr_array((np.ones(len(lines.line), bool), (lines.line, lines.item)), shape)
+    place = items.get_indexer(key.texts)[entries.item[chosen]]
+    if (place < 0).any() or not listed[lines.group[entries.row[chosen]], place].all():
+        return entries
+    used, group = np.unique(lines.group, return_inverse=True)
+    if not (lacking := len(used) * len(items) - listed[used].nnz):
+        return entries
+    if lacking > _MOST_UNLISTED:
+        raise InputError(
+            f"The cell table leaves out {lacking:,} alternatives that were not on offer, and at most "
+            f"{_MOST_UNLISTED:,} can be held. Give fewer rows or items."
+        )
+    notes.append("Each row chose among the items that the cell table lists for it, so the others were not on offer.")
+    return entries.observed(Cells(sparse.csr_array(~listed[used].toarray()), items, group))
 
 
 def with_unobserved(entries: Entries, key: Key, rows: RowColumns, options: Options, notes: list[str]) -> Entries:

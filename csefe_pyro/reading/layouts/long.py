@@ -78,7 +78,8 @@ def row_keys(table: Table, options: Options) -> list[Any]:
 def _positions(table: Table, at: int, options: Options) -> np.ndarray:
     """(lines,): numbers or times, and NaN where one is missing."""
     texts = pd.Series(table.texts(at))
-    numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)
+    # Ranks keep apart whole numbers that a float could not.
+    numbers = pd.to_numeric(texts, errors="coerce").rank(method="dense").to_numpy(float)
     return numbers if 2 * np.isnan(numbers).sum() < len(texts) else parsed("time", table, [at], options, [])
 
 
