@@ -232,7 +232,8 @@ class Model(Part):
     def item_vectors(self, name: str) -> Tensor:
         """(items, dim): the vectors that answers show."""
         if name == "profile" and self.order is not None:
-            return self.order.profiles(self.rho, self.alpha, self.intercept)
+            links = [each.table for each in per_item_modules(self.prior).values() if each.table.dim() == 2]
+            return self.order.profiles(self.rho, self.alpha, self.intercept, links)
         return getattr(self, name)
 
     @property

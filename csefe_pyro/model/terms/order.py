@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -21,15 +22,15 @@ _NEVER = -30.0
 # So many rows must have had the chance to repeat an item, before none is taken to.
 _ENOUGH_ROWS = 100
 _MOST_DROPOUT = 0.7
-# In a profile, what an item's two vectors differ in counts this much beside what they share.
-_DIFFERENCE = 0.7
+# In a profile, all else counts this much beside what an item's two vectors share.
+_BESIDE = 0.7
 
 
 class Order(Term):
     """Each offset has a gate, which multiplies the context vector there, and a pull toward repeating the item there.
     Each item also leans toward the start or the end of its row, as far as a window shows those.
 
-    With few positions for each entry of a vector, some entries of the context's are dropped in training.
+    With few positions for each entry of a vector, some entries are dropped from all of a window's in training.
     """
 
     name = "order"
@@ -49,13 +50,15 @@ class Order(Term):
         again = torch.where(self.repeats > 0, self.again(batch), _NEVER)
         return batch.inner(self.place.table, place) + batch.own_sum(again)
 
-    def profiles(self, rho: Tensor, alpha: Tensor, intercept: Tensor) -> Tensor:
-        """(items, dim), centred: the main directions of an item's two vectors, less what its frequency explains."""
-        both = torch.cat([rho + alpha, _DIFFERENCE * (rho - alpha)], 1)
+    def profiles(self, rho: Tensor, alpha: Tensor, intercept: Tensor, links: Sequence[Tensor]) -> Tensor:
+        """(items, dim), centred: the main directions of all of an item's vectors, less what its frequency explains.
+        Common items, whose vectors are the surest, have more say in the directions."""
+        both = torch.cat([rho + alpha, *(_BESIDE * each for each in (rho - alpha, *links))], 1)
         both, level = both - both.mean(0), intercept - intercept.mean()
         # The added number leaves a catalogue of a few items nearly as it is.
         both = both - level.outer(level @ both / (level @ level + self._dim))
-        directions = torch.linalg.eigh((both.T @ both).double()).eigenvectors.flip(1)[:, : self._dim]
+        moments = both.T @ (both * (intercept / 2).softmax(0)[:, None])
+        directions = torch.linalg.eigh(moments.double()).eigenvectors.flip(1)[:, : self._dim]
         return both @ (directions * directions.sum(0).sign()).to(both)
 
 
@@ -71,7 +74,8 @@ class GatedScores(Scores):
         return self._batch.window_products(self._of_targets, self.of_pools())
 
     def of_pools(self) -> Tensor:
-        return self.order.dropout(super().of_pools() * (1 + self.order.gates.of_pools(self._batch)))
+        vectors = super().of_pools() * (1 + self.order.gates.of_pools(self._batch))
+        return vectors * self.order.dropout(torch.ones_like(vectors[:, :1]))
 
     def whole(self, gain: Tensor | float = 1.0) -> Tensor:
         if "dense" in vars(self) or not isinstance(self.pooling, int | float):
