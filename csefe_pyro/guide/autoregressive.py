@@ -12,6 +12,8 @@ from csefe_pyro.guide.base import Guide, network, squashed
 from csefe_pyro.guide.evidence import Evidence
 
 _LIMIT = 30.0
+# The two gates must come near 1, which a network's small steps would take too long to reach.
+_STRIDE = 8.0
 
 
 class FirstThenRest(SubsetDistribution):
@@ -76,7 +78,7 @@ class AutoregressiveGuide(Guide):
         of_target = self.of_target(squashed(shared))
         first, own, shift, query, key = self.output((self.of_item(inputs) + of_target[:, None, 2:]).relu_()).unbind(-1)
         # Each of the two laws starts as the prior, and may lean toward the items that explain the value.
-        lean = self.gate * (1 + of_target[:, :2])
+        lean = _STRIDE * self.gate * (1 + of_target[:, :2])
         own = (prior + own).addcmul(lean[:, :1], alone).clamp(-_LIMIT, _LIMIT)
         before = masked(softplus(own), mask).cumsum(-1)
         first = (first + own - before).addcmul(lean[:, 1:], alone)
