@@ -49,7 +49,8 @@ def _likelihood(name: str, cells: dict[str, Any]) -> str:
         ours = [(key, cell["log_likelihood"]) for key, cell in cells.items() if key.startswith(f"{dim},")]
         for (key, figure), theirs in zip(ours, published, strict=False):
             gain = f"{theirs - published[0]:+.3f}" if _gain(figure) else ""
-            seeds = "{:+.3f} to {:+.3f}".format(min(cells[key]["gains"]), max(cells[key]["gains"])) if gain else ""
+            gains = cells[key]["gains"]
+            seeds = f"{min(gains):+.3f} to {max(gains):+.3f}" if gain and len(gains) > 1 else ""
             lines.append([key, _value(figure), _gain(figure), seeds, theirs, gain])
     return table([TITLES[name], "Log-likelihood", "Gain over EFE", "Over the seeds", "The paper's", "Its gain"], lines)
 
