@@ -125,7 +125,7 @@ class Conditional:
     def moments(self, draws: int) -> tuple[Tensor, Tensor]:
         """(targets,): the mean and the variance of each value, with the selection summed out."""
         mean = square = self.batch.value.new_zeros((), dtype=torch.float64)
-        first = None
+        first: Any = None
         for values, log_weight in self._runs(draws):
             # Sums are taken around the first mean, since the values may lie far from zero.
             first = values.mean[0].double() if first is None else first

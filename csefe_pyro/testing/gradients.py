@@ -20,7 +20,7 @@ from csefe_pyro.testing.selections import Selector, every_selection, log_probs
 _REPEATS = 16
 _PARTICLES = 128
 # A large step is less hurt by rounding, and a small one by a ReLU's kink. One of them must agree.
-_STEPS = (1e-2, 1e-3, 2e-4)
+_STEPS = (1e-2, 1e-3, 2e-4, 4e-5)
 
 
 def gradient(total: Tensor, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

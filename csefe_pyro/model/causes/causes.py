@@ -101,7 +101,8 @@ class Causes(Model):
     def log_rate(self, batch: Contexts) -> Tensor:
         """(targets,): the same where one item of many is chosen, before the rates are normalised."""
         log_scale = self.log_scale(batch)
-        return log_scale + torch.log(sum(caller.call_rate(batch, log_scale) for caller in self.all_callers))
+        calls: Any = sum(caller.call_rate(batch, log_scale) for caller in self.all_callers)
+        return log_scale + calls.log()
 
     def saturated(self, rate: Tensor, batch: Contexts) -> Tensor:
         """(targets,): minus the log probability of absence, over a gamma distribution of the row's own scale."""
