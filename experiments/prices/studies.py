@@ -83,10 +83,12 @@ def with_and_without(train: cs.Dataset, valid: cs.Dataset | None, test: cs.Datas
 
 
 def recovery() -> Figures:
-    """Known elasticities, with weekly prices from the shelf; and then with prices that fall in a season of demand."""
+    """Known elasticities, with weekly prices from the shelf: on few trips and on many, and then with prices that fall
+    in a season of demand."""
     figures = {}
     for name, shop, column in [
         ("plain", Shop(), None),
+        ("more_trips", Shop(rows=300_000), None),
         ("season_unknown", Shop(seasonal=15), None),
         ("season_known", Shop(seasonal=15), "date"),
     ]:

@@ -7,7 +7,12 @@ from typing import Any
 
 from experiments.records import table
 
-_SHOPS = {"plain": "No season", "season_unknown": "Season, without `time=`", "season_known": "Season, with `time=`"}
+_SHOPS = {
+    "plain": "No season",
+    "more_trips": "Ten times the trips",
+    "season_unknown": "Season, without `time=`",
+    "season_known": "Season, with `time=`",
+}
 _ERRORS = {
     "own_error": ("Own elasticities: mean error", "{:.2f}"),
     "seasonal_bias": ("Own elasticities of the seasonal items: bias", "{:+.2f}"),

@@ -53,6 +53,16 @@ def test_known_elasticities_are_recovered(unsure):
     assert abs(found["seasonal_bias"]) < 0.25 and found["own_coverage"] > 0.7
 
 
+def test_a_weak_effect_on_another_item_is_found_in_its_own_direction():
+    shop = Shop(items=40, rows=100_000, mean_elasticity=-0.43, spread=0)
+    sales, shelf = shop.tables()
+    fit = cs.fit(cs.Dataset.from_frame(sales, value="none", cell_table=shelf), prior=cs.Callers(rank=4), **QUICK)
+    calls = [(caller, caller + shop.pairs) for caller in range(shop.pairs)]
+    truth, found = shop.elasticities()[calls].mean(), fit.effects("price")["effect"]
+    assert -0.25 < truth < -0.15 and found[calls].mean() == pytest.approx(truth, abs=0.06)
+    assert abs(found[[call[::-1] for call in calls]].mean()) < 0.04
+
+
 def test_prices_from_the_sales_lines_give_nothing_away():
     shop = Shop(items=40, rows=3000, weeks=20, mean_elasticity=0, spread=0)
     data = cs.Dataset.from_frame(shop.tables()[0], value="none", time="date", cell_feature="paid")

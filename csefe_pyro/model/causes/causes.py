@@ -49,8 +49,8 @@ from csefe_pyro.model.terms.themes import Themes
 if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
-# Where every pair has a direct link, the priors on the other tables start this many times as tight, unless those must
-# place new items.
+# Where every pair has a direct link, the priors on the vectors start this many times as tight, unless those must
+# place new items. The themes stay free, since they fit what no sum over pairs can.
 _BESIDE_ALL_PAIRS = 3.0
 # Such links take this many steps to settle, which few validation rows cannot tell.
 _STEPS_OF_ALL_PAIRS = 120
@@ -285,7 +285,7 @@ class Causes(Model):
             # On few rows the full penalty would shrink the vectors to zero.
             self.tightness.fill_(np.clip(np.sqrt(data.matrix.nnz / 60_000), 1 / 15, 1))
         if self.direct is not None and self.direct.complete and self.item_features is None:
-            for part in (each for each in self._tuned_tables() if each in (self, self.prior, self.themes)):
+            for part in (each for each in self._tuned_tables() if each in (self, self.prior)):
                 part.tightness.fill_(_BESIDE_ALL_PAIRS)
         self._start.apply(data.matrix)
         self.questions.start(data, self.shares.count(data))

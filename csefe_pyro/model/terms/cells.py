@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 _RANK, _SEASONS = 16, 1.0
 # A sensitivity is to this much of a log price, to this share of a change of level, or to twice a number's spread.
 _UNITS = {"price": 0.25, "category": 0.5}
+# The partners' shares are kept times this, so that their gains take steps so many times as large. A gain has a weak
+# gradient and must travel from 0 to about 1, which is also the spread of its prior.
+_STRIDE = 4.0
 
 
 class CellFeatures(Term):
@@ -68,7 +71,7 @@ class CellFeatures(Term):
         self.direction, self.partner, self.owed = (
             PerItem(n).requires_grad_(False) for n in (_RANK, partners, partners)
         )
-        self.gain, self.shared_gain = PerItem(partners, scale=0.5), nn.Parameter(torch.zeros(()))
+        self.gain, self.shared_gain = PerItem(partners, scale=1 / _STRIDE), nn.Parameter(torch.zeros(()))
 
     @property
     def roles(self) -> dict[str, str]:
@@ -85,10 +88,9 @@ class CellFeatures(Term):
         if self.seasons is not None:
             self.seasons.measure(data, self.columns)
         moved = np.flatnonzero(np.any([column.moved for column in self.columns], 0))
-        for part, table in zip(
-            (self.partner, self.owed), partners_of(data, moved, self.gain.table.shape[1]), strict=True
-        ):
-            part.table.copy_(torch.from_numpy(table))
+        partner, owed = partners_of(data, moved, self.gain.table.shape[1])
+        self.partner.table.copy_(torch.from_numpy(partner))
+        self.owed.table.copy_(torch.from_numpy(_STRIDE * owed))
         # A direction counts for what it has beyond the weakest, which stands for noise.
         strengths = (vectors := spectral_vectors(data.matrix, _RANK)).norm(dim=0)
         self.direction.table.copy_(pad(normalize(vectors * (strengths - strengths[-1:])), (0, _RANK - len(strengths))))
@@ -105,7 +107,10 @@ class CellFeatures(Term):
         return None if lift is None else batch.of_cells(lift)
 
     def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
-        yield self.shared_gain.square() * -0.5
+        yield (_STRIDE * self.shared_gain).square() * -0.5
+
+    def changes(self) -> dict[Tensor, Change]:
+        return {self.gain.table: Change(2.5 * _STRIDE**2)}
 
     @property
     def partners(self) -> np.ndarray:

@@ -23,7 +23,7 @@ class Themes(Term):
     def __init__(self, count: int = 32, power: float = 0.35) -> None:
         super().__init__()
         self.evidence, self.effect = (PerItem(count, scale=15**-0.5) for _ in range(2))
-        self.evidence.doubt = self.effect.doubt = 0.0
+        self.evidence.doubt = 0.0  # Other themes would take longer to learn than a refit has.
         self.threshold, self.power = nn.Parameter(torch.zeros(count)), nn.Buffer(torch.tensor(power))
         self.gain, self.tightness = Gain(), nn.Buffer(torch.ones(len(Question)))
 
