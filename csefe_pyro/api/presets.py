@@ -74,14 +74,14 @@ def implied_by(train: Dataset, chosen: dict[str, Any], notes: list[str]) -> dict
     elif holds_choices(train):
         found = {"likelihood": "categorical"}
         notes += ["Took each row as a choice of one item of many."] * ("likelihood" not in chosen)
-    elif train.facts.of_rows and (train.lengths == 1).mean() > 0.95 and train.matrix.data.min() > 0:
+    elif train.matrix.data.min(initial=0) < 0 or train.reading.get("negative") == "keep":
+        found = {"likelihood": "normal"}
+        notes += ["Picked the normal likelihood, because the values are signed."] * ("likelihood" not in chosen)
+    elif train.facts.of_rows and (train.lengths == 1).mean() > 0.95:
         notes.append(
             f"Row {shown(train.rows[train.lengths.argmax()])} holds several items, so the rows are not taken as "
             "choices of one item of many, though nearly all hold one."
         )
-    elif train.matrix.data.min(initial=0) < 0 or train.reading.get("negative") == "keep":
-        found = {"likelihood": "normal"}
-        notes += ["Picked the normal likelihood, because the values are signed."] * ("likelihood" not in chosen)
     return found
 
 

@@ -15,7 +15,6 @@ from experiments.prices import journey
 from experiments.prices.shop import Shop
 
 Figures = dict[str, Any]
-_SHOPPERS_PARTS = "train", "validation", "test"
 _PRODUCTS, _JOURNEYS_COLUMNS = 200, ["price", "display", "mailer"]
 
 
@@ -61,11 +60,11 @@ def gain(before: np.ndarray, after: np.ndarray, test: cs.Dataset) -> list[float]
     return [float(gains.mean()), float(gains.std(ddof=1) / len(gains) ** 0.5)]
 
 
-def with_and_without(train: cs.Dataset, valid: cs.Dataset | None, test: cs.Dataset) -> tuple[cs.Fit, Figures]:
+def with_and_without(train: cs.Dataset, test: cs.Dataset) -> tuple[cs.Fit, Figures]:
     """A fit with the facts of cells; and what it gains for a test row over one without them, and at what cost."""
     cs.fit(without_cells(train.take(range(2000))), epochs=1, progress=False)  # The first fit loads compiled code.
-    plain, plain_seconds = timed_fit(without_cells(train), valid=valid and without_cells(valid))
-    fit, seconds = timed_fit(train, valid=valid)
+    plain, plain_seconds = timed_fit(without_cells(train))
+    fit, seconds = timed_fit(train)
     test = test.align(fit.model.items)[0]
     line = cs.compare({"without": plain, "with": fit}, test).loc["log_likelihood", "with"]
     # The log-likelihood is a mean over targets, and a row of one item has none for that item.
@@ -103,7 +102,7 @@ def leak() -> Figures:
     sales = Shop(rows=15_000, mean_elasticity=0, spread=0).tables()[0]
     data = cs.Dataset.from_frame(sales, value="none", time="date", cell_feature="paid")
     train, _, test = data.split(valid=0, test=0.3)
-    return with_and_without(train, None, test)[1]
+    return with_and_without(train, test)[1]
 
 
 def shopper(folder: Path) -> Figures:
@@ -115,8 +114,9 @@ def shopper(folder: Path) -> Figures:
         raise cs.InputError(f"{folder} has no {name}.tsv. It is in dat/illustrative_sim of franrruiz/shopper-src.")
 
     options: Any = {"row": [1, 3], "item": 2, "value": 4, "cell_columns": ["item", 3, "price"]}
-    parts = (cs.read(file(name), cell_table=file("item_sess_price"), **options) for name in _SHOPPERS_PARTS)
-    fit, figures = with_and_without(*parts)
+    # Its validation file holds single purchases that were taken out of the training trips, and not trips.
+    train, test = (cs.read(file(name), cell_table=file("item_sess_price"), **options) for name in ("train", "test"))
+    fit, figures = with_and_without(train, test)
     effects = fit.effects("price")["effect"]
     item, other = (effects.index.get_level_values(level).to_numpy(int) for level in ("item", "other"))
     in_pairs = (item != other) & (np.minimum(item, other) >= 300)
@@ -128,7 +128,7 @@ def shopper(folder: Path) -> Figures:
 def complete_journey() -> Figures:
     """The last weeks of Complete Journey, beside a regression for each item."""
     train, _, test = journey.load(_PRODUCTS).split(valid=0, test=0.15, by="time")
-    fit, figures = with_and_without(train, None, test)
+    fit, figures = with_and_without(train, test)
     test = test.align(train.items)[0]
     shares, on_price, on_all = (journey.regression(train, test, each) for each in ([], ["price"], _JOURNEYS_COLUMNS))
     return figures | {

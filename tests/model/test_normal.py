@@ -24,6 +24,12 @@ def fit():
     return cs.fit(rows(TABLE[:800]), progress=False)
 
 
+def test_kept_signs_pick_it_even_where_most_rows_hold_one_positive_value():
+    lines = pd.DataFrame({"row": [*range(60), 0], "item": [*"abc" * 20, "b"], "value": RNG.random(61) + 1})
+    data = cs.Dataset.from_frame(lines.assign(age=lines.row), negative="keep", feature="age")
+    assert isinstance(cs.fit(data, epochs=1, progress=False).model.likelihood, cs.Normal)
+
+
 @pytest.mark.parametrize("hidden", [0, 7])
 def test_a_low_rank_gaussians_values_are_recovered(fit, hidden):
     test, others = TABLE[800:], np.arange(16) != hidden
