@@ -50,8 +50,9 @@ if TYPE_CHECKING:
     from csefe_pyro.data.dataset import Dataset
 
 # Where every pair has a direct link, the priors on the vectors start this many times as tight, unless those must
-# place new items. The themes stay free, since they fit what no sum over pairs can.
-_BESIDE_ALL_PAIRS = 3.0
+# place new items. The themes are freer, since they fit what no sum over pairs can. With a still wider prior they would
+# take credit from the callers.
+_BESIDE_ALL_PAIRS, _THEMES_BESIDE_ALL_PAIRS = 3.0, 1.5
 # Such links take this many steps to settle, which few validation rows cannot tell.
 _STEPS_OF_ALL_PAIRS = 120
 # The precision of the vectors and the links where one item of many is chosen. The data cannot set it, since the gates
@@ -285,8 +286,8 @@ class Causes(Model):
             # On few rows the full penalty would shrink the vectors to zero.
             self.tightness.fill_(np.clip(np.sqrt(data.matrix.nnz / 60_000), 1 / 15, 1))
         if self.direct is not None and self.direct.complete and self.item_features is None:
-            for part in (each for each in self._tuned_tables() if each in (self, self.prior)):
-                part.tightness.fill_(_BESIDE_ALL_PAIRS)
+            for part in (each for each in self._tuned_tables() if each in (self, self.prior, self.themes)):
+                part.tightness.fill_(_THEMES_BESIDE_ALL_PAIRS if part is self.themes else _BESIDE_ALL_PAIRS)
         self._start.apply(data.matrix)
         self.questions.start(data, self.shares.count(data))
 
