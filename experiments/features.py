@@ -215,6 +215,36 @@ def _paired(hits: dict[str, np.ndarray], hidden: np.ndarray) -> Figures:
     }
 
 
+def tables(results: Figures) -> dict[str, str]:
+    """For the docs."""
+
+    def line(title: str, methods: Figures, other: str, called: str) -> list[str]:
+        ours, theirs = methods["with_features"], methods[other]
+        return [title, f"{ours['value']:.3f}", f"{theirs['value']:.3f}, {called}", f"± {theirs['lead_error']:.3f}"]
+
+    seasons, unseen, coming = results["seasons"]["recall_at_10"], results["unseen"], results["next"]
+    birds = results["birds"]["recall_at_10"]
+    birds = birds | {"without": birds["without"] | {"lead_error": birds["with_features"]["difference_error"]}}
+    gains = [
+        line("Later invoices, with customer and time", seasons, "without", "without them"),
+        line("The same", seasons, "ease_plus_frequencies", "EASE plus the customer's frequencies"),
+        line("Unseen gifts, by their names", unseen["recall_at_10_among_all"], "nearest_names", "EASE of like names"),
+        line("Birds at new plots, with site and date", birds, "without", "without them"),
+    ]
+    peers = {"frequency": "Own frequency", "decayed": "Decayed frequency", "ease": "EASE plus own frequency"}
+    next_lines = [
+        [title, f"{coming[f'{peer}_next_recall_at_10']:.3f}", f"± {coming[f'{peer}_next_difference_error']:.3f}"]
+        for peer, title in peers.items()
+    ]
+    return {
+        "features": records.table(["Recall@10", "Default fit", "Compared with", "Paired error"], gains),
+        "next orders": records.table(
+            ["Next orders", "Recall@10", "Paired error"],
+            [["Default fit", f"{coming['next_recall_at_10']:.3f}", ""], *next_lines],
+        ),
+    }
+
+
 _ON_DATA: dict[str, Callable[[Path, str], Figures]] = {
     "seasons": seasons,
     "next": next_orders,
@@ -234,7 +264,8 @@ def main(study: str, path: Path | None, on: str) -> None:
     warnings.simplefilter("ignore", UserWarning)
     figures = _ON_DATA[study](path, on) if path and study in _ON_DATA else simulated()
     if on == "test":
-        records.update(records.RESULTS / "features.json", {"versions": records.versions(), study: figures})
+        stored = records.update(records.RESULTS / "features.json", {"versions": records.versions(), study: figures})
+        records.publish(tables(stored))
     click.echo(pd.json_normalize(figures).iloc[0].to_string())
 
 

@@ -46,7 +46,7 @@ def filled(page: str, tables: Mapping[str, str]) -> str:
 
 def publish(tables: Mapping[str, str]) -> None:
     """Fills in the README and the docs."""
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         before = page.read_text(encoding="utf-8")
         if (after := filled(before, tables)) != before:
             page.write_text(after, encoding="utf-8")

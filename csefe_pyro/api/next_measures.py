@@ -41,6 +41,7 @@ def of_next_rows(
         chances["popularity_"] = lambda items: np.tile(shares[items], (len(data), 1))
         if blank.facts and (histories := blank.facts.histories):
             scorers["frequency_"] = next_rows.frequency(histories, support)
+            scorers["decayed_"] = next_rows.decayed_frequency(histories, support, rows)
             if all_pairs(support):
                 scorers["ease_"] = next_rows.ease_plus_frequency(histories, support, rows)
         if regression := _regression(record, earlier):

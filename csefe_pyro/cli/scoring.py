@@ -34,7 +34,7 @@ _MEASURING = [
     click.Option(["--peers/--no-peers"], default=True, help="Whether to score simpler methods too."),
 ]
 _GROUPS = {"Scoring": SCORING, **FILE_GROUPS, "History": HISTORY, "Loading": LOADING}
-_PEERS = ("popularity", "counting", "frequency", "ease", "regression")
+_PEERS = ("popularity", "counting", "frequency", "decayed", "ease", "regression")
 
 
 @command(_GROUPS | {"Scoring": SCORING + _MEASURING})

@@ -10,7 +10,7 @@ import click
 
 import csefe_pyro as cs
 from experiments import records
-from experiments.published.benchmarks import BENCHMARKS, table
+from experiments.published.benchmarks import BENCHMARKS, tables
 from experiments.published.protocols import Figures
 
 _STORED = records.RESULTS / "published.json"
@@ -47,8 +47,8 @@ def main(folder: Path, names: tuple[str, ...], seeds: int, epochs: int | None, o
         results = records.update(out or _STORED, {"versions": records.versions(), name: runs})
         click.echo(f"{name}: {runs}", err=True)
     if not out:
-        records.publish({"published": table(results)})
-    click.echo(table(results))
+        records.publish(tables(results))
+    click.echo("\n\n".join(tables(results).values()))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from statistics import mean
 from typing import Any, NamedTuple
+
+import pandas as pd
 
 from experiments import records
 from experiments.published import protocols
@@ -38,14 +39,14 @@ BENCHMARKS = {
         protocols.top_items,
         "recall_at_20",
         "xue-pai/UltraGCN",
-        {"SimpleX (reczoo/RecZoo)": 0.2802, "UltraGCN (reczoo/RecZoo)": 0.2787},
+        {"SimpleX": 0.2802, "UltraGCN": 0.2787},
     ),
     "gowalla": Benchmark(
         "Gowalla",
         protocols.top_items,
         "recall_at_20",
         "xue-pai/UltraGCN",
-        {"ChebyCF (chanwoo0806/ChebyCF)": 0.1941, "BSPM*": 0.1920, "EASE (reczoo/BARS)": 0.1765},
+        {"ChebyCF": 0.1941, "BSPM*": 0.1920, "SimpleX": 0.1872},
     ),
     "instacart": Benchmark(
         "Instacart",
@@ -64,29 +65,36 @@ BENCHMARKS = {
     "norberg-birds": Benchmark("Norberg's birds", protocols.new_sites, "auc", "aminorberg/SDM-comparison", {}),
 }
 _MEASURES = {
-    "recall_at_10": "what comes next, recall@10",
+    "recall_at_10": "recall@10 of what comes next",
     "recall_at_20": "recall@20",
     "cross_entropy": "cross-entropy (lower is better)",
-    "auc": "new sites, mean AUC",
 }
 
 
-def table(results: Mapping[str, Any]) -> str:
-    """Markdown, with the better of our mean over seeds and the best other figure in bold."""
-    lines = []
+def tables(results: Mapping[str, Any]) -> dict[str, str]:
+    """Markdown. Our figure is the mean over the seeds, and a lead of more than its error is in bold."""
+    published, sites = [], []
     for name, benchmark in BENCHMARKS.items():
-        if runs := results.get(name):
-            ours, measure = mean(run[benchmark.measure] for run in runs), benchmark.measure
-            others = benchmark.published or {"none found; our run of a regression": runs[0][f"regression_{measure}"]}
-            best = next(iter(others.values()))
-            we_lead = ours < best if measure == "cross_entropy" else ours > best
-            theirs = "; ".join(
-                f"{_shown(figure, figure == best and not we_lead)}, " + method.replace("*", r"\*")
-                for method, figure in others.items()
-            )
-            data = f"[{benchmark.title}](https://github.com/{benchmark.source})"
-            lines.append([data, _MEASURES[measure], _shown(ours, we_lead), theirs, len(runs)])
-    return records.table(["Data and split", "Measure", "Default fit", "Published", "Seeds"], lines)
+        if name not in results:
+            continue
+        runs, data = pd.DataFrame(results[name]), f"[{benchmark.title}](https://github.com/{benchmark.source})"
+        ours = runs[benchmark.measure]
+        if not benchmark.published:
+            sites.append([data, f"{ours.mean():.3f}", f"{runs['regression_auc'].mean():.3f}", len(runs)])
+            continue
+        error = (runs["standard_error"].mean() ** 2 + (ours.sem() if len(runs) > 1 else 0) ** 2) ** 0.5
+        best = next(iter(benchmark.published.values()))
+        lead = (ours.mean() - best) * (-1 if benchmark.measure == "cross_entropy" else 1)
+        theirs = "; ".join(
+            f"{_shown(figure, figure == best and -lead > error)}, " + method.replace("*", r"\*")
+            for method, figure in benchmark.published.items()
+        )
+        shown = f"{_shown(ours.mean(), lead > error)} ± {error:.3f}"
+        published.append([data, _MEASURES[benchmark.measure], shown, theirs, len(runs)])
+    return {
+        "published": records.table(["Data and split", "Measure", "Default fit", "Published", "Seeds"], published),
+        "new sites": records.table(["Mean AUC at new sites", "Default fit", "Our regression", "Seeds"], sites),
+    }
 
 
 def _shown(figure: float, leads: bool) -> str:

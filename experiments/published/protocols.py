@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import csefe_pyro as cs
+from csefe_pyro.analysis.scoring.evaluation import ratio_over_rows
 from experiments.published import files
 
 Figures = dict[str, float]
@@ -61,14 +62,18 @@ def hidden_item(folder: Path, name: str, train: Train) -> Figures:
     chance = fit.complete(contexts, None, open=False)["probability"]
     odds = chance / (1 - chance)
     shares = odds / odds.groupby(level=0).transform("sum")
-    return {"cross_entropy": float(-np.log(shares.loc[list(enumerate(test["item"]))]).mean())}
+    costs = -np.log(shares.loc[list(enumerate(test["item"]))].to_numpy())
+    by_row = pd.Series(costs).groupby(test["row"].to_numpy())
+    entropy, error = ratio_over_rows(by_row.sum().to_numpy(), by_row.size().to_numpy())
+    return {"cross_entropy": entropy, "standard_error": error}
 
 
 def hidden_position(folder: Path, name: str, train: Train) -> Figures:
     """The same with the order in the cart. Every other item of the row is shown, with its offset."""
     training, test = (cs.Dataset.from_frame(lines, position="position") for lines in files.plain(folder, "instacart"))
     reach = int(training.lengths.max()) - 1
-    return {"cross_entropy": -train(training, window=(reach, reach)).evaluate(test)["log_likelihood"]}
+    figures = train(training, window=(reach, reach)).evaluate(test)
+    return {"cross_entropy": -figures["log_likelihood"], "standard_error": figures["standard_error"]}
 
 
 def last_item(folder: Path, name: str, train: Train) -> Figures:
@@ -77,20 +82,24 @@ def last_item(folder: Path, name: str, train: Train) -> Figures:
     later = lines.groupby("row").cumcount(ascending=False)
     training, test = (cs.Dataset.from_frame(each, position="position") for each in (lines[later >= 2], lines))
     figures = train(training.align(test.items)[0]).evaluate(test, next=True)
-    return {measure: figures[measure] for measure in ("recall_at_10", "ndcg_at_10", "popularity_recall_at_10")}
+    kept = {measure: figures[measure] for measure in ("recall_at_10", "ndcg_at_10", "popularity_recall_at_10")}
+    return kept | {"standard_error": (kept["recall_at_10"] * (1 - kept["recall_at_10"]) / figures["positions"]) ** 0.5}
 
 
 def ranked(lists: pd.Index, wanted: pd.DataFrame, top: int) -> Figures:
     """Recall and NDCG, averaged over the rows of ``wanted``. ``lists`` has each row's top items in order.
 
-    Recall is over all of a row's wanted items, and the ideal of NDCG is over ``top`` of them at most.
+    Recall is over all of a row's wanted items, and the ideal of NDCG is over ``top`` of them at most. The standard
+    error is that of the recall.
     """
     found = lists.to_frame(index=False, name=["row", "item"]).astype(str)
     wanted = wanted.set_axis(["row", "item"], axis=1).astype(str)
     gains = 1 / np.log2(np.arange(top) + 2)
     hits = found.assign(gain=gains[found.groupby("row").cumcount()]).merge(wanted).groupby("row")["gain"]
     sizes = wanted.groupby("row").size()
+    recalls = (hits.size() / sizes).fillna(0)
     return {
-        f"recall_at_{top}": float((hits.size() / sizes).sum() / len(sizes)),
+        f"recall_at_{top}": float(recalls.mean()),
+        "standard_error": float(recalls.sem()),
         f"ndcg_at_{top}": float((hits.sum() / sizes.map(lambda size: gains[:size].sum())).sum() / len(sizes)),
     }

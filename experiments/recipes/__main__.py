@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from csefe_pyro.errors import InputError
-from experiments.recipes import birds, ebird, journey, movielens
+from experiments.recipes import birds, ebird, journey, movielens, retail
 from experiments.recipes.files import write
 
-RECIPES = {"movielens": movielens, "journey": journey, "birds": birds, "ebird": ebird}
+RECIPES = {"movielens": movielens, "journey": journey, "birds": birds, "ebird": ebird, "retail": retail}
 
 
 @click.command(epilog="\n\n".join(f"{name}: {recipe.SOURCE}" for name, recipe in RECIPES.items()))

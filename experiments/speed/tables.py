@@ -23,11 +23,7 @@ def render(results: dict[str, Found]) -> dict[str, str]:
 
 
 def _conditions(found: Found) -> str:
-    ours, python, torch, pyro = (found["versions"][name] for name in ("csefe_pyro", "python", "torch", "pyro-ppl"))
-    return (
-        f"Version {ours} was measured on {found['hardware']}, at a load average of {found['load']:.1f},\n"
-        f"with Python {python}, torch {torch} and Pyro {pyro}."
-    )
+    return f"Measured on {found['hardware']}, with torch {found['versions']['torch']}."
 
 
 def _beside(header: list[str], lines: list[list[str]], found: Found, theirs: int = 2) -> str:

@@ -89,6 +89,15 @@ def test_the_next_recall_and_the_frequency_peer_are_those_counted_by_hand(shop):
     assert figures["ease_next_recall_at_2"] > figures["popularity_next_recall_at_2"] + 0.1
 
 
+def test_the_decayed_frequency_follows_a_change_of_habit():
+    visits = [(who, day, 10 * (day >= 6) + n) for who in range(5) for day in range(9) for n in range(10)]
+    frame = pd.DataFrame(visits, columns=["who", "day", "item"]).eval("row = 9 * who + day")
+    frame["day"] = pd.to_datetime(10 * frame["day"], unit="D")
+    last = frame["day"] == frame["day"].max()
+    figures = cs.fit(orders(frame[~last]), epochs=1, **QUICK).evaluate(orders(frame[last]), next=True)
+    assert (figures["frequency_next_recall_at_10"], figures["decayed_next_recall_at_10"]) == (0, 1)
+
+
 @pytest.mark.filterwarnings("ignore:.*training range")
 def test_new_sites_are_predicted_and_scored_with_the_empty_ones(forest):
     sites = community(300, 1).assign(

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from experiments.published import files
 from experiments.published.__main__ import main
-from experiments.published.benchmarks import table
+from experiments.published.benchmarks import tables
 from experiments.published.protocols import ranked
 from tests.simulate import themed_baskets
 
@@ -23,7 +23,8 @@ def test_recall_is_over_the_whole_row_and_the_ideal_of_ndcg_over_the_top():
     lists = pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1), ("b", 2), ("unasked", 1)])
     wanted = pd.DataFrame({"owner": list("aaabc"), "item": [2, 3, 4, 9, 1]})
     second = 1 / np.log2(3)
-    assert ranked(lists, wanted, 2) == pytest.approx({"recall_at_2": 1 / 9, "ndcg_at_2": second / (1 + second) / 3})
+    figures = {"recall_at_2": 1 / 9, "standard_error": 1 / 9, "ndcg_at_2": second / (1 + second) / 3}
+    assert ranked(lists, wanted, 2) == pytest.approx(figures)
 
 
 def test_the_original_formats_give_the_plain_tables(tmp_path):
@@ -46,12 +47,19 @@ def test_the_original_formats_give_the_plain_tables(tmp_path):
     assert list(files.community(tmp_path, "norberg-trees")[1]) == ["x1", "x2", "sp1", "sp2"]
 
 
-def test_the_table_shows_where_we_lose():
-    shown = table(
-        {"instacart-ordered": [{"cross_entropy": 3.45}], "ml1m": [{"recall_at_20": 0.28}, {"recall_at_20": 0.30}]}
+def test_the_table_marks_only_leads_beyond_their_error_and_shows_where_we_lose():
+    shown = tables(
+        {
+            "instacart-ordered": [{"cross_entropy": 3.45, "standard_error": 0.01}],
+            "tms": [{"recall_at_10": 0.52, "standard_error": 0.01}],
+            "dc": [{"recall_at_10": 0.47, "standard_error": 0.01}],
+            "ml1m": [{"recall_at_20": recall, "standard_error": 0.003} for recall in (0.28, 0.288)],
+            "norberg-trees": [{"auc": 0.8, "regression_auc": 0.7}],
+        }
     )
-    assert "| 3.450 | **3.420**" in shown
-    assert "| **0.290** | 0.280" in shown
+    for cells in ["3.450 ± 0.010 | **3.420**", "**0.520** ± 0.010 | 0.498", "0.470 ± 0.010 | 0.466", "0.284 ± 0.005 | 0.280"]:
+        assert f"| {cells}" in shown["published"]
+    assert "Norberg" not in shown["published"] and "| 0.800 | 0.700 |" in shown["new sites"]
 
 
 def test_the_protocols_on_baskets_find_the_themes(tmp_path):

@@ -3,7 +3,8 @@ import pytest
 from click.testing import CliRunner
 
 from csefe_pyro.reading.files import read
-from experiments.recipes import birds, ebird, journey, movielens
+from experiments import splits
+from experiments.recipes import birds, ebird, journey, movielens, retail
 from experiments.recipes.__main__ import main
 from tests.data.helpers import cells, refusal, write
 
@@ -142,7 +143,7 @@ def test_the_command_writes_a_file_that_needs_no_flags(purchases):
     assert "--overwrite" in run("journey", purchases, "--out", out).output
 
 
-@pytest.mark.parametrize("recipe", [movielens, journey, birds, ebird])
+@pytest.mark.parametrize("recipe", [movielens, journey, birds, ebird, retail])
 @pytest.mark.parametrize("name", ["absent", "other.txt"])
 def test_a_wrong_file_gets_directions_to_the_right_one(tmp_path, recipe, name):
     if recipe is birds:
@@ -174,3 +175,30 @@ def test_a_personal_ebird_export(tmp_path, columns):
     }
     direct = read(path, row="Submission ID", item="Common Name")
     assert any("`layout='ebird'`" in note for note in direct.notes)
+
+
+def invoices(lines):
+    columns = ["InvoiceNo", "StockCode", "Quantity", "UnitPrice", "InvoiceDate"]
+    frame = pd.DataFrame(lines, columns=columns).astype({"InvoiceDate": "datetime64[s]"})
+    return frame.assign(CustomerID=7.0, Country="France", Description="MUG " + frame["StockCode"].astype(str))
+
+
+def test_the_gifts_are_the_paid_products_of_ordinary_invoices(tmp_path):
+    lines = [(1, "10001a", 2, 1.0), (1, "10001A", 3, 1.0), (1, "POST", 1, 9.0), (1, 10002, 1, 0.0), (2, 10003, 4, 1.0)]
+    lines += [("C3", 10003, -4, 1.0), *((4, 20000 + n, 1, 1.0) for n in range(101))]
+    invoices([(*line, "2011-01-01") for line in lines]).to_excel(tmp_path / "Online Retail.xlsx")
+    assert cells(retail.load(tmp_path)) == {("1", "10001A"): 5, ("2", "10003"): 4}
+
+
+def test_the_splits_hold_each_invoice_once_and_the_seasons_follow_each_other(tmp_path):
+    days = pd.date_range("2011-10-06 12:00", periods=40)
+    lines = [(n, str(10000 + n + step), 1 + step, 1.0, day) for n, day in enumerate(days) for step in range(2)]
+    invoices(lines).to_parquet(file := tmp_path / "retail.parquet")
+    CliRunner().invoke(splits.main, [str(tmp_path), "--retail", str(file)], catch_exceptions=False)
+    gifts, seasons = (
+        [read(tmp_path / f"{name}-{part}.csv.gz") for part in ("train", "valid", "test")]
+        for name in ("gifts", "seasons")
+    )
+    assert [len(part) for part in gifts] == [32, 4, 4] and [len(part) for part in seasons] == [10, 24, 6]
+    found = sorted((item, value) for part in gifts for (_, item), value in cells(part).items())
+    assert found == sorted(line[1:3] for line in lines)

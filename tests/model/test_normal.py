@@ -25,7 +25,7 @@ def fit():
 
 
 def test_kept_signs_pick_it_even_where_most_rows_hold_one_positive_value():
-    lines = pd.DataFrame({"row": [*range(60), 0], "item": [*"abc" * 20, "b"], "value": RNG.random(61) + 1})
+    lines = pd.DataFrame({"row": [*range(60), 0], "item": [*"abc" * 20, "b"], "value": np.linspace(1, 2, 61)})
     data = cs.Dataset.from_frame(lines.assign(age=lines.row), negative="keep", feature="age")
     assert isinstance(cs.fit(data, epochs=1, progress=False).model.likelihood, cs.Normal)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import product
+from collections.abc import Callable, Iterable
+from itertools import product, starmap
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from csefe_pyro.data.support import Support
 RowScorer = Callable[[np.ndarray], Tensor]
 """Takes (n,) rows, and scores (n, items)."""
 _PENALTIES, _WEIGHTS, _TUNING_ROWS = (100, 1_000, 10_000), (0.1, 0.3, 1.0, 3.0), 2_000
+_HALF_LIVES = (np.inf, 1_000, 300, 100, 30, 10, 3, 1)
 
 
 def hits(score: RowScorer, rows: Rows, asked: np.ndarray, top: int) -> np.ndarray:
@@ -45,27 +46,38 @@ def ndcgs(found: np.ndarray, lengths: np.ndarray, top: int) -> np.ndarray:
     return found[:, :top] @ gains / gains.cumsum()[np.minimum(len(gains), lengths) - 1]
 
 
-def frequency(histories: Histories, support: Support) -> RowScorer:
-    """By the share of the owner's earlier rows that hold an item, and among equals by popularity."""
-    return lambda rows: torch.from_numpy(_shares(histories, rows, len(support.items)).toarray() + 1e-3 * support.shares)
+def frequency(histories: Histories, support: Support, half_life: float = np.inf) -> RowScorer:
+    """By the share of the owner's earlier rows that hold an item, and among equals by popularity.
+
+    An earlier row's weight in that share halves in ``half_life`` days.
+    """
+    items, ties = len(support.items), 1e-3 * support.shares
+    return lambda rows: torch.from_numpy(_shares(histories, rows, items, half_life).toarray() + ties)
+
+
+def decayed_frequency(histories: Histories, support: Support, rows: Rows) -> RowScorer:
+    """``frequency`` at the half-life that is best for these rows."""
+    return _best((frequency(histories, support, days) for days in _HALF_LIVES), rows)
 
 
 def ease_plus_frequency(histories: Histories, support: Support, rows: Rows) -> RowScorer:
     """``frequency``, plus what EASE makes of those shares. Its penalty and weight are the best for these rows."""
     ease, own = Ease(support), frequency(histories, support)
-    sample = np.random.default_rng(0).permutation(np.flatnonzero(rows.lengths))[:_TUNING_ROWS]
 
     def scorer(penalty: float, weight: float) -> RowScorer:
         links = ease.weights(penalty).numpy()
         return lambda some: own(some) + weight * torch.from_numpy(_shares(histories, some, rows.items) @ links)
 
-    def recall(options: tuple[float, float]) -> float:
-        return recalls(hits(scorer(*options), rows, sample, TOP), rows.lengths[sample], TOP).mean()
-
-    return scorer(*max(product(_PENALTIES, _WEIGHTS), key=recall))
+    return _best(starmap(scorer, product(_PENALTIES, _WEIGHTS)), rows)
 
 
-def _shares(histories: Histories, rows: np.ndarray, items: int) -> sparse.csr_array:
-    found = histories.of(torch.from_numpy(rows), [np.inf])
+def _best(scorers: Iterable[RowScorer], rows: Rows) -> RowScorer:
+    """By the recall on a sample of the rows."""
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(rows.lengths))[:_TUNING_ROWS]
+    return max(scorers, key=lambda score: recalls(hits(score, rows, sample, TOP), rows.lengths[sample], TOP).mean())
+
+
+def _shares(histories: Histories, rows: np.ndarray, items: int, half_life: float = np.inf) -> sparse.csr_array:
+    found = histories.of(torch.from_numpy(rows), [half_life])
     line, item, counts = (each[found.had].numpy() for each in (found.line, found.item, found.counts[:, 0]))
     return sparse.csr_array((counts / found.totals[:, 0].numpy()[line], (line, item)), (len(rows), items))

@@ -110,7 +110,7 @@ class CellFeatures(Term):
         yield (_STRIDE * self.shared_gain).square() * -0.5
 
     def changes(self) -> dict[Tensor, Change]:
-        return {self.gain.table: Change(2.5 * _STRIDE**2)}
+        return {self.gain.table: Change(Change().precision * _STRIDE**2)}
 
     @property
     def partners(self) -> np.ndarray:
