@@ -4,7 +4,7 @@ NEWER_PYTHON ?= python3.12
 BIN := .venv/bin
 INSTALL := install --quiet --constraint $(CURDIR)/constraints.txt
 
-.PHONY: demo test lint cuda test-arviz1 test-installs test-lowest
+.PHONY: demo test lint docs cuda test-arviz1 test-installs test-lowest
 
 demo: .venv/.product
 	$(BIN)/csefe demo
@@ -17,6 +17,10 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# The manual, as build/site/index.html. Any warning is an error. SPHINX passes more options.
+docs: .venv/.tools
+	PATH="$(CURDIR)/$(BIN):$$PATH" sphinx-build --fail-on-warning --fresh-env --quiet $(SPHINX) docs build/site
 
 # The GPU tests and the benchmark, to which SPEED passes options, such as --published FOLDER.
 cuda: .venv/.tools
@@ -50,5 +54,5 @@ test-lowest:
 	touch $@
 
 .venv/.tools: .venv/.product
-	$(BIN)/pip $(INSTALL) --editable ".[dev,experiments]"
+	$(BIN)/pip $(INSTALL) --editable ".[dev,docs,experiments]"
 	touch $@

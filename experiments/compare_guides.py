@@ -27,6 +27,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 import csefe_pyro as cs
+from experiments import records
 from guides.attention import AttentionGuide
 from guides.deep_sets import DeepSetsGuide
 from guides.relaxed import Gumbel, Rebar
@@ -232,6 +233,31 @@ def table(result: dict[str, Any]) -> pd.DataFrame:
     return means
 
 
+def tables(stored: dict[str, Any]) -> dict[str, str]:
+    """For the docs, from the results by the names of their files."""
+    guides = table(stored["guides"])
+    estimators = pd.DataFrame(stored["guides"]["estimators"]).groupby("guide", sort=False).mean()
+    whole = []
+    for name, title in {"guides_birds_paper": "The paper's", "guides_birds_causes": "The default"}.items():
+        gaps, last = table(stored[name])["kl"], stored[name]["whole_fits"]["autoregressive"]
+        gain = f"{last['difference']:+.4f} ± {last['difference_error']:.4f}"
+        whole.append([title, f"{gaps['binning']:.5f}", f"{gaps['autoregressive']:.5f}", gain])
+
+    def markdown(frame: pd.DataFrame, first: str, columns: dict[str, tuple[str, str]]) -> str:
+        lines = [
+            [name, *("" if pd.isna(line[key]) else format(line[key], form) for key, (_, form) in columns.items())]
+            for name, line in frame.iterrows()
+        ]
+        return records.table([first, *(title for title, _ in columns.values())], lines)
+
+    cost = {"gradient_variance": ("Gradient's variance", ".1e"), "cpu_seconds": ("CPU seconds", ".1f")}
+    return {
+        "guides": markdown(guides, "Guide", {"kl": ("KL", ".5f"), "removed": ("Prior's KL removed", ".1%")} | cost),
+        "guides whole": records.table(["Model", "KL, binning", "KL, autoregressive", "Its gain on test rows"], whole),
+        "estimators": markdown(estimators, "Estimator", {"elbo": ("Bound", ".4f")} | cost),
+    }
+
+
 @click.command()
 @click.option("--train", metavar="FILE", help="Training baskets.  [default: nine tenths of the built-in trips]")
 @click.option("--test", metavar="FILE", help="Held-out baskets.  [default: the other tenth]")
@@ -280,6 +306,8 @@ def main(
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(json.dumps(result, indent=1) + "\n")
+        if out.parent.resolve() == records.RESULTS.resolve():
+            records.publish(tables(records.stored()))
 
 
 if __name__ == "__main__":

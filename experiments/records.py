@@ -22,6 +22,11 @@ def versions(*more: str) -> dict[str, str]:
     return {"python": platform.python_version(), "csefe_pyro": cs.__version__, **packages}
 
 
+def stored() -> dict[str, Any]:
+    """All the results, by the names of their files."""
+    return {path.stem: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
+
+
 def update(path: Path, results: Mapping[str, Any]) -> dict[str, Any]:
     """Replaces these top-level entries of a JSON file, and returns all that it now holds."""
     merged = (json.loads(path.read_text()) if path.exists() else {}) | dict(results)
@@ -46,7 +51,7 @@ def filled(page: str, tables: Mapping[str, str]) -> str:
 
 def publish(tables: Mapping[str, str]) -> None:
     """Fills in the README and the docs."""
-    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         before = page.read_text(encoding="utf-8")
         if (after := filled(before, tables)) != before:
             page.write_text(after, encoding="utf-8")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import time
 import warnings
 from pathlib import Path
 from typing import Any
 
+import click
 import numpy as np
 import torch
 
@@ -49,8 +49,15 @@ def render(fits: dict[str, Any]) -> dict[str, str]:
     }
 
 
-if __name__ == "__main__":
+@click.command()
+@click.argument("splits", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def main(splits: Path) -> None:
+    """Measures a refresh on the seasons of the folder SPLITS."""
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", UserWarning)
-    results = {"fits": study(Path(sys.argv[1])), "versions": records.versions()}
+    results = {"fits": study(splits), "versions": records.versions()}
     records.publish(render(records.update(records.RESULTS / "refresh.json", results)["fits"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,16 +1,8 @@
-"""Measures the intervals of ``uncertainty=True``, and fills in docs/uncertainty.md.
-
-    python -m experiments.uncertainty coverage cost compare
-
-The comparison with NUTS is in notebooks/diagnostics.ipynb.
-"""
+"""``python -m experiments.uncertainty coverage cost`` measures the intervals of ``uncertainty=True``."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -33,12 +25,6 @@ MODELS = {"causes": "recommended", "pooled": "pooled"}
 QUIET: dict[str, Any] = {"progress": False, "device": "cpu"}
 _ASKED, _KINDS = 200, ("closed", "open", "effects")
 _BANDS, _BAND_NAMES = [0, 0.01, 0.1, 0.5, 1], ["under 0.01", "0.01 to 0.1", "0.1 to 0.5", "over 0.5"]
-_COMPARE = """
-import json, sys, arviz as az
-table = az.compare({name: az.from_netcdf(f"{sys.argv[1]}/{name}.nc") for name in sys.argv[2:]}, **
-    ({} if az.__version__ < "1" else {"round_to": "none"}))
-print(json.dumps([az.__version__, {name: [abs(line.elpd_diff), line.dse] for name, line in table.iterrows()}]))
-"""
 
 
 def covered(fit: cs.Fit, law: Law) -> dict[str, float]:
@@ -97,32 +83,6 @@ def cost(model: str, rows: int = 2000) -> dict[str, Any]:
     return found
 
 
-def compare(pythons: list[str], rows: int = 2000, epochs: int = 4) -> dict[str, Any]:
-    """Each fit's distance from the best, and its error, by ``cs.compare`` and by the ArviZ of each Python."""
-    train, _, test = cs.trips().take(range(rows)).split(valid=0, test=0.15)
-    options: dict[str, Any] = QUIET | {"preset": "paper", "dim": 8, "epochs": epochs}
-    fits = {
-        "EFE": cs.fit(train, prior="none", **options),
-        "ELBO": cs.fit(train, **options),
-        "marginal": cs.fit(train, objective="marginal", **options),
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        for name, fit in fits.items():
-            tree = fit.to_arviz(test, targets=10, draws=100, zero_weight=0.1)
-            tree.to_netcdf(f"{folder}/{name}.nc")
-        runs = [
-            subprocess.run([python, "-c", _COMPARE, folder, *fits], stdout=subprocess.PIPE, check=True)
-            for python in pythons
-        ]
-    theirs = {f"ArviZ {version}": table for version, table in (json.loads(run.stdout) for run in runs)}
-    best = next(iter(next(iter(theirs.values()))))
-    ours = cs.compare({best: fits[best]} | fits, test).loc["log_likelihood"].sort_values("value", ascending=False)
-    ours *= float(tree.constant_data["row_weight"].sum())
-    return {
-        "cs.compare": {name: [0 - line.difference, line.difference_error] for name, line in ours.iterrows()}
-    } | theirs
-
-
 def tables(results: dict[str, Any]) -> dict[str, str]:
     """For the docs."""
 
@@ -146,7 +106,6 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         for name, x in results.items()
         if (key := name.split())[0] == "coverage"
     ]
-    compared = results.get("compare", {})
     return {
         "uncertainty coverage": records.table(
             ["Model", "Family", "Rows", "Sets", "Closed", "Open", "Effects", "Width"], covering
@@ -170,26 +129,18 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
                 for model, x in of("cost")
             ],
         ),
-        "uncertainty compare": records.table(
-            ["Fit", *compared],
-            [
-                [name, *("{:.1f} ± {:.1f}".format(*table[name]) for table in compared.values())]
-                for name in compared.get("cs.compare", ())
-            ],
-        ),
     }
 
 
 def main() -> None:
     """Runs the studies that are named, and stores their results beside the earlier ones."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="+", choices=["coverage", "cost", "compare"])
+    parser.add_argument("studies", nargs="+", choices=["coverage", "cost"])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="for coverage")
     parser.add_argument("--rows", nargs="+", type=int, default=[500, 4000, 20_000], help="for coverage")
     parser.add_argument("--sets", type=int, default=10, help="for coverage")
     parser.add_argument("--runs", type=Path, help="for coverage: a folder that keeps the fits")
-    parser.add_argument("--other-python", action="append", default=[], help="for compare: one with another ArviZ")
     asked = parser.parse_args()
     studies: dict[str, tuple[Callable[..., Any], Iterable[tuple[Any, ...]]]] = {
         "coverage": (
@@ -197,14 +148,13 @@ def main() -> None:
             product(asked.models, asked.families, asked.rows),
         ),
         "cost": (cost, product(asked.models)),
-        "compare": (partial(compare, [sys.executable, *asked.other_python]), [()]),
     }
     for study in asked.studies:
         run, cases = studies[study]
         for case in cases:
             name, found = " ".join(map(str, [study, *case])), run(*case)
             print(name, found, flush=True)
-            records.publish(tables(records.update(PATH, {name: found, "versions": records.versions("arviz")})))
+            records.publish(tables(records.update(PATH, {name: found, "versions": records.versions()})))
 
 
 if __name__ == "__main__":

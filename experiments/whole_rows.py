@@ -1,4 +1,4 @@
-"""Simulated rows against held-out ones, beside a mixture of independent Bernoullis. It fills in docs/simulating.md.
+"""Simulated rows against held-out ones, beside a mixture of independent Bernoullis. It fills in docs/checks.md.
 
 python -m experiments.whole_rows SPLITS gifts birds
 """

@@ -72,6 +72,9 @@ class Fit:
     comes back is one line that counts it. A run with ``uncertainty=True`` or latent vectors adds ``low`` and
     ``high``, an interval that holds ``level`` of its draws, and can rank with ``order="low"``.
 
+    An item in under five training rows is left out of a top by lift, similarity or association, unless its features
+    place it, ``among`` names it, or the data is very small. A ``support`` is blank where the run kept no count.
+
     In a question about many rows or items, ``among`` and ``exclude`` may be dicts with a list for each, and so may
     ``history``, ``given``, ``target`` and ``value`` with a value for each. They are matched by key.
 
@@ -195,8 +198,9 @@ class Fit:
         ``peers``, EASE and popularity or counting are scored on the same rows, on which EASE's penalty is chosen.
 
         ``next`` predicts each row with nothing shown, as ``predict`` does, for recall, NDCG, the log-likelihood of a
-        cell, and the items' mean AUC and Tjur's R². Its peers are popularity, the owner's own frequencies, EASE plus
-        those, and a regression for each item, for which a loaded run needs its training rows as ``earlier``.
+        cell, and the items' mean AUC and Tjur's R². Its peers are popularity, the owner's own frequencies, those with
+        a decay, EASE plus those, and a regression for each item. For the last, a loaded run needs its training rows
+        as ``earlier``.
 
         With ``shown``, the data holds items that were held out of those rows, as in the usual split of ratings. Each
         row's other items are ranked as ``complete`` ranks them, given its items in ``shown``. The figures are then
@@ -353,11 +357,15 @@ class Fit:
         which is always for a value: this one, else the basket's, else 1. With no ``target``, each item of the basket
         is explained in turn.
 
+        In the default model the ``score`` is the log of the item's rate over the background's. An item that predicts
+        many of the target is a poor explanation of a ``value`` of one.
+
         ``effect`` is the signed change that the item makes to the target's log odds, all told, in place of a typical
         item. It shows inhibitors and items that act together, and ``order="effect"`` ranks by its size.
 
         Each feature that the row has, and its history, is one more line: the probability that the rate which it adds
-        called the target, given that the target is present.
+        called the target, given that the target is present. Its ``score`` is the log of the factor by which it changes
+        the rate, and ``without`` is the target's probability with that feature missing.
 
         In an ordered row, the target is explained at each ``position`` that holds it, counted from 0. If none does, or
         with ``open``, it is taken to come next. Each line is a neighbour at an ``offset`` from it.
@@ -591,6 +599,13 @@ class Fit:
         2,000, or fewer where rows are long. The ``log_likelihood`` group is by row, with the selection summed out.
         For held-out rows it is that of the true probabilities, so ``az.compare`` is fair to any fits, or else as
         ``cs.compare`` has it at this ``zero_weight``. Where no such group would be right, a warning says so.
+        Its draws are spread over a millionth of a nat, since ArviZ cannot take draws that are all equal.
+
+        ``posterior`` and ``prior`` hold ``selection`` along ``pair``, which is a target and one item of its context,
+        and ``selection_size`` along ``target``. The first also holds any global latents and refitted tables, whose
+        coordinates mean nothing by themselves. ``sample_stats`` has ``log_p`` and ``log_q``, the predictive groups
+        have ``value`` at its true odds, and ``constant_data`` has the labels and each ``row_weight``. In the paper's
+        model the prior predictive is the stricter check, because the posterior's selections have seen the value.
 
         ``whole_rows`` adds the lengths, the prevalence and the pairs of simulated rows, beside those of real ones.
         """

@@ -75,27 +75,26 @@ def fit(
 ) -> Fit:
     """Trains a model with Pyro's ``SVI``, and returns it at its best epoch.
 
-    Args:
-        model: a built one, which is trained in place, or a class or ``"FILE.py:CLASS"`` to build. By default
-            ``preset`` says which: ``recommended`` (causes), ``pooled`` or ``paper``.
-        guide: a part, which is trained in place, a name, ``"FILE.py:CLASS"``, or an ``AutoGuideList`` that ends
-            with a bound guide. The binning guide by default.
-        valid: rows that decide when to stop. With neither these nor ``epochs``, a tenth is held out, and a
-            last pass then learns from those too.
-        device: CUDA when present, by default.
-        optim: a Pyro optimiser, in place of Adam and its schedule. A Pyro scheduler is stepped after each epoch.
-        loss: a loss for ``SVI``, in place of ``objective``. One of Pyro's that cannot train the model is refused.
-        callbacks: each is called with the fit after every epoch, and stops training by returning True.
-        out: a folder for the result, and for a checkpoint after every epoch.
-        resume: goes on from the checkpoint in ``out``.
-        warm_start: a fit or saved run to go on from. New rows add to what it knows, and may have new items.
-        earlier: rows that count as the training rows' history, and are not trained on.
-        names: titles for the items, as a dict or a file.
-        progress: prints notes on standard error, and a bar if that is a terminal or a notebook.
-        latents: an autoguide, or its class, for the model's global latents. ``AutoNormal`` by default.
-        uncertainty: fits the model again with random weights on its rows: 20 times, or so many. Answers then
-            give intervals. A warm start keeps any that it has, unless this is False.
-        capture: records a step once for each shape of batch, and replays it. By default that is done on CUDA.
+    :param model: a built one, which is trained in place, or a class or ``"FILE.py:CLASS"`` to build. By default
+        ``preset`` says which: ``recommended`` (causes), ``pooled`` or ``paper``.
+    :param guide: a part, which is trained in place, a name, ``"FILE.py:CLASS"``, or an ``AutoGuideList`` that ends with
+        a bound guide. The binning guide by default.
+    :param valid: rows that decide when to stop. With neither these nor ``epochs``, a tenth is held out, and a last pass
+        then learns from those too.
+    :param device: CUDA when present, by default.
+    :param optim: a Pyro optimiser, in place of Adam and its schedule. A Pyro scheduler is stepped after each epoch.
+    :param loss: a loss for ``SVI``, in place of ``objective``. One of Pyro's that cannot train the model is refused.
+    :param callbacks: each is called with the fit after every epoch, and stops training by returning True.
+    :param out: a folder for the result, and for a checkpoint after every epoch.
+    :param resume: goes on from the checkpoint in ``out``.
+    :param warm_start: a fit or saved run to go on from. New rows add to what it knows, and may have new items.
+    :param earlier: rows that count as the training rows' history, and are not trained on.
+    :param names: titles for the items, as a dict or a file.
+    :param progress: prints notes on standard error, and a bar if that is a terminal or a notebook.
+    :param latents: an autoguide, or its class, for the model's global latents. ``AutoNormal`` by default.
+    :param uncertainty: fits the model again with random weights on its rows: 20 times, or so many. Answers then give
+        intervals. A warm start keeps any that it has, unless this is False.
+    :param capture: records a step once for each shape of batch, and replays it. By default that is done on CUDA.
 
     Options that override the preset: ``dim``, ``likelihood``, ``trials``, ``prior``, ``beta``, ``penalty``,
     ``pooling``, ``size_effect``, ``context_values``, ``terms``, ``callers``, ``scorer``, ``partners``, ``feedback``,

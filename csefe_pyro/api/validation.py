@@ -29,12 +29,11 @@ def cross_validate(
 ) -> pd.DataFrame:
     """Trains once for each of the ``folds``, and gives ``Fit.evaluate_items`` of all the held-out rows together.
 
-    Args:
-        by: what is held out together. It is ``"row"`` by default, or ``"owner"``, or ``"block"`` for runs of
-            neighbouring rows, or any groups that ``Dataset.split`` takes. With ``"time"`` the rows are cut into one
-            more period than there are folds, and each period is predicted from those before it.
-        next: as in ``Fit.evaluate_items``.
-        options: those of ``fit``.
+    :param by: what is held out together. It is ``"row"`` by default, or ``"owner"``, or ``"block"`` for runs of
+        neighbouring rows, or any groups that ``Dataset.split`` takes. With ``"time"`` the rows are cut into one more
+        period than there are folds, and each period is predicted from those before it.
+    :param next: as in ``Fit.evaluate_items``.
+    :param options: those of ``fit``.
     """
     inputs.check_training_data(data, None)
     if refused := sorted({"valid", "out", "resume", "warm_start"} & options.keys()):

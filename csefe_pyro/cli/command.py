@@ -32,7 +32,7 @@ class Command(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         grouped = [option for options in self.groups.values() for option in options]
-        others = [parameter for parameter in self.get_params(ctx) if parameter not in grouped]
+        others = [each for each in self.get_params(ctx) if isinstance(each, click.Option) and each not in grouped]
         for title, parameters in {"Options": others, **self.groups}.items():
             with formatter.section(title):
                 formatter.write_dl([record for part in parameters if (record := part.get_help_record(ctx))])

@@ -74,49 +74,52 @@ def read(
 ) -> Dataset:
     """Reads delimited text (plain, .gz, .bz2, .xz or .zip), Parquet, Excel, JSON lines, Matrix Market or .npz.
 
-    Args:
-        layout: ``long`` (a line for each row and item; the default), ``wide`` (a column for each item),
-            ``baskets`` (a line for each row), ``ebird`` (the Basic Dataset, or a personal export) or ``text`` (a line
-            of words for each row, in order).
-        row, item, value: columns, by name or by number from 1. Several columns may identify a row.
-            They default to those called row, item and value, or without a header to the first three.
-            With no value column, or ``value="none"``, each line counts 1.
-        name: the column of the items' titles, which become ``Dataset.names``.
-        position: the column of numbers or dates that puts each row's items in order. An item may then come again.
-        where: keeps the lines that have a value, or one of a list of values, in each of some columns.
-        drop_columns: columns to pass over, such as those of a wide table that are not items.
-        transpose: whether a wide table or a matrix has a line for each item, and a column for each row.
-        sheet: the name of a workbook's sheet, where it has several.
-        sep: the separator, or ``space`` or ``tab``. Commas, semicolons, tabs, ``|`` and ``::`` are detected.
-        header: whether the table starts with one, where the file does not show it.
-        decimal: the decimal mark, ``.`` or ``,``, where the values do not show it.
-        encoding: the text encoding. It is never guessed.
-        duplicates: ``sum``, ``last``, ``max`` or ``error``, for a repeated row and item. By default counts are summed,
-            and of two ratings the last is kept.
-        negative: ``error`` or ``drop``, for negative values such as returns; or ``keep``, if values are signed.
-        missing: ``error`` or ``drop``, for an entry that lacks its row, item or value; or ``unobserved``, if an
-            item that has no value was not looked for.
-        uncounted: the value of an ``X``, which eBird writes for a species present but not counted.
-        feature: columns that describe the row, each a category or a number.
-        category: more such columns, which are categories even if they are written as numbers.
-        time: the column of the row's date, which gives the season and a trend; or those of its date and its clock.
-        time_format: such as ``%d/%m/%Y``, or a unit since 1970, from ``nanoseconds`` to ``weeks``, or
-            ``spreadsheet`` for a spreadsheet's numbers, if dates are not ISO 8601.
-        owner: the column of the customer or site, whose earlier rows are the row's history.
-        exposure: the column of how long or how widely the row was looked at.
-        gaps: for some of those columns, more values that mean missing, such as ``{"customer": 0}``. If ``""`` is among
-            them, then ``NA`` and the like do not.
-        row_table: a file or frame that has such columns. It is joined on the columns whose names it shares with the
-            data, such as the row's or the owner's. If none of its other columns is named, they are features, but
-            for those that identify someone, such as a name or an email address.
-        item_table: a file or frame of items, with their categories, numbers, names or tags.
-        cell_table: a file or frame of the facts of an item in a row, such as its price. Its keys are the item and any
-            of the row's columns, such as the week.
-        row_columns, item_columns, cell_columns: a list of names for the columns of that table, if it has no header, or
-            a dict from a column to the name that it has in the data.
-        cell_feature: the columns of the cell table to take, by default all; or columns of the data's own lines.
-        offered: a column of the cell table that is 0, ``no`` or empty where the item was not on offer.
-        unobserved: a file or frame of the row and item pairs that were not looked for.
+    :param layout: ``long`` (a line for each row and item; the default), ``wide`` (a column for each item), ``baskets``
+        (a line for each row), ``ebird`` (the Basic Dataset, or a personal export) or ``text`` (a line of words for each
+        row, in order).
+    :param row: the column that identifies a row, by name or by number from 1, or several such columns. It defaults to
+        the one called row, or without a header to the first.
+    :param item: the column of items: by default the one called item, or the second.
+    :param value: the column of values: by default the one called value, or the third. With none, or with
+        ``value="none"``, each line counts 1.
+    :param name: the column of the items' titles, which become ``Dataset.names``.
+    :param position: the column of numbers or dates that puts each row's items in order. An item may then come again.
+    :param where: keeps the lines that have a value, or one of a list of values, in each of some columns.
+    :param drop_columns: columns to pass over, such as those of a wide table that are not items.
+    :param transpose: whether a wide table or a matrix has a line for each item, and a column for each row.
+    :param sheet: the name of a workbook's sheet, where it has several.
+    :param sep: the separator, or ``space`` or ``tab``. Commas, semicolons, tabs, ``|`` and ``::`` are detected.
+    :param header: whether the table starts with one, where the file does not show it.
+    :param decimal: the decimal mark, ``.`` or ``,``, where the values do not show it.
+    :param encoding: the text encoding. It is never guessed.
+    :param duplicates: ``sum``, ``last``, ``max`` or ``error``, for a repeated row and item. By default counts are
+        summed, and of two ratings the last is kept.
+    :param negative: ``error`` or ``drop``, for negative values such as returns; or ``keep``, if values are signed.
+    :param missing: ``error`` or ``drop``, for an entry that lacks its row, item or value; or ``unobserved``, if an item
+        that has no value was not looked for.
+    :param uncounted: the value of an ``X``, which eBird writes for a species present but not counted.
+    :param feature: columns that describe the row, each a category or a number.
+    :param category: more such columns, which are categories even if they are written as numbers.
+    :param time: the column of the row's date, which gives the season and a trend; or those of its date and its clock.
+    :param time_format: such as ``%d/%m/%Y``, or a unit since 1970, from ``nanoseconds`` to ``weeks``, or
+        ``spreadsheet`` for a spreadsheet's numbers, if dates are not ISO 8601.
+    :param owner: the column of the customer or site, whose earlier rows are the row's history.
+    :param exposure: the column of how long or how widely the row was looked at.
+    :param gaps: for some of those columns, more values that mean missing, such as ``{"customer": 0}``. If ``""`` is
+        among them, then ``NA`` and the like do not.
+    :param row_table: a file or frame that has such columns. It is joined on the columns whose names it shares with the
+        data, such as the row's or the owner's. If none of its other columns is named, they are features, but for those
+        that identify someone, such as a name or an email address.
+    :param item_table: a file or frame of items, with their categories, numbers, names or tags.
+    :param cell_table: a file or frame of the facts of an item in a row, such as its price. Its keys are the item and
+        any of the row's columns, such as the week.
+    :param row_columns: a list of names for the columns of the row table, if it has no header, or a dict from a column
+        to the name that it has in the data.
+    :param item_columns: the same for the item table.
+    :param cell_columns: the same for the cell table.
+    :param cell_feature: the columns of the cell table to take, by default all; or columns of the data's own lines.
+    :param offered: a column of the cell table that is 0, ``no`` or empty where the item was not on offer.
+    :param unobserved: a file or frame of the row and item pairs that were not looked for.
 
     The remaining options are those of ``Dataset.prepare``.
     """

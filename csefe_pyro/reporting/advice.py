@@ -43,7 +43,8 @@ def on_guide(record: Record, summary: pd.Series) -> dict[str, str]:
         way_out = (
             "The prior guide learns nothing: use `guide='binning'` or `guide='tilted'`."
             if isinstance(record.part, PriorGuide)
-            else "Lower `learning_rate=`, raise `particles=`, or try another `guide=`."
+            else "Lower `learning_rate=`, raise `particles=`, or try another `guide=`. In a loop of your own, give "
+            "the guide about an eighth of the model's learning rate."
         )
         found["guide_collapsed"] = (
             f"The guide has collapsed to the prior: it removes {max(0, 1 - gap / prior_gap):.0%} of the "

@@ -27,9 +27,17 @@ class Diagnosis:
     """What ``Fit.diagnose`` returns. Print it, or show it in a notebook cell."""
 
     summary: pd.Series
-    """The figures for the whole sample."""
+    """The figures for the whole sample. ``gap_removed`` is one less the mean ``gap`` over the mean ``prior_gap``.
+    ``dispersion`` is the squared error of the non-zeros' log values, over what the model expects it to be."""
     targets: pd.DataFrame
-    """The figures for each sampled target, by row and item."""
+    """The figures for each sampled target, by row and item. Contexts of up to 12 items are enumerated.
+
+    ``gap`` is ``log_marginal`` less ``elbo``, which is the guide's KL divergence from the posterior, and ``prior_gap``
+    is the prior's. ``distance`` is the guide's total variation from an enumerated posterior. ``ess`` is the effective
+    size of the guide's importance sample, which is unreliable if ``pareto_k`` is above 0.7. No draw shows a selection
+    that the guide never makes, so read the first two as well. ``prior_size`` and ``posterior_size`` are the mean
+    numbers of items selected, and ``outside_bins`` is the share of the scores beyond the binning guide's bins.
+    """
     calibration: pd.DataFrame
     """The predicted against the observed number of items present, overall and by band of probability."""
     warnings: dict[str, str]
@@ -41,7 +49,11 @@ class Diagnosis:
     frequencies: pd.DataFrame = field(kw_only=True)
     """How often each non-zero value is observed, and how often predicted."""
     rows: pd.DataFrame = field(kw_only=True)
-    """Whole rows that the model draws against the real ones. It is empty for a run that lacks its training counts."""
+    """Whole rows that the model draws against the real ones. It is empty for a run that lacks its training counts.
+
+    An agreement is a correlation with a second simulation, over the 100 commonest items or their pairs. Real rows that
+    agree less than simulated ones have a pattern that the model lacks.
+    """
 
     def __repr__(self) -> str:
         figures = self.summary.dropna().map(markup.shown).rename(lambda name: name.replace("_", " "))

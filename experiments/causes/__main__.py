@@ -8,9 +8,8 @@ from typing import Any
 
 import click
 
-import csefe_pyro as cs
 from experiments import records
-from experiments.causes import controls, measures, tables
+from experiments.causes import measures, tables
 from experiments.recipes import movielens
 
 _PATH = click.Path(path_type=Path)
@@ -23,7 +22,6 @@ _PATH = click.Path(path_type=Path)
 @click.option("--hits", type=_PATH, help="The folder that experiments.peers wrote, for the paired gain over EASE.")
 @click.option("--amounts", multiple=True, metavar="NAME", help="Also measure the counts of this set.")
 @click.option("--genres", type=(str, _PATH), metavar="NAME ML-100K", help="The set of movies, and its genres' folder.")
-@click.option("--planted", type=int, metavar="ROWS", help="Also look for planted callers in so many simulated rows.")
 @click.option("--out", type=_PATH, help="A JSON file to write. By default the stored results and the docs are updated.")
 def main(
     folder: Path,
@@ -32,7 +30,6 @@ def main(
     hits: Path | None,
     amounts: tuple[str, ...],
     genres: tuple[str, Path] | None,
-    planted: int | None,
     out: Path | None,
 ) -> None:
     """Fits FOLDER's NAME-train.csv.gz with each seed, and scores NAME-test.csv.gz. NAME-names.csv gives titles."""
@@ -54,15 +51,10 @@ def main(
         if titles.exists():
             found["example"] = measures.example(fits[0], split)
         stored = records.update(path, {name: found})
-    if planted:
-        train, valid, test = controls.planted(planted).split(valid=0.1, test=0.2)
-        stored = records.update(
-            path, {"planted": controls.true_caller_first(cs.fit(train, valid=valid, progress=False), test)}
-        )
     if out is None:
         records.publish(tables.render(stored, json.loads((records.RESULTS / "peers.json").read_text())))
         if example := stored.get("gifts", {}).get("example"):
-            tables.picture(example, records.ROOT / "docs" / "explained-basket.png")
+            tables.picture(example, records.ROOT / "docs" / "pictures" / "explained-basket.png")
 
 
 if __name__ == "__main__":

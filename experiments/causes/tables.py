@@ -27,30 +27,22 @@ def render(results: dict[str, Any], peers: dict[str, Any]) -> dict[str, str]:
     def of(title: str, *lines: list[str]) -> str:
         return table([title, *(TITLES[name] for name in sets)], lines)
 
-    others, times = (
-        [[title, *(format(peers[name][key][figure], form) for name in sets)] for key, title in _PEERS.items()]
-        for figure, form in [("recall_at_10", ".3f"), ("cpu_seconds", ".1f")]
-    )
+    others = [[title, *(f"{peers[name][key]['recall_at_10']:.3f}" for name in sets)] for key, title in _PEERS.items()]
     open_lines = []
     for shown in _SHOWN:
-        for prefix, title in [("", "causes"), ("counting_", "counting"), ("ease_", "EASE")]:
+        for prefix, title in [("", "default fit"), ("counting_", "counting"), ("ease_", "EASE")]:
             key = f"{prefix}open_recall_at_10_given_{shown}"
             open_lines.append([f"{shown} shown: {title}", *(f"{results[name]['open'][key]:.3f}" for name in sets)])
     tables = {
         "recall": of(
             "Recall@10",
-            line("Causes, the default", lambda found: _with_error(found["recall"])),
-            line(
-                "Its lowest and highest seed",
-                lambda found: f"{min(found['recalls']):.3f} to {max(found['recalls']):.3f}",
-            ),
+            line("Default fit", lambda found: _with_error(found["recall"])),
             line("Its paired gain over EASE", lambda found: _with_error(found["against_ease"], "+")),
             *others,
         ),
-        "peer times": of("CPU seconds for the chosen setting", *times),
         "presence": of(
             "Log-likelihood of presence, for each non-zero",
-            line("Causes", lambda found: f"{found['presence'][0]:.3f}"),
+            line("Default fit", lambda found: f"{found['presence'][0]:.3f}"),
             line("No callers", lambda found: f"{found['presence_without_callers'][0]:.3f}"),
             line("Paired gain", lambda found: _with_error(found["presence_gain"], "+")),
         ),
@@ -85,14 +77,9 @@ def render(results: dict[str, Any], peers: dict[str, Any]) -> dict[str, str]:
         ],
     )
     for found in (results[name]["genres"] for name in sets if "genres" in results[name]):
-        titles = {"profile": "Causes: the profile", "rho": "Causes: `rho` alone", "pooled": "The pooled preset: `rho`"}
+        titles = {"profile": "The profile", "rho": "`rho` alone", "pooled": "The pooled preset: `rho`"}
         lines = [[title, *(f"{figure:.3f}" for figure in found[key])] for key, title in titles.items()]
         tables["causes genres"] = table(["Vectors", "Spearman", "Top 5"], lines)
-    if "planted" in results:
-        share, count = results["planted"]
-        tables["planted"] = table(
-            ["Planted callers", "Targets", "True caller first"], [["20 bystanders", f"{count:,}", f"{share:.1%}"]]
-        )
     return tables
 
 

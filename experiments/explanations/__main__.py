@@ -1,4 +1,4 @@
-"""``python -m experiments.explanations [STUDY...]`` runs some studies, or all, and fills in docs/answers.md."""
+"""``python -m experiments.explanations [STUDY...]`` runs some studies, or all, and fills in docs/checks.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The stored results as the tables of docs/answers.md."""
+"""The stored results as the tables of docs/checks.md."""
 
 from __future__ import annotations
 

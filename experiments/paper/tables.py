@@ -20,10 +20,9 @@ _PUBLISHED_GENRES = [(0.066, 0.272), (0.108, 0.328), (0.090, 0.317), (0.082, 0.2
 def render(results: dict[str, Any]) -> dict[str, str]:
     """Markdown tables by name, for the data sets that have results."""
     results = {name: results[name] for name in TITLES if name in results}
-    tables = {"controls": _controls(results), "guide control": _guide_control(results)}
+    tables = {"controls": _controls(results), "guide control": _guide_control(results), "paper peers": _peers(results)}
     for name, result in results.items():
         tables[f"likelihood {name}"] = _likelihood(name, result["paper"])
-        tables[f"peers {name}"] = _peers(result["peers"])
     if "movielens" in results:
         tables["genres"] = _genres(results["movielens"]["paper"])
     if "journey" in results:
@@ -96,17 +95,10 @@ def _guide_control(results: dict[str, Any]) -> str:
     return table(["Gain over tuned EFE", "Binning guide", "Guide frozen at the prior"], lines)
 
 
-def _peers(cells: dict[str, Any]) -> str:
-    genres = any("genres_rho" in cell for cell in cells.values())
+def _peers(results: dict[str, Any]) -> str:
+    found = [result["peers"] for result in results.values()]
+    methods = next(iter(found), ())
     lines = [
-        [
-            name,
-            _value(cell["recall"]),
-            _gain(cell["recall"]),
-            f"{cell['mrr'][0]:.3f}",
-            *[_pair(cell.get("genres_rho"))] * genres,
-            f"{cell['cpu_seconds']:.1f}",
-        ]
-        for name, cell in cells.items()
+        [method, *(_value(cells[method]["recall"]) if method in cells else "" for cells in found)] for method in methods
     ]
-    return table(["Method", "Recall@10", "Against EASE", "MRR", *["Genres"] * genres, "Fit, CPU s"], lines)
+    return table(["Recall@10", *(TITLES[name] for name in results)], lines)

@@ -1,4 +1,4 @@
-"""The stored results of the studies of prices, as the tables of ``docs/prices.md``."""
+"""The stored results of the studies of prices, as the tables of ``docs/checks.md``."""
 
 from __future__ import annotations
 

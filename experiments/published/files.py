@@ -11,7 +11,7 @@ import pandas as pd
 from experiments.recipes.files import find
 
 _PARTS = ("train", "test")
-_WHERE = "docs/predicting.md says where each benchmark comes from."
+_WHERE = "docs/recipes.md says where each benchmark comes from."
 
 
 def sequences(folder: Path, name: str) -> pd.DataFrame:

@@ -14,8 +14,6 @@ from csefe_pyro.analysis.answers import simulation
 from csefe_pyro.analysis.checks import whole_rows
 from csefe_pyro.cli import main
 from csefe_pyro.data.support import Support
-from experiments import records
-from experiments import whole_rows as study
 from tests.analysis.fits import ROWS, trained
 from tests.simulate import random_rows
 
@@ -146,8 +144,3 @@ def test_the_command_writes_rows_that_read_back(tmp_path):
 def test_what_cannot_be_simulated_is_refused(options, message):
     with pytest.raises(cs.InputError, match=message):
         ising()[0].simulate(**options)
-
-
-def test_the_docs_hold_the_stored_results():
-    page = (records.ROOT / "docs" / "simulating.md").read_text("utf-8")
-    assert all(table in page for table in study.tables(json.loads(study.PATH.read_text())).values())

@@ -214,6 +214,25 @@ def test_an_item_that_no_row_holds_is_ranked_and_explained_by_its_features(prese
     assert beside.item() > 3 * apart.item()
 
 
+def test_an_item_that_no_row_holds_is_about_as_likely_as_its_kin():
+    rng, items = np.random.default_rng(0), np.arange(160).reshape(40, 4)
+    families = [items[rng.choice(40, 2, replace=False)] for _ in range(3000)]
+    baskets = [[item for item in some[rng.random(some.shape) < 0.6] if item % 16] for some in families]
+    table = pd.DataFrame({"item": items.ravel(), "family": [f"f{item // 4}" for item in items.ravel()]})
+    fit = cs.fit(cs.Dataset.from_baskets(baskets).describe(item_table=table), epochs=12, progress=False)
+    for open in (False, True):
+        chances = fit.complete([[first + 1, first + 2] for first in range(0, 160, 4)], 2, open=open)["probability"]
+        fourth = chances[chances.index.get_level_values("item") % 4 == 0]
+        new = fourth.index.get_level_values("item") % 16 == 0
+        assert new.sum() == 10 and fourth[new].mean() > 0.7 * fourth[~new].mean()
+
+    # Such an item has no direct links, so an item that stands for one in a step of training must have none either.
+    model, new = fit.model, torch.tensor(fit.model.items.astype(int) % 16 == 0)
+    assert model.direct.links()[~new].any() and not model.direct.links()[new].any()
+    model.item_features.alone = 1.0
+    assert not model.drawn(next(model.batches(cs.Dataset.from_baskets(baskets)))).direct.links().any()
+
+
 def test_the_command_line_remembers_the_columns(tmp_path):
     def run(*words):
         result = CliRunner().invoke(main, [*map(str, words), "--json"], catch_exceptions=False)

@@ -128,6 +128,7 @@ def test_a_mistake_gives_one_message(files, words, message):
 
 def test_help_groups_the_flags_and_loads_no_heavy_library():
     assert all(f"\n{title}:\n" in csefe("fit", "--help").stdout for title in ("Reading", "The model", "Training"))
+    assert "\nOptions:\n  --out DIR" in csefe("fit", "--help").stdout
     script = "import sys, csefe_pyro.cli; print({'torch', 'pandas', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 

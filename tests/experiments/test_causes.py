@@ -1,22 +1,45 @@
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import csefe_pyro as cs
-from experiments.causes import controls, measures, tables
+from experiments.causes import measures, tables
 from experiments.causes.__main__ import main
 
 
+def planted(rows, pairs, others):
+    """Each row has one caller and 20 bystanders. Caller n brings target n six times in ten, and one row in five has
+    some target by chance."""
+    rng, baskets = np.random.default_rng(0), []
+    for pair in rng.integers(pairs, size=rows):
+        targets = {pair} if rng.random() < 0.6 else set()
+        targets |= {rng.integers(pairs)} if rng.random() < 0.2 else set()
+        bystanders = [f"bystander {item}" for item in rng.choice(others, 20, replace=False)]
+        baskets.append([f"caller {pair}", *(f"target {target}" for target in sorted(targets)), *bystanders])
+    return cs.Dataset.from_baskets(baskets)
+
+
+def true_caller_first(fit, data):
+    """Over the targets of ``planted`` rows that have their caller: the share it explains best, and their number."""
+    first = fit.explain(data, top=1).reset_index()
+    first = first[first["target"].str.startswith("target")]
+    wanted, cells = first["target"].str.replace("target", "caller"), data.to_frame()
+    held = set(zip(cells["row"], cells["item"], strict=True))
+    has_caller = np.array([cell in held for cell in zip(first["basket"], wanted, strict=True)])
+    return float((first["item"] == wanted)[has_caller].mean()), int(has_caller.sum())
+
+
 def test_a_planted_caller_comes_first_among_twenty_bystanders():
-    train, test, _ = controls.planted(1200, pairs=10, others=80).split(valid=0.15, test=0)
-    share, count = controls.true_caller_first(cs.fit(train, epochs=8, progress=False), test)
+    train, test, _ = planted(1200, pairs=10, others=80).split(valid=0.15, test=0)
+    share, count = true_caller_first(cs.fit(train, epochs=8, progress=False), test)
     assert count > 80
     assert share >= 0.9
 
 
 def test_the_study_finds_that_callers_pay_where_they_are_planted(tmp_path, monkeypatch):
-    parts = controls.planted(500, pairs=6, others=40).split(valid=0.1, test=0.2)
+    parts = planted(500, pairs=6, others=40).split(valid=0.1, test=0.2)
     for name, part in zip(("train", "valid", "test"), parts, strict=True):
         frame = part.to_frame()
         # A whole row is bought in one amount or another.

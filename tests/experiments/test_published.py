@@ -57,7 +57,12 @@ def test_the_table_marks_only_leads_beyond_their_error_and_shows_where_we_lose()
             "norberg-trees": [{"auc": 0.8, "regression_auc": 0.7}],
         }
     )
-    for cells in ["3.450 ± 0.010 | **3.420**", "**0.520** ± 0.010 | 0.498", "0.470 ± 0.010 | 0.466", "0.284 ± 0.005 | 0.280"]:
+    for cells in [
+        "3.450 ± 0.010 | **3.420**",
+        "**0.520** ± 0.010 | 0.498",
+        "0.470 ± 0.010 | 0.466",
+        "0.284 ± 0.005 | 0.280",
+    ]:
         assert f"| {cells}" in shown["published"]
     assert "Norberg" not in shown["published"] and "| 0.800 | 0.700 |" in shown["new sites"]
 

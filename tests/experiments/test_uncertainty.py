@@ -1,9 +1,7 @@
-import json
-
 import numpy as np
 import pytest
 
-from experiments import laws, records, uncertainty
+from experiments import laws
 
 
 @pytest.mark.parametrize("family", laws.FAMILIES)
@@ -15,9 +13,3 @@ def test_a_laws_rows_follow_its_stated_probabilities(family):
     longer = rows[rows.sum(1) > 1]
     seen = longer[(longer * law.rng.random(longer.shape)).argmax(1) == 4]
     assert seen.mean(0) == pytest.approx(law.open(context)[0], abs=2 / len(seen) ** 0.5)
-
-
-def test_the_docs_hold_the_stored_results():
-    tables = uncertainty.tables(json.loads(uncertainty.PATH.read_text()))
-    text = "".join((records.ROOT / "docs" / name).read_text("utf-8") for name in ("uncertainty.md", "diagnostics.md"))
-    assert all(table in text for table in tables.values())

@@ -53,6 +53,8 @@ if TYPE_CHECKING:
 # place new items. The themes are freer, since they fit what no sum over pairs can. With a still wider prior they would
 # take credit from the callers.
 _BESIDE_ALL_PAIRS, _THEMES_BESIDE_ALL_PAIRS = 3.0, 1.5
+# The links and the themes' effects then carry most of the fit and of its misfit, so a refit moves their priors further.
+_DOUBTS_BESIDE_ALL_PAIRS = 0.9, 0.55
 # Such links take this many steps to settle, which few validation rows cannot tell.
 _STEPS_OF_ALL_PAIRS = 120
 # The precision of the vectors and the links where one item of many is chosen. The data cannot set it, since the gates
@@ -200,6 +202,8 @@ class Causes(Model):
         self.feedback, self.background, self.callers = feedback, Background(), nn.ModuleList(callers)
         self.themes, self.direct = Themes(themes) if themes else None, direct
         self.fewest_last_steps = _STEPS_OF_ALL_PAIRS if direct and direct.complete else 0
+        if direct and direct.complete and self.themes:
+            direct.link.doubt, self.themes.effect.doubt = _DOUBTS_BESIDE_ALL_PAIRS
         self.counted = None if learned_callers is None else CountedLinks(len(self.items), learned_callers, bool(direct))
         self.prior.among = None if self.counted is None else self.counted.pairs.common
         self.tuned_penalty = penalty is None and vector_prior is None and not overrides(self, "log_priors")

@@ -50,14 +50,17 @@ class Sample:
         return (self._model.conditional(batch).prior.mean[:, 1:].sum(-1) / batch.context_size).mean()
 
     def shares_of_unseen_items(self) -> Tensor:
-        """(items,): the share of rows that would hold each item that none does, and 0 for the others. It is to the
-        item's mean chance in some rows as the shares of known items are to theirs."""
-        known, unseen = np.flatnonzero(self._counts)[:_MOST], np.flatnonzero(self._counts == 0)
-        shares, rows = torch.zeros_like(self._model.intercept), _spaced(self.rows, _FEW_ROWS)
+        """(items,): the share of rows that would hold each item that none does, and 0 for the others.
+
+        Features say little of how common an item is. So these are on average as common as the known items, and their
+        log shares differ by half as much as their mean chances in some rows do.
+        """
+        known, unseen = self._counts[self._counts > 0], np.flatnonzero(self._counts == 0)
+        shares = torch.zeros_like(self._model.intercept)
         if len(unseen):
-            of_known, of_unseen = (-(-self.rates(items, rows)).expm1().mean(0) for items in (known, unseen))
-            factor = self._counts[known].sum() / self._counted_rows / of_known.sum()
-            shares[self._rows.tensor(unseen)] = (factor * of_unseen).clamp(max=1)
+            logs = (-(-self.rates(unseen, _spaced(self.rows, _FEW_ROWS))).expm1().mean(0)).clamp(min=1e-12).log()
+            typical = np.log(known / self._counted_rows).mean()
+            shares[self._rows.tensor(unseen)] = ((logs - logs.mean()) / 2 + typical).exp().clamp(max=1)
         return shares
 
 

@@ -87,6 +87,11 @@ class DirectLinks(Term):
         links = own * (_UNIT / 2 * self.spread()) + STRIDE * self.complete * self.mean
         return links * self.spread.information.sign()
 
+    def information_without(self, items: Tensor) -> Tensor:
+        """(items, partners): each link's information if no row held the (items,) of a mask, whose links then vanish."""
+        gone = items[:, None] | items.index_select(0, self.partner.view(-1)).view_as(self.partner)
+        return self.spread.information * ~gone
+
     def by_target(self) -> Tensor:
         """(items, partners + 1): the links to each item, in the column of their source. Sources may share one."""
         (items, count), links = self.partner.shape, self.links()

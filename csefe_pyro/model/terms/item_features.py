@@ -68,12 +68,14 @@ class ItemFeatures(Term):
         return {name: whole - borrowed for name, whole, borrowed in self._both(model)}
 
     def for_one_step(self, model: nn.Module) -> dict[str, Tensor]:
-        """The tables for a step of training, in which some items go without their own parts."""
+        """The tables for a step of training, in which some items go without their own parts and direct links."""
         tables = self._both(model)
         if not (torch.is_grad_enabled() and self.level.requires_grad):
             return {}
         alone = torch.rand(len(tables[0][1]), device=self.level.device) < self.alone
-        return {name: torch.where(_by_line(alone, whole), borrowed, whole) for name, whole, borrowed in tables}
+        found = {name: torch.where(_by_line(alone, whole), borrowed, whole) for name, whole, borrowed in tables}
+        direct = getattr(model, "direct", None)
+        return found if direct is None else found | {"direct.spread.information": direct.information_without(alone)}
 
     @torch.no_grad()
     def place(self, model: nn.Module, unseen: np.ndarray) -> None:
