@@ -72,6 +72,13 @@ def test_a_similarity_lies_well_inside_its_interval(fit):
     assert ((near.low < near.similarity) & (near.similarity < near.high)).all()
 
 
+def test_a_similaritys_interval_says_something_where_items_are_as_many_as_their_numbers():
+    with rough_posterior():
+        fit = cs.fit(cs.trips().take(range(3000)).prepare(presence=True), epochs=8, uncertainty=True, progress=False)
+    found = fit.similar(["CHEESE", "EGGS", "SOUP", "BEEF"])
+    assert (found["high"] - found["low"]).median() < 0.6
+
+
 def test_arviz_gets_the_links_and_the_themes(fit):
     drawn = fit.to_arviz(
         themed_baskets(10, themes=6, size=4, seed=5).prepare(presence=True), targets=4, draws=2

@@ -11,6 +11,8 @@ from csefe_pyro.model.causes.summaries import Sample
 
 # Directions are kept until they hold this share of the variance, and weigh their singular values to this power.
 _KEPT_SHARE, _POWER = 0.9, 0.25
+# An exact map would magnify what a refit changes in directions that the items hardly use.
+_RIDGE = 0.02
 
 
 class Profiles(nn.Module):
@@ -47,6 +49,9 @@ class Profiles(nn.Module):
         before = strengths.square().cumsum(0) - strengths.square()
         profiles = directions * strengths**_POWER * (before < _KEPT_SHARE * rates.square().sum())
         profiles = pad(profiles, (0, dim - profiles.shape[1]))
-        self.map.copy_(torch.linalg.pinv(known - known.mean(0), rtol=1e-4) @ profiles)
+        centred = known - known.mean(0)
+        gram = centred.T @ centred
+        gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-30)
+        self.map.copy_(torch.linalg.solve(gram, centred.T @ profiles))
         if self.rest is not None:
             self.rest.copy_(profiles.to(tables) - tables @ self.map)
