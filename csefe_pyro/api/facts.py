@@ -72,7 +72,9 @@ def terms_for(train: Dataset, items: pd.Index, notes: list[str]) -> list[Term]:
         terms.append(History(facts.columns["owner"], facts.columns["time"], usual_gap(facts)))
     if launched := int(launches(train).any(1).sum()):
         terms.append(Launches(facts.columns["time"]))
-        notes.append(f"Took {counted(launched, 'item')} to have gone on sale late, and not to be absent before.")
+        notes.append(
+            f"Took {counted(launched, 'item')} to have arrived late, as new products do, and not to be absent before."
+        )
     if facts.item_table is not None:
         tokens, held = tokens_of(facts.item_table, items)
         terms.append(ItemFeatures.of(tokens, held))
@@ -180,7 +182,7 @@ def warn_of_strangers(owners: np.ndarray, past: Sequence[Past], data: Dataset) -
     own = Past.of(data)
     known = [part.owner for part in past] + ([] if own is None else [own.owner[pd.Index(own.owner).duplicated()]])
     if len(strangers := owners[~pd.Index(owners).isin(np.concatenate([[""], *known]))]):
-        warn(f"No earlier row belongs to {listed(strangers)}.")
+        warn(f"No earlier row belongs to {listed(strangers)}. They are taken to be new, and to have no history.")
 
 
 def informative(model: Model, data: Dataset) -> np.ndarray:

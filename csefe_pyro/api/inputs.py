@@ -65,7 +65,8 @@ def for_training(
         ]
     elif alone := int((train.lengths == 1).sum()):
         notes.append(
-            f"Left out {counted(alone, 'target')} with no context: the items of one-item rows. Their zeros stay."
+            f"Left out {counted(alone, 'target')} with no context: an item that is alone in its row has no other to "
+            "be predicted from. Those rows still show what does not come with it."
         )
     return Parts(train, valid, facts.for_training(model, whole, []) if len(whole) > len(train) else train), settings
 
@@ -213,6 +214,6 @@ def _hold_out(data: Dataset, settings: Settings, notes: list[str]) -> tuple[Data
         notes.append(f"There are too few rows to hold some out, so all train, for {EPOCHS_WITHOUT_VALIDATION} epochs.")
         return data, None, replace(settings, epochs=EPOCHS_WITHOUT_VALIDATION)
     notes.append(
-        f"Held out a tenth of the rows ({len(valid):,}) to decide when to stop. All rows then train on together."
+        f"Held out a tenth of the rows ({len(valid):,}) to decide when to stop. The model learns from them afterwards."
     )
     return train, valid, settings

@@ -21,13 +21,16 @@ def training(ax: Axes, history: pd.DataFrame) -> Axes:
     frame(ax, "Training", "epoch", "log-likelihood for a unit of weight")
     if history.empty:
         return _say(ax, "This fit has no training history.")
-    ax.plot(history["objective"], ".-", color=GREY, label="training objective")
     validation = history["validation"].dropna()
+    # The objective may mix several questions, and so have another level than the validation rows.
+    beside = ax.twinx() if len(validation) else ax
+    lines = beside.plot(history["objective"], ".-", color=GREY, label="training objective")
     if len(validation):
-        ax.plot(validation, ".-", color=BLUE, label="validation")
-        ax.plot(validation.idxmax(), validation.max(), "o", color=ORANGE, label="epoch kept")
+        beside.set_ylabel("training objective", color=GREY)
+        lines += ax.plot(validation, ".-", color=BLUE, label="validation")
+        lines += ax.plot(validation.idxmax(), validation.max(), "o", color=ORANGE, label="epoch kept")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.legend(frameon=False)
+    ax.legend(handles=lines, frameon=False, loc="lower right")
     return ax
 
 

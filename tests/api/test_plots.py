@@ -38,7 +38,8 @@ def test_a_plot_draws_on_the_axes_given_or_on_new_ones(fit, ax, name):
 
 
 def test_training_shows_the_history_and_the_epoch_kept(themed_fit, ax):
-    objective, validation, kept = cs.plots.training(themed_fit, ax=ax).lines
+    validation, kept = cs.plots.training(themed_fit, ax=ax).lines
+    (objective,) = ax.figure.axes[-1].lines
     assert np.array_equal(objective.get_ydata(), themed_fit.history.objective)
     assert np.array_equal(validation.get_ydata(), themed_fit.history.validation)
     assert kept.get_xdata() == [themed_fit.summary().best_epoch]

@@ -12,7 +12,7 @@ from csefe_pyro.model.causes.summaries import Sample
 # Directions are kept until they hold this share of the variance, and weigh their singular values to this power.
 _KEPT_SHARE, _POWER = 0.9, 0.25
 # An exact map would magnify what a refit changes in directions that the items hardly use.
-_RIDGE = 0.02
+_RIDGE = 0.005
 
 
 class Profiles(nn.Module):
