@@ -44,7 +44,8 @@ def main(folder: Path, invoices: Path | None, ratings: Path | None, surveys: Pat
     folder.mkdir(parents=True, exist_ok=True)
     try:
         if invoices:
-            gifts, lines = retail.load(invoices), retail.sales(invoices).drop(columns="name")
+            lines = retail.sales(invoices)
+            gifts, lines = retail.invoices(lines), lines.drop(columns="name")
             _write(folder, "gifts", _split(gifts, 0.1, 0.1))
             pd.Series(gifts.names, name="name").to_csv(folder / "gifts-names.csv", index_label="item")
             lines["time"] = lines.groupby("row")["time"].transform("min")

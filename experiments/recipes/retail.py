@@ -24,8 +24,13 @@ _NAMES = {
 
 
 def load(path: PathLike) -> Dataset:
-    """The invoices of ``sales``, with the units bought and the products' names."""
-    return Dataset.from_frame(sales(path), row="row", item="item", value="value", name="name")
+    """The gifts, from the workbook or the Parquet file at ``path``."""
+    return invoices(sales(path))
+
+
+def invoices(lines: pd.DataFrame) -> Dataset:
+    """The lines of ``sales`` as rows, with the units bought and the products' names."""
+    return Dataset.from_frame(lines, row="row", item="item", value="value", name="name")
 
 
 def sales(path: PathLike, *, longest: int = 100, products: int = 1200) -> pd.DataFrame:
