@@ -19,6 +19,7 @@ from csefe_pyro.batching.layout import Layout, Window
 from csefe_pyro.batching.link_sums import Among, link_sums
 from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.batching.partner_sums import partner_sums
+from csefe_pyro.batching.products import product
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.errors import InputError
@@ -244,7 +245,7 @@ class Contexts:
             on_grid, listed, of_pools = on_grid[..., None], listed[:, None], of_pools[:, None]
         of_lines, of_listed = self._lines_and_listed(of_pools)
         if offset is None:
-            return layout.joined(of_lines.bmm(on_grid.mT), (of_listed * listed).sum(-1))
+            return layout.joined(product(of_lines, on_grid.mT), (of_listed * listed).sum(-1))
         by_line, by_listed = self._lines_and_listed(offset)
         return layout.joined(by_line[..., None].baddbmm(of_lines, on_grid.mT), (of_listed * listed).sum(-1) + by_listed)
 

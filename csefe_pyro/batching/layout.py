@@ -28,8 +28,13 @@ def spans(counts: Tensor, room: int | None = None) -> tuple[Tensor, Tensor, Tens
     """
     ends = counts.cumsum(0)
     member = torch.arange(int(counts.sum()) if room is None else room, device=counts.device)
-    group, real = torch.searchsorted(ends, member, right=True).clamp_(max=len(counts) - 1), member < ends[-1:]
+    group, real = _reached(ends[:-1], len(member)), member < ends[-1:]
     return group, (member - (ends - counts).index_select(0, group)) * real, real
+
+
+def _reached(marks: Tensor, count: int) -> Tensor:
+    """(count,): how many of some marks are at or before each place."""
+    return marks.new_zeros(count + 1).index_add_(0, marks.clamp(max=count), torch.ones_like(marks)).cumsum_(0)[:-1]
 
 
 class Bounds(NamedTuple):
@@ -185,7 +190,7 @@ class Layout:
     @cached_property
     def entry_line(self) -> Tensor:
         """(entries,)."""
-        return torch.searchsorted(self.starts, torch.arange(len(self.items), device=self.device), right=True) - 1
+        return _reached(self.starts[1:], len(self.items))
 
     @cached_property
     def real(self) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from csefe_pyro.batching.layout import Layout
+from csefe_pyro.batching.products import capped_exp_, product
 
 # A dense product beats a sparse sum that has this many times fewer terms: on a CPU, and on a GPU.
 _DENSE_GAIN = 8, 500
@@ -45,7 +46,7 @@ def link_sums(
         """(lines, n): each line's links to its block's (blocks, n) items."""
         table = _Links.apply(offered, of_targets(items), itself, dim, largest)
         if dense:
-            return holds.view(blocks, -1, count).bmm(table).flatten(0, 1)
+            return product(holds.view(blocks, -1, count), table).flatten(0, 1)
         places = layout.block(layout.entry_line) * count + which
         return embedding_bag(places, table.flatten(0, 1), layout.starts, mode="sum", per_sample_weights=weights)
 
@@ -87,7 +88,7 @@ class _Links(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, first: Tensor, second: Tensor, itself: Tensor, dim: int, largest: float) -> Tensor:
-        links, itself = first.bmm(second.mT).clamp_(max=largest).exp_(), itself.unsqueeze(dim)
+        links, itself = capped_exp_(product(first, second.mT), largest), itself.unsqueeze(dim)
         links.scatter_(dim, itself.clamp(min=0), links.gather(dim, itself.clamp(min=0)) * (itself < 0))
         ctx.save_for_backward(first, second, links)
         return links
@@ -97,4 +98,4 @@ class _Links(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         first, second, links = ctx.saved_tensors
         of_products = grad * links
-        return of_products.bmm(second), first.mT.bmm(of_products).mT, None, None, None
+        return product(of_products, second), product(of_products.mT, first), None, None, None

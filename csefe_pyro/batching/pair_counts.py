@@ -14,6 +14,8 @@ from csefe_pyro.batching.link_sums import Among
 _LONGEST_ROW = 2000
 # Only so many of its partners are looked at to see whether an item is a bystander.
 _STRONGEST = 32
+# Sums that nobody reads are spread over so many places, so that each need not wait for the last.
+_SPARE = 16
 # On a CPU, and on a GPU.
 _PAIRS_AT_ONCE = 2_000_000, 50_000_000
 
@@ -73,10 +75,13 @@ class PairCounts(nn.Module):
         for last, end in zip(ends.tolist(), torch.searchsorted(caller, ends).tolist(), strict=True):
             some = row[start:end]
             call, slot, _ = spans(lengths[some])
-            pairs = caller[start:end][call] * items + item[bounds[some][call] + slot]
-            weights = lengths[some].to(self.weight).rsqrt()[call]
-            figures = torch.stack([torch.ones_like(weights), weights])
-            self._keep_best(slice(first, last), pairs, who[some][call], figures, add)
+            pairs = at(caller[start:end] * items, call) + at(item, at(bounds[some], call) + slot)
+            pairs, order = pairs.sort()
+            if not add:  # Most pairs are of one row alone, and will not be kept.
+                again = ((pairs == pairs.roll(1)) | (pairs == pairs.roll(-1))).nonzero()[:, 0]
+                pairs, order = at(pairs, again), at(order, again)
+            of = at(some, at(call, order))
+            self._keep_best(slice(first, last), pairs, at(who, of), self._share(at(lengths, of)), add)
             first, start = last, end
 
     def recognise(self, matrix: sparse.csr_array) -> None:
@@ -89,30 +94,38 @@ class PairCounts(nn.Module):
 
     def sums(self, layout: Layout) -> Tensor:
         """(targets,): the sums of the links from their contexts."""
-        sums, held, lines = layout.values.new_zeros(len(layout) + 1), layout.held, len(layout.row) // len(layout.grid)
+        held, columns, lines = layout.held, layout.columns, len(layout.row) // len(layout.grid)
         entries, real = layout.by_block(layout.entry_line, layout.block_room[1])
+        calls, nth = layout.real.take(entries) * real, layout.entry_line.take(entries) % lines
+        # A block's sums have a place for each column, then for each item that its rows hold, and a few for the rest.
+        places, width = layout.column_of, columns + _SPARE
         if held is not None:
-            # One block's lines by all items. It says which of the held non-zeros each cell is, counting from 1.
-            table = torch.zeros(lines * (layout.catalogue + 1) + 1, dtype=torch.int32, device=layout.device)
             numbers, counts = layout.by_block(held.line, layout.block_room[0])
-            cells = (held.line % lines * (layout.catalogue + 1) + held.item).take(numbers).where(counts, len(table) - 1)
-        for block, entry in enumerate(entries):
-            caller, line = layout.items.take(entry), layout.entry_line.take(entry)[:, None]
+            items = held.item.take(numbers).where(counts, layout.catalogue)
+            counts = items < layout.catalogue
+            if not layout.grid_is_whole:
+                beyond = torch.arange(width, width := width + items.shape[1], device=layout.device).expand_as(items)
+                places = places.scatter_reduce(1, items, beyond.where(places.gather(1, items) < 0, -1), "amax")
+            cells = held.line.take(numbers) % lines * width + places.gather(1, items).clamp(min=columns * ~counts)
+        spare = columns + torch.arange(layout.catalogue + 1, device=layout.device) % _SPARE
+        places, on_grid, of_held = places.where(places >= 0, spare).int(), [], []
+        for block, caller in enumerate(layout.items.take(entries)):
             partner, weight, rows = (each.index_select(0, caller) for each in (self.partner, self.weight, self.rows))
-            target, own_row = layout.cell(line, partner := partner.long()), None
-            if held is not None:
-                table.index_copy_(0, cells[block], numbers[block].int() + 1)
-                place = at(table, line % lines * (layout.catalogue + 1) + partner)
-                table.index_fill_(0, cells[block], 0)
-                target = torch.where(place > 0, place + (layout.cells - 1), target) if len(layout.line) else target
-                own_row = None if layout.counted is None else (place > 0, layout.counted.take(line))
-            calls = (layout.real.take(entry) * real[block])[:, None]
-            sums.index_add_(
-                0, target.view(-1), self._links(caller[:, None], partner, weight, rows, own_row, calls).view(-1)
-            )
-        if held is None and len(layout.line):
-            sums[layout.cells : -1] = self.by_slot(layout.without_grid()).sum(-1)
-        return sums[:-1]
+            cell, own = at(places[block], partner).add_(width * nth[block, :, None].int()), None
+            if held is not None and layout.counted is not None:
+                shares = self._share(layout.counted.take(held.line.take(numbers[block]))) * counts[block]
+                own = at(shares.new_zeros(lines * width).index_copy_(0, cells[block], shares), cell)
+            links = self._links(caller[:, None], partner, weight, rows, own, calls[block, :, None])
+            sums = links.new_zeros(lines * width).index_add_(0, cell.view(-1), links.view(-1))
+            on_grid.append(sums.view(lines, width)[:, :columns])
+            of_held += [] if held is None else [sums.take(cells[block])]
+        on_grid = torch.cat(on_grid).view(-1)
+        if not len(layout.line):
+            return on_grid
+        if held is None:
+            return torch.cat([on_grid, self.by_slot(layout.without_grid()).sum(-1)])
+        listed = on_grid.new_zeros(len(layout.line)).index_add_(0, numbers.view(-1), torch.cat(of_held) * counts.view(-1))
+        return torch.cat([on_grid, listed])
 
     def by_slot(self, layout: Layout) -> Tensor:
         """(targets, width): the link from each slot of their contexts."""
@@ -124,11 +137,11 @@ class PairCounts(nn.Module):
         wanted = by_line.table(item.int())[:, None].expand(-1, layout.width, -1).contiguous()
         nth = torch.searchsorted(partner, wanted).clamp_(max=partner.shape[-1] - 1)
         place, found = callers * partner.shape[-1] + order.gather(-1, nth), partner.gather(-1, nth) == wanted
-        own_row = None
+        own = None
         if layout.counted is not None:
-            own_row = by_line.table(layout.holds(line, item))[:, None], layout.counted[:, None, None]
+            own = by_line.table(layout.holds(line, item))[:, None] * self._share(layout.counted)[:, None, None]
         tables = self.weight.take(place), self.rows.take(place) * found
-        links = by_line.flat(self._links(callers, wanted.long(), *tables, own_row, values.sign()[..., None]).mT)
+        links = by_line.flat(self._links(callers, wanted, *tables, own, values.sign()[..., None]).mT)
         inside = torch.arange(layout.width, device=line.device) < layout.pool_size[len(layout.row) :, None]
         return torch.cat([links[: layout.cells], links[layout.cells :].gather(1, layout.slots) * inside])
 
@@ -145,39 +158,36 @@ class PairCounts(nn.Module):
         owed = links * (met(callers.gather(1, best)[:, 0]) * chance / with_target.clamp(min=1)).clamp(max=1)
         return (links - owed).scatter_add(1, best, owed.sum(1, keepdim=True))
 
-    def _links(
-        self,
-        caller: Tensor,
-        partner: Tensor,
-        weight: Tensor,
-        rows: Tensor,
-        own_row: tuple[Tensor, Tensor] | None,
-        real: Tensor,
-    ) -> Tensor:
-        """Of pairs that broadcast. ``own_row`` says which of them the line's row holds, and its length if it was
-        counted. It is then taken out of the counts, which would otherwise give the target's presence away."""
-        kept = rows > 0
-        if own_row is not None:
-            own = own_row[0] & (own_row[1] > 0)
-            weight = weight - own * own_row[1].clamp(min=1).to(weight).rsqrt()
-            enough = weight * at(self.counts.rsqrt(), partner) >= self.cutoff.take(caller)
-            kept = kept & (~own | (enough & (rows > 2)))
-        damped = self.counts.take(caller).clamp(min=1) ** -self._damping * real
-        return weight.clamp(min=1e-6).log_().mul_(self._power).exp_().mul_(kept) * damped
+    def _share(self, lengths: Tensor) -> Tensor:
+        """What rows of some lengths give to the weight of each of their pairs. A length of 0 gives nothing."""
+        return lengths.clamp(min=1).to(self.weight).rsqrt() * lengths.sign()
 
-    def _keep_best(self, callers: slice, pairs: Tensor, who: Tensor, figures: Tensor, add: bool) -> None:
-        """From the (n,) codes of some pairs, which repeat, their holders, and the (2, n) rows and weight of each."""
-        items, partners = self.partner.shape
+    def _links(
+        self, caller: Tensor, partner: Tensor, weight: Tensor, rows: Tensor, own: Tensor | None, real: Tensor
+    ) -> Tensor:
+        """Of pairs that broadcast. ``own`` is what the line's own row gave to the weight of each. That is taken out of
+        the counts, which would otherwise give the target's presence away."""
+        kept = rows.to(weight)
+        if own is not None:
+            weight = weight - own
+            margin = at(self.counts.rsqrt(), partner).mul_(weight).sub_(self.cutoff.take(caller))
+            # As floats, since a CPU is several times slower with masks.
+            enough = margin.sign_().add_(1).minimum(kept - 2).clamp_(0, 1)
+            kept = kept.mul_(enough.sub_(1).mul_(own.sign()).add_(1))
+        damped = self.counts.take(caller).clamp(min=1) ** -self._damping * real
+        return weight.clamp(min=1e-6).log2_().mul_(self._power).exp2_().mul_(kept.sign_()) * damped
+
+    def _keep_best(self, callers: slice, pairs: Tensor, who: Tensor, weights: Tensor, add: bool) -> None:
+        """From the (n,) rising codes of some pairs, which repeat, and the holder and the weight of each."""
+        (items, partners), figures = self.partner.shape, torch.stack([torch.ones_like(weights), weights])
         if add:
             caller, nth = self.rows[callers].nonzero().T
             place = (caller + callers.start) * partners + nth
-            pairs = torch.cat([pairs, (caller + callers.start) * items + self.partner.take(place)])
-            who = torch.cat([who, torch.full_like(place, -1)])
-            figures = torch.cat([figures, torch.stack([self.rows.take(place), self.weight.take(place)])], 1)
-        pairs, order = pairs.sort()
+            pairs, order = torch.cat([pairs, (caller + callers.start) * items + self.partner.take(place)]).sort()
+            who = torch.cat([who, torch.full_like(place, -1)])[order]
+            figures = torch.cat([figures, torch.stack([self.rows.take(place), self.weight.take(place)])], 1)[:, order]
         pairs, which = pairs.unique_consecutive(return_inverse=True)
-        rows, weight = (each.new_zeros(len(pairs)).index_add_(0, which, each[order]) for each in figures)
-        who = who[order]
+        rows, weight = (each.new_zeros(len(pairs)).index_add_(0, which, each) for each in figures)
         others = (who < 0) | ((who != who.roll(1)) & (which == which.roll(1)))
         several = rows.new_zeros(len(pairs)).index_add_(0, which, others.to(rows)) > 0
         usable = (several & (pairs // items != pairs % items)).nonzero()[:, 0]
