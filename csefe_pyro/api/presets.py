@@ -54,8 +54,9 @@ _TEXT_WINDOW, _LONGEST_WINDOW = (5, 5), 20
 _TRAINING: dict[str, dict[str, Any]] = {"pooled": {"zero_weight": 1.0, "learning_rate": 0.03}}
 # More items get more themes, up to this many items. Past it the themes' tables would be half of a fit's memory.
 _MOST_ITEMS_FOR_THEMES = 6_000
-# Past so many pairs of items, only the commonest items' links are learned, and the others' are counted.
-_LEARNED_LINKS = 4_000_000
+# Past so many items, only the commonest items' links are learned, and the others' are counted. The larger the
+# catalogue, the fewer items have the rows to learn from.
+_MOST_LEARNED, _FEWEST_LEARNED = 2000, 24
 
 
 def implied_by(train: Dataset, chosen: dict[str, Any], notes: list[str]) -> dict[str, Any]:
@@ -166,8 +167,8 @@ def build_model(
     items = catalogue(train)
     if preset == "recommended" and not special:
         options["themes"] = 32 if len(items) > _MOST_ITEMS_FOR_THEMES else 32 * min(4, max(1, len(items) // 64))
-        if len(items) ** 2 > _LEARNED_LINKS:
-            options["learned_callers"] = max(1, _LEARNED_LINKS // len(items))
+        if len(items) > _MOST_LEARNED:
+            options["learned_callers"] = max(_FEWEST_LEARNED, _MOST_LEARNED**3 // len(items) ** 2)
     if described := terms_for(train, items, notes):
         options["terms"] = [*options.get("terms", ()), *described]
 

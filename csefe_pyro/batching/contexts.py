@@ -244,10 +244,11 @@ class Contexts:
         if table.dim() == 1:
             on_grid, listed, of_pools = on_grid[..., None], listed[:, None], of_pools[:, None]
         of_lines, of_listed = self._lines_and_listed(of_pools)
+        products, of_listed = product(of_lines, on_grid.mT), (of_listed * listed).sum(-1)
         if offset is None:
-            return layout.joined(product(of_lines, on_grid.mT), (of_listed * listed).sum(-1))
+            return layout.joined(products, of_listed)
         by_line, by_listed = self._lines_and_listed(offset)
-        return layout.joined(by_line[..., None].baddbmm(of_lines, on_grid.mT), (of_listed * listed).sum(-1) + by_listed)
+        return layout.joined(products.add_(by_line[..., None]), of_listed + by_listed)
 
     def pair_products(self, of_targets: OfItems, of_contexts: OfItems, weight: Weight = None) -> Tensor:
         """(targets, width): the inner product of each target's vector with that of each item of its context."""

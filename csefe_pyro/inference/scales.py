@@ -26,7 +26,7 @@ _STRETCH = 0.02
 _LOOSEST, _TIGHTEST = 0.05, 1e4
 _MOST_LOOSER, _MOST_TIGHTER = 0.5, 4.0
 # The scales are first set after so many steps, and then each time that the steps have grown by this factor.
-_FIRST_STEPS, _GROWTH = 40, 1.6
+_FIRST_STEPS, _GROWTH = 30, 1.6
 MOST_BATCHES = 2
 """Of each question, on each side. More rows than these hold leave the priors little to do."""
 

@@ -45,7 +45,7 @@ _MOST_HALVINGS = 6
 _SETBACK_SHARE, _MOST_SETBACKS = 0.25, 4
 _CHECK_DRAWS = 8
 # A gain is noise too if it would take this many steps at that pace to add up to the validation score's own error.
-_STEPS_AN_ERROR = 300
+_STEPS_AN_ERROR = 100
 # A guide's or a baseline's network takes this share of the learning rate, and its ``PerItem`` tables the whole.
 # At the full rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
 _NETWORK_SHARE = 0.125

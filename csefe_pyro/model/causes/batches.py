@@ -24,6 +24,8 @@ class _Budget(NamedTuple):
 
 _CPU, _GPU = _Budget(8_000_000, 500_000, 30_000), _Budget(64_000_000, 8_000_000, 100_000)
 _FEWEST_STEPS, _FEWEST_ROWS, _MOST_ROWS, _NONZEROS = 6, 512, 2048, 8000
+# Every step updates every item, so a batch has a non-zero for so many items.
+_ITEMS_A_NONZERO = 3
 # A CPU samples so many zeros for each non-zero, if the catalogue is several times as large. Below that, sampling costs
 # more than it saves.
 _ZEROS, _FEWEST_ZEROS, _WORTH_SAMPLING = 64, 256, 5
@@ -44,9 +46,8 @@ def for_training(
 ) -> GridBatcher:
     """Batches of some rows, or of ``cells`` targets, for each question. Their amounts are sampled."""
     budget, items = _CPU if model.rho.is_cpu else _GPU, len(model.items)
-    # Every step updates every item, so a batch should have as many non-zeros.
     length = max(1, data.lengths.mean())
-    lines = int(np.clip(max(items, _NONZEROS) / length, _FEWEST_ROWS, _MOST_ROWS))
+    lines = int(np.clip(max(items / _ITEMS_A_NONZERO, _NONZEROS) / length, _FEWEST_ROWS, _MOST_ROWS))
     sample = max(_FEWEST_ZEROS, int(_ZEROS * length))
     columns = min(sample if model.rho.is_cpu and items >= _WORTH_SAMPLING * sample else items, budget.cells // lines)
     columns = min(max_zeros or columns, _PAIRWISE_ZEROS if model.pairwise else items, items)
