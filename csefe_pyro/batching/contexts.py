@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from csefe_pyro.batching import window_sums
 from csefe_pyro.batching.cell_sums import OfCells, Partners, cell_sums
@@ -19,7 +18,7 @@ from csefe_pyro.batching.layout import Layout, Window
 from csefe_pyro.batching.link_sums import Among, link_sums
 from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.batching.partner_sums import partner_sums
-from csefe_pyro.batching.products import product
+from csefe_pyro.batching.products import bag_sums, product
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.errors import InputError
@@ -62,7 +61,6 @@ class Contexts:
     facts: RowFacts | None = None
     """What is known of the data set's rows beside their items. A pool's facts are at its ``row``."""
     question: Question = Question.FINISHED
-    _recalled: dict[Any, Recalled | None] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self._layout)
@@ -212,7 +210,7 @@ class Contexts:
         """(pools, dim): the sum of an (items, dim) table over each pool."""
         layout = self._layout
         weights = layout.real if weight is None else layout.real * weight(layout.values + (1 - layout.real))
-        sums = embedding_bag(layout.items, table, layout.starts, mode="sum", per_sample_weights=weights)
+        sums = bag_sums(table, layout.items, layout.starts, layout.entry_line, weights)
         if not len(layout.line):
             return sums
         own = self.lookup(table, layout.of_own(layout.items))
@@ -292,10 +290,13 @@ class Contexts:
 
     def recalled(self, half_lives: tuple[float, ...]) -> Recalled | None:
         """What the rows' owners had before, or None if that is not known."""
-        if half_lives not in self._recalled:
-            histories = None if self.facts is None else self.facts.histories
-            self._recalled[half_lives] = None if histories is None else Recalled(self._layout, histories, half_lives)
-        return self._recalled[half_lives]
+        if (histories := self.facts and self.facts.histories) is None:
+            return None
+        # They are kept with the layout, which is scored again and again if it is of validation rows.
+        kept = vars(self._layout).setdefault("recalled", {})
+        if (histories, half_lives) not in kept:
+            kept[histories, half_lives] = Recalled(self._layout, histories, half_lives)
+        return kept[histories, half_lives]
 
     def _lines_and_listed(self, of_pools: Tensor) -> tuple[Tensor, Tensor]:
         of_lines, listed = of_pools.split([len(self._layout.row), len(self._layout.line)])

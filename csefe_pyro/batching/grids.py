@@ -31,8 +31,8 @@ _AMOUNTS_A_ROW, _FAR_LONGER, _MOST = 4, 3, 0.9
 
 # A row has many parts, and one that shows nothing says little, so a batch of open rows has at least this many.
 _FEWEST_OPEN = 512
-# An epoch has about so many parts of a row at most. More would only learn few rows by heart.
-_PARTS_A_ROW, _FEWEST_PART_STEPS = 2, 3
+# But an epoch needs only so many parts of each row.
+_PARTS_A_ROW = 1.5
 
 
 class GridBatcher(Batcher):
@@ -113,7 +113,7 @@ class GridBatcher(Batcher):
 
         streams, width = [], most
         lines = min(max(self._lines, _FEWEST_OPEN), len(self._used))
-        steps = min(steps, max(_FEWEST_PART_STEPS, round(_PARTS_A_ROW * len(self._used) / max(1, lines))))
+        lines = min(lines, max(self._lines, int(_PARTS_A_ROW * len(self._used) / steps)))
         while width > 0:
             fewest = width // 4 if self._pairs else 0
             reach = below[(lengths - 1).clip(fewest, width)] - below[fewest]

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from csefe_pyro.batching.layout import Layout
-from csefe_pyro.batching.products import capped_exp_, product
+from csefe_pyro.batching.products import bag_sums, capped_exp_, product
 
 # A dense product beats a sparse sum that has this many times fewer terms: on a CPU, and on a GPU.
 _DENSE_GAIN = 8, 500
@@ -48,7 +47,7 @@ def link_sums(
         if dense:
             return product(holds.view(blocks, -1, count), table).flatten(0, 1)
         places = layout.block(layout.entry_line) * count + which
-        return embedding_bag(places, table.flatten(0, 1), layout.starts, mode="sum", per_sample_weights=weights)
+        return bag_sums(table.flatten(0, 1), places, layout.starts, layout.entry_line, weights)
 
     on_grid = summed(layout.grid, layout.column_of.gather(1, callers), 2).view(-1)
     if not len(layout.line):

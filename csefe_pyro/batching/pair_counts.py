@@ -124,7 +124,9 @@ class PairCounts(nn.Module):
             return on_grid
         if held is None:
             return torch.cat([on_grid, self.by_slot(layout.without_grid()).sum(-1)])
-        listed = on_grid.new_zeros(len(layout.line)).index_add_(0, numbers.view(-1), torch.cat(of_held) * counts.view(-1))
+        listed = on_grid.new_zeros(len(layout.line)).index_add_(
+            0, numbers.view(-1), torch.cat(of_held) * counts.view(-1)
+        )
         return torch.cat([on_grid, listed])
 
     def by_slot(self, layout: Layout) -> Tensor:

@@ -19,6 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -71,6 +72,15 @@ def answers(run: str, rows: sparse.csr_array, repeats: int) -> Figures:
     baskets = [data.items[data.matrix[[row]].indices].tolist() for row in range(min(100, len(data)))]
     figures = timing.bulk(fit, data, repeats) | timing.one_basket(fit, baskets, repeats)
     return figures | timing.from_a_shell(run, baskets[0], repeats)
+
+
+def replayed_step() -> Figures:
+    """The host's own work for a step: a fit to tiny batches on a CPU, whose replays do nothing and go unchecked."""
+    capture = import_module("csefe_pyro.inference.capture")
+    options: Options = {"dim": 2, "batch_pairs": 1400, "learning_rate": 1e-6, "device": "cpu", "progress": False}
+    with mock.patch.object(capture.Recording, "replay"), mock.patch.object(capture, "_agree", return_value=True):
+        fit = cs.fit(cs.Dataset.from_sparse(simulated(2000, 70, 4)), epochs=9, capture=True, **options)
+    return {"replayed_step_ms": 1000 * np.median([each["seconds"] / each["steps"] for each in fit.record.epochs])}
 
 
 def scaled_fit(size: tuple[int, int, int], options: Options, out: str) -> Figures:

@@ -59,7 +59,7 @@ class Studies:
             return {"fits": fits}
         name, (train, *_) = next(iter(self.splits.items()))
         answers = self.ours("answers", str(self.scratch / "ours-0"), train, 1 if self.quick else 2)
-        return {"fits": fits, "answers": {"data": name, **answers}}
+        return {"fits": fits, "answers": {"data": name, **answers}} | self.ours("replayed_step")
 
     def histories(self) -> dict[str, Any]:
         """The same on rows that have an owner and a time."""

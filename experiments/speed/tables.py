@@ -19,6 +19,8 @@ def render(results: dict[str, Found]) -> dict[str, str]:
         tables[name] = f"{_TABLES[study](found)}\n\n{_conditions(found)}"
         if "answers" in found:
             tables[f"answers {device}"] = _answers(found["answers"])
+        if "replayed_step_ms" in found:
+            tables["replay"] = f"The host's own work for a replayed step takes {found['replayed_step_ms']:.2f} ms."
     return tables
 
 

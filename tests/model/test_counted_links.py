@@ -23,6 +23,13 @@ def rows(count=70, seed=0):
     return held[held.sum(1) > 1].astype(float)
 
 
+@pytest.fixture
+def large_catalogue(monkeypatch):
+    """So few items count as many."""
+    monkeypatch.setattr(presets, "_MOST_LEARNED", COMMON)
+    monkeypatch.setattr(presets, "_FEWEST_LEARNED", COMMON)
+
+
 def plain_weights(held):
     """(items, items), where two rows or more hold the pair."""
     weights = held.T @ (held / np.sqrt(held.sum(1, keepdims=True))) * (held.T @ held >= 2)
@@ -124,8 +131,7 @@ def test_more_rows_add_to_the_pairs_that_were_kept():
     assert (pairs.counts.numpy() == first.sum(0) + later.sum(0)).all()
 
 
-def test_a_large_catalogue_is_explained_by_counted_links_and_saved_whole(monkeypatch, tmp_path):
-    monkeypatch.setattr(presets, "_LEARNED_LINKS", COMMON * ITEMS)
+def test_a_large_catalogue_is_explained_by_counted_links_and_saved_whole(large_catalogue, tmp_path):
     fit = cs.fit(cs.Dataset.from_sparse(sparse.csr_array(rows(200))), dim=4, epochs=2, progress=False)
     why = fit.explain([8, 9, 10], 10)["probability"]
     assert fit.model.counted.pairs.is_common.sum() == COMMON and why[8] > 2 * why[9]
@@ -150,8 +156,7 @@ def test_the_start_parts_the_groups_but_leaves_vectors_that_were_set_by_hand():
     assert (model.rho == 0.25).all() and (signs[::2] == signs[0]).all() and (signs[1::2] == -signs[0]).all()
 
 
-def test_a_refresh_adds_its_rows_once_to_old_items_and_to_new(monkeypatch):
-    monkeypatch.setattr(presets, "_LEARNED_LINKS", COMMON * ITEMS)
+def test_a_refresh_adds_its_rows_once_to_old_items_and_to_new(large_catalogue):
     first, later = rows()[:, :-2], rows(seed=1)
     old = cs.fit(cs.Dataset.from_sparse(sparse.csr_array(first)), dim=4, epochs=1, progress=False)
     new = cs.fit(cs.Dataset.from_sparse(sparse.csr_array(later)), warm_start=old, epochs=1, progress=False)
@@ -160,8 +165,7 @@ def test_a_refresh_adds_its_rows_once_to_old_items_and_to_new(monkeypatch):
 
 
 @pytest.mark.parametrize("window", [slice(20, None), slice(5, 50)])
-def test_a_window_that_overlaps_counts_each_row_once(monkeypatch, window):
-    monkeypatch.setattr(presets, "_LEARNED_LINKS", COMMON * ITEMS)
+def test_a_window_that_overlaps_counts_each_row_once(large_catalogue, window):
     held = rows()[: window.stop]
     data = cs.Dataset.from_sparse(sparse.csr_array(held))
     old = cs.fit(data.take(range(40)), dim=4, epochs=1, progress=False)

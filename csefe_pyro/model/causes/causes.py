@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,6 @@ import pyro
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor, nn
-from torch.nn.functional import hardtanh
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts, Question
@@ -101,7 +99,7 @@ class Causes(Model):
         """(targets,): the scale, times the sum of the background, the links and any other callers."""
         log_scale = self.log_scale(batch)
         calls = sum(caller.call_rate(batch, log_scale) for caller in self.all_callers)
-        return self.saturated(hardtanh(log_scale, -math.inf, 30).exp() * calls, batch)
+        return self.saturated(log_scale.clamp(max=30).exp() * calls, batch)
 
     def log_rate(self, batch: Contexts) -> Tensor:
         """(targets,): the same where one item of many is chosen, before the rates are normalised."""

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts, Question
-from csefe_pyro.model.curve import KNOTS, STRIDE, Curve
+from csefe_pyro.model.curve import KNOTS, STRIDE, Curve, Gain
 from csefe_pyro.model.parts import Change, Part, Tuned
 from csefe_pyro.model.per_item import normal_prior
 from csefe_pyro.model.substitution import Module, replaced
@@ -88,6 +88,9 @@ class Questions(nn.Module):
         yield model.shares(self.part["intercept"])
         curves = [each for each in model.modules() if isinstance(each, Curve) and each is not model.frailty]
         yield from (-each.roughness() for each in curves)
+        # Each item's vectors were fitted to these very rows, which tempts a gain to undo their prior.
+        gains = torch.stack([each.change for each in curves if isinstance(each, Gain)])
+        yield normal_prior(len(model.items), STRIDE * gains)
         tables = [(self.part[_key(name)], how.precision) for name, how in self._changes.items()]
         priors = [normal_prior(precision, table) for table, precision in tables if table.dim() and precision]
         yield self.tightness[Question.PART] * torch.stack(priors).sum()

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag, softplus
+from torch.nn.functional import softplus
 
 from csefe_pyro.batching.contexts import Contexts, Question
+from csefe_pyro.batching.products import bag_sums
 from csefe_pyro.batching.recalled import Recalled
 from csefe_pyro.batching.row_facts import RowFacts
 from csefe_pyro.model.caller import Caller
@@ -101,7 +102,7 @@ class History(Term, Caller):
             squares = squares * recalled.had
             norms = squares.new_ones(len(recalled.totals)).index_add(0, recalled.owner, squares)
             weights = (squares / norms.take(recalled.owner)).sqrt()
-            return embedding_bag(recalled.item, shown, recalled.starts, mode="sum", per_sample_weights=weights)
+            return bag_sums(shown, recalled.item, recalled.starts, recalled.owner, weights)
 
         sums = summed(recalled.counts[:, 1]).addcmul(self.lately, summed(recalled.counts[:, 0].square()))
         return sums.index_select(0, recalled.history)
