@@ -44,8 +44,6 @@ _MOST_HALVINGS = 6
 # An epoch that goes wrong is taken again from the best state, at this share of the rate, so many times in a run.
 _SETBACK_SHARE, _MOST_SETBACKS = 0.25, 4
 _CHECK_DRAWS = 8
-# A gain is noise too if it would take this many steps at that pace to add up to the validation score's own error.
-_STEPS_AN_ERROR = 100
 # A guide's or a baseline's network takes this share of the learning rate, and its ``PerItem`` tables the whole.
 # At the full rate, a network's ReLUs die while the scores are still near zero and it has nothing to learn.
 _NETWORK_SHARE = 0.125
@@ -362,7 +360,7 @@ class Trainer:
         if self._best_lines is None or epoch * steps <= recipe.fewest_steps:
             return score, False
         gain, error = self._validation.summed(self._lines - self._best_lines)
-        error = max(error, self._validation.summed(self._lines)[1] * steps / _STEPS_AN_ERROR)
+        error = max(error, self._validation.summed(self._lines)[1] * steps / recipe.steps_an_error)
         return score, gain < recipe.min_gain + recipe.errors * error
 
 

@@ -28,6 +28,8 @@ class Recipe:
     """A smaller gain in the validation log-likelihood is not progress."""
     errors: float = 0.0
     """Nor is a gain of fewer standard errors than this."""
+    steps_an_error: int = 300
+    """A gain is noise too if it would take so many steps at that pace to add up to the validation score's own error."""
     fewest_steps: int = 0
     """No epoch that ends within this many steps on finished rows counts as a stall."""
     extra_halvings: int = 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +61,8 @@ _STEPS_OF_ALL_PAIRS = 120
 # The precision of the vectors and the links where one item of many is chosen. The data cannot set it, since the gates
 # would make up for any.
 _OF_CHOICES = 4.0
+# Without facts, training may stop at a faster pace of gains. With them, rare levels are still being learned by then.
+_STEPS_AN_ERROR = 100
 
 
 class Causes(Model):
@@ -201,6 +204,8 @@ class Causes(Model):
         )
         self.feedback, self.background, self.callers = feedback, Background(), nn.ModuleList(callers)
         self.themes, self.direct = Themes(themes) if themes else None, direct
+        if self.of_presence and not any(term.roles for term in self.terms):
+            self.recipe = replace(self.recipe, steps_an_error=_STEPS_AN_ERROR)
         self.fewest_last_steps = _STEPS_OF_ALL_PAIRS if direct and direct.complete else 0
         if direct and direct.complete and self.themes:
             direct.link.doubt, self.themes.effect.doubt = _DOUBTS_BESIDE_ALL_PAIRS
