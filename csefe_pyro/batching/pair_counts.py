@@ -94,40 +94,32 @@ class PairCounts(nn.Module):
 
     def sums(self, layout: Layout) -> Tensor:
         """(targets,): the sums of the links from their contexts."""
-        held, columns, lines = layout.held, layout.columns, len(layout.row) // len(layout.grid)
+        held, lines = layout.held, len(layout.row) // len(layout.grid)
         entries, real = layout.by_block(layout.entry_line, layout.block_room[1])
         calls, nth = layout.real.take(entries) * real, layout.entry_line.take(entries) % lines
-        # A block's sums have a place for each column, then for each item that its rows hold, and a few for the rest.
-        places, width = layout.column_of, columns + _SPARE
+        numbers, items, own = entries[:, :0], entries[:, :0], None
         if held is not None:
-            numbers, counts = layout.by_block(held.line, layout.block_room[0])
-            items = held.item.take(numbers).where(counts, layout.catalogue)
-            counts = items < layout.catalogue
-            if not layout.grid_is_whole:
-                beyond = torch.arange(width, width := width + items.shape[1], device=layout.device).expand_as(items)
-                places = places.scatter_reduce(1, items, beyond.where(places.gather(1, items) < 0, -1), "amax")
-            cells = held.line.take(numbers) % lines * width + places.gather(1, items).clamp(min=columns * ~counts)
-        spare = columns + torch.arange(layout.catalogue + 1, device=layout.device) % _SPARE
-        places, on_grid, of_held = places.where(places >= 0, spare).int(), [], []
+            numbers, real = layout.by_block(held.line, layout.block_room[0])
+            items = held.item.take(numbers).where(real, layout.catalogue)
+        places, width = _places(layout, items)
+        line, real = numbers if held is None else held.line.take(numbers), items < layout.catalogue
+        cells, on_grid, of_held = line % lines * width + places.gather(1, items), [], []
         for block, caller in enumerate(layout.items.take(entries)):
             partner, weight, rows = (each.index_select(0, caller) for each in (self.partner, self.weight, self.rows))
-            cell, own = at(places[block], partner).add_(width * nth[block, :, None].int()), None
+            cell = at(places[block], partner).add_(width * nth[block, :, None].int())
             if held is not None and layout.counted is not None:
-                shares = self._share(layout.counted.take(held.line.take(numbers[block]))) * counts[block]
+                shares = self._share(layout.counted.take(line[block])) * real[block]
                 own = at(shares.new_zeros(lines * width).index_copy_(0, cells[block], shares), cell)
             links = self._links(caller[:, None], partner, weight, rows, own, calls[block, :, None])
             sums = links.new_zeros(lines * width).index_add_(0, cell.view(-1), links.view(-1))
-            on_grid.append(sums.view(lines, width)[:, :columns])
-            of_held += [] if held is None else [sums.take(cells[block])]
-        on_grid = torch.cat(on_grid).view(-1)
+            on_grid.append(sums.view(lines, width)[:, : layout.columns])
+            of_held.append(sums.take(cells[block]) * real[block])
+        sums = torch.cat(on_grid).view(-1)
         if not len(layout.line):
-            return on_grid
+            return sums
         if held is None:
-            return torch.cat([on_grid, self.by_slot(layout.without_grid()).sum(-1)])
-        listed = on_grid.new_zeros(len(layout.line)).index_add_(
-            0, numbers.view(-1), torch.cat(of_held) * counts.view(-1)
-        )
-        return torch.cat([on_grid, listed])
+            return torch.cat([sums, self.by_slot(layout.without_grid()).sum(-1)])
+        return torch.cat([sums, sums.new_zeros(len(layout.line)).index_add_(0, numbers.flatten(), torch.cat(of_held))])
 
     def by_slot(self, layout: Layout) -> Tensor:
         """(targets, width): the link from each slot of their contexts."""
@@ -209,6 +201,17 @@ class PairCounts(nn.Module):
             table.view(-1)[place] = found[kept].to(table)
         self.cutoff[callers] = 0
         self.cutoff[caller[next_best]] = merit[next_best].to(self.cutoff)
+
+
+def _places(layout: Layout, held: Tensor) -> tuple[Tensor, int]:
+    """(blocks, items + 1): where a line keeps each item's sum, and how many such places it has. The grid's columns come
+    first, then a few for the items that nobody asks of, and then one for each of the block's (blocks, n) ``held``."""
+    places, width = layout.column_of, layout.columns + _SPARE
+    if not layout.grid_is_whole:
+        own = torch.arange(width, width + held.shape[1], device=layout.device).where(places.gather(1, held) < 0, -1)
+        places, width = places.scatter_reduce(1, held, own, "amax"), width + held.shape[1]
+    spare = layout.columns + torch.arange(layout.catalogue + 1, device=layout.device) % _SPARE
+    return places.where(places >= 0, spare).int(), width
 
 
 def _row_codes(matrix: sparse.csr_array) -> np.ndarray:

@@ -40,6 +40,14 @@ def carts():
     return cs.fit(train, **QUICK), train, data.take(range(600, 8000))
 
 
+def test_a_fit_to_few_rows_is_not_too_sure_of_a_short_cart():
+    train, _, test = cs.trips().prepare(presence=True).split(valid=0.01, test=0.96, seed=0)
+    test = test.take(range(4000))
+    baskets, rest = parts(test, 3, np.random.default_rng(0))
+    top = chances(cs.fit(train, **QUICK).complete(baskets), test)
+    assert top.sum() / rest[top > 0].sum() == pytest.approx(1, abs=0.1)
+
+
 @pytest.mark.parametrize("shown", [1, 3, 8])
 def test_complete_expects_as_much_of_a_cart_as_comes(carts, shown):
     fit, _, test = carts
