@@ -61,7 +61,7 @@ _STEPS_OF_ALL_PAIRS = 120
 # The precision of the vectors and the links where one item of many is chosen. The data cannot set it, since the gates
 # would make up for any.
 _OF_CHOICES = 4.0
-# Without facts, training may stop at a faster pace of gains. With them, rare levels are still being learned by then.
+# Training may stop at this faster pace of gains, unless there are terms. A feature's rare levels need the later steps.
 _STEPS_AN_ERROR = 100
 
 
@@ -204,7 +204,7 @@ class Causes(Model):
         )
         self.feedback, self.background, self.callers = feedback, Background(), nn.ModuleList(callers)
         self.themes, self.direct = Themes(themes) if themes else None, direct
-        if self.of_presence and not any(term.roles for term in self.terms):
+        if self.of_presence and not self.terms:
             self.recipe = replace(self.recipe, steps_an_error=_STEPS_AN_ERROR)
         self.fewest_last_steps = _STEPS_OF_ALL_PAIRS if direct and direct.complete else 0
         if direct and direct.complete and self.themes:
