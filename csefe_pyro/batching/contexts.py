@@ -290,7 +290,7 @@ class Contexts:
 
     def recalled(self, half_lives: tuple[float, ...]) -> Recalled | None:
         """What the rows' owners had before, or None if that is not known."""
-        if (histories := self.facts and self.facts.histories) is None:
+        if self.facts is None or (histories := self.facts.histories) is None:
             return None
         # They are kept with the layout, which is scored again and again if it is of validation rows.
         kept = vars(self._layout).setdefault("recalled", {})
