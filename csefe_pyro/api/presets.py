@@ -54,8 +54,8 @@ _TEXT_WINDOW, _LONGEST_WINDOW = (5, 5), 20
 _TRAINING: dict[str, dict[str, Any]] = {"pooled": {"zero_weight": 1.0, "learning_rate": 0.03}}
 # More items get more themes, up to this many items. Past it the themes' tables would be half of a fit's memory.
 _MOST_ITEMS_FOR_THEMES = 6_000
-# Past so many items, only the commonest items' links are learned, and the others' are counted. The larger the
-# catalogue, the fewer items have the rows to learn from.
+# Past so many items, only the commonest items' links are learned, and the others' are counted. In a large
+# catalogue more learned callers cost time, and gain next to nothing.
 _MOST_LEARNED, _FEWEST_LEARNED = 2000, 24
 
 
