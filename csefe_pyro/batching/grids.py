@@ -31,8 +31,6 @@ _AMOUNTS_A_ROW, _FAR_LONGER, _MOST = 4, 3, 0.9
 
 # A row has many parts, and one that shows nothing says little, so a batch of open rows has at least this many.
 _FEWEST_OPEN = 512
-# But an epoch needs only so many parts of each row.
-_PARTS_A_ROW = 1.5
 
 
 class GridBatcher(Batcher):
@@ -45,6 +43,7 @@ class GridBatcher(Batcher):
     :param amounts: the pairs in a sample of the non-zeros, whose amounts count in place of a batch's own, and what
         multiplies the root of n to give the batches that have one. By default every amount counts.
     :param counts: those that the model holds. A row that they counted is marked, so that they can leave it out.
+        They also say which of a block's zeros are worth sampling.
     """
 
     def __init__(
@@ -60,6 +59,7 @@ class GridBatcher(Batcher):
     ) -> None:
         super().__init__(rows, **options)
         self._lines, self._pairs, self._longest = lines, pairs, int(rows.lengths.max(initial=0))
+        self._counts = counts
         self._counted = None if counts is None else rows.tensor(rows.lengths * counts.were_counted(rows.matrix))
         weights = (np.bincount(rows.matrix.indices, minlength=rows.items) + 1.0) ** _POPULARITY
         self._columns = Columns(rows, weights, self._max_zeros)
@@ -113,7 +113,6 @@ class GridBatcher(Batcher):
 
         streams, width = [], most
         lines = min(max(self._lines, _FEWEST_OPEN), len(self._used))
-        lines = min(lines, max(self._lines, int(_PARTS_A_ROW * len(self._used) / steps)))
         while width > 0:
             fewest = width // 4 if self._pairs else 0
             reach = below[(lengths - 1).clip(fewest, width)] - below[fewest]
@@ -218,7 +217,10 @@ class GridBatcher(Batcher):
         else:
             counts = real
 
-        grid, columns = self._columns(stream.blocks, generator)
+        likely = None
+        if self._counts is not None and not self._columns.whole and stream.question != Question.NOTHING:
+            likely = self._counts.reach(layout, stream.blocks)
+        grid, columns = self._columns(stream.blocks, generator, likely)
         depth = self._longest if stream.question else stream.width
         block = (lines.room[4], lines.room[5]) if stream.blocks > 1 else None
         layout = replace(

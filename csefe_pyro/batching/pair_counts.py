@@ -121,6 +121,18 @@ class PairCounts(nn.Module):
             return torch.cat([sums, self.by_slot(layout.without_grid()).sum(-1)])
         return torch.cat([sums, sums.new_zeros(len(layout.line)).index_add_(0, numbers.flatten(), torch.cat(of_held))])
 
+    def reach(self, layout: Layout, blocks: int) -> Tensor:
+        """(blocks, items): roughly how many lines of each block should hold each item, over the root of its count.
+
+        A sample of zeros in proportion to that leaves all items about as little noise, beside that of their non-zeros.
+        """
+        caller, block = layout.items, layout.entry_line // (len(layout.row) // blocks)
+        partner, weight = (each.index_select(0, caller) for each in (self.partner, self.weight))
+        shares = weight.mul_((layout.real / self.counts.take(caller).clamp(min=1)).to(weight)[:, None])
+        cells = partner.add_((block * layout.catalogue).int()[:, None])
+        sums = shares.new_zeros(blocks * layout.catalogue).index_add_(0, cells.view(-1), shares.view(-1))
+        return sums.view(blocks, -1).mul_(self.counts.clamp(min=1).rsqrt())
+
     def by_slot(self, layout: Layout) -> Tensor:
         """(targets, width): the link from each slot of their contexts."""
         (line, item, _), (items, values) = layout.targets(), layout.padded

@@ -48,6 +48,16 @@ def test_a_fit_to_few_rows_is_not_too_sure_of_a_short_cart():
     assert top.sum() / rest[top > 0].sum() == pytest.approx(1, abs=0.1)
 
 
+def test_a_few_long_rows_do_not_make_the_top_of_a_cart_too_sure():
+    rng = np.random.default_rng(0)
+    taste = rng.normal(size=(2300, 6)) @ rng.normal(0, 0.4, (6, 300)) + rng.normal(-2.5, 1, 300)
+    data = wide(rng.logistic(size=taste.shape) < taste)
+    fit, test = cs.fit(data.take(range(300)), **QUICK), data.take(range(300, 2300))
+    baskets, rest = parts(test, 8, rng)
+    top = chances(fit.complete(baskets), test)
+    assert top.sum() / rest[top > 0].sum() == pytest.approx(1, abs=0.02)
+
+
 @pytest.mark.parametrize("shown", [1, 3, 8])
 def test_complete_expects_as_much_of_a_cart_as_comes(carts, shown):
     fit, _, test = carts

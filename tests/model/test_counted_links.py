@@ -9,6 +9,8 @@ import csefe_pyro as cs
 from csefe_pyro.api import presets
 from csefe_pyro.batching import pair_counts
 from csefe_pyro.batching.batch import PADDING
+from csefe_pyro.batching.contexts import Question
+from csefe_pyro.batching.grids import GridBatcher
 from csefe_pyro.batching.pair_counts import PairCounts
 from csefe_pyro.model.spectral import spectral_vectors
 from tests.shortcuts import rough_posterior
@@ -53,6 +55,23 @@ def started(held, partners=100):
 
 def finished(model, data, seed=0, **options):
     return next(batch for batch in model.batcher(data, **options).epoch(seed) if not batch.open)
+
+
+@pytest.mark.parametrize("question", [Question.FINISHED, Question.PART])
+def test_a_block_samples_the_zeros_that_its_lines_make_likely_and_they_stand_for_all(question, monkeypatch):
+    monkeypatch.setattr("csefe_pyro.batching.grids._BLOCK_LINES", 1)
+    held = rows()
+    model, data = started(held)
+    batcher = GridBatcher(model.rows(data), lines=99, max_zeros=6, counts=model.counted.pairs, questions={question: 1})
+    group = held[:, 1::2].sum(1) > held[:, ::2].sum(1)
+    stands_for, own_group = np.zeros(ITEMS), []
+    for (batch,) in map(batcher.epoch, range(150)):
+        grid = batch.layout.grid.numpy()
+        assert (np.diff(grid) > 0).all()
+        np.add.at(stands_for, grid, batch.grid_weights.columns.numpy() / len(grid) / 150)
+        own_group.append(grid % 2 == group[batch.layout.row, None])
+    assert stands_for == pytest.approx(1, abs=0.1)
+    assert np.mean(own_group) > 0.65  # By popularity alone it is a half.
 
 
 def test_a_rare_item_keeps_its_best_partners_that_two_rows_hold(monkeypatch):

@@ -88,9 +88,10 @@ class Questions(nn.Module):
         yield model.shares(self.part["intercept"])
         curves = [each for each in model.modules() if isinstance(each, Curve) and each is not model.frailty]
         yield from (-each.roughness() for each in curves)
-        # Each item's vectors were fitted to these very rows, which tempts a gain to undo their prior.
-        gains = torch.stack([each.change for each in curves if isinstance(each, Gain)])
-        yield normal_prior(len(model.items), STRIDE * gains)
+        # Each item's vectors were fitted to these very rows, which tempts a gain to undo their prior. A fall in the
+        # frailty would do the same, since it brings the likeliest items nearer to certain.
+        gains = [each.change for each in curves if isinstance(each, Gain)]
+        yield normal_prior(len(model.items), STRIDE * torch.cat([*gains, self.frailty.change.clamp(max=0)]))
         tables = [(self.part[_key(name)], how.precision) for name, how in self._changes.items()]
         priors = [normal_prior(precision, table) for table, precision in tables if table.dim() and precision]
         yield self.tightness[Question.PART] * torch.stack(priors).sum()
