@@ -336,3 +336,11 @@ def test_row_numbers_in_a_later_column_are_not_taken_for_a_species(tmp_path, tex
         assert f"has {key!r}" in refusal(reader, source, layout="wide")
         assert reader(source, layout="wide", row=key).matrix.sum() == 5
         assert reader(source, layout="wide", row="none").matrix.sum() == 40
+
+
+def test_no_two_baskets_run_together_in_a_long_file_of_long_labels(tmp_path):
+    labels = [f"{'a label of many words ' * (1 + number % 4)}{number}" for number in range(50)]
+    baskets = [[labels[row % 50], labels[(row + 7) % 50]] for row in range(12_000)]
+    data = read(write(tmp_path, "".join(f"{','.join(basket)}\n" for basket in baskets)), layout="baskets")
+    assert set(data.items) == set(labels)
+    assert data.lengths.tolist() == [2] * len(baskets)

@@ -17,6 +17,8 @@ from csefe_pyro.errors import InputError
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _WELL_QUOTED = re.compile(rb'(?:[^"]++|(?<=[^\n])"|%b *+\n)*+' % _QUOTED)
+# No UTF-8 text holds this byte. A NUL would not do: after one, many versions of Arrow overlook the ends of lines.
+_END = b"\xff"
 
 
 class Record(NamedTuple):
@@ -78,11 +80,14 @@ def split(name: str, chunks: Iterable[str], sep: str, strict: bool = True) -> Re
     """The records of a text. Unless it is ``strict``, any quote passes.
 
     Arrow's reader wants lines of one width, which baskets and titles lack. So it is given one column, in which each
-    field has a line of its own, and each line of the text ends in the field NUL.
+    field has a line of its own, and each line of the text ends in the field ``_END``.
     """
     chunks = (chunk.replace("\t", " ") for chunk in chunks) if sep == " " else chunks
-    marked = (chunk.replace("\n", "\0").replace(sep, "\n").replace("\0", "\n\0\n") for chunk in chain(chunks, "\n"))
-    parts = list(map(str.encode, marked))
+    between, ending = sep.encode(), b"\n%b\n" % _END
+    parts = [
+        chunk.encode().replace(b"\n", _END).replace(between, b"\n").replace(_END, ending)
+        for chunk in chain(chunks, "\n")
+    ]
     text, block_size = b"".join(parts), 2**20 + max(map(len, parts))  # A block must hold the longest field.
     del parts
     # Tab-separated exports, eBird's for one, leave stray quotes in free text, so there a quote hides nothing.
@@ -91,30 +96,30 @@ def split(name: str, chunks: Iterable[str], sep: str, strict: bool = True) -> Re
         text = re.sub(rb"(?m)^ *+(%b?)" % _QUOTED, rb"\1", text) if re.search(rb'\n +"', b"\n" + text) else text
         if strict and (sound := _WELL_QUOTED.match(text)) and sound.end() < len(text):
             raise InputError(
-                f"Cannot split line {text.count(0, 0, sound.end()) + 1} of {name} on {sep!r}. A field that opens with "
-                'a quote must close with one, and a quote inside it is written "". Correct it, or check `sep=`.'
+                f"Cannot split line {text.count(_END, 0, sound.end()) + 1} of {name} on {sep!r}. A field that opens "
+                'with a quote must close with one, and a quote inside it is written "". Correct it, or check `sep=`.'
             )
     column = csv.read_csv(
         pa.BufferReader(text),
         csv.ReadOptions(use_threads=False, block_size=block_size, column_names=["field"]),
         csv.ParseOptions(
-            delimiter=sep if len(sep.encode()) == 1 else "\x1f",
+            delimiter=sep if len(between) == 1 else "\x1f",
             quote_char=not is_plain and '"',
             newlines_in_values=True,
             ignore_empty_lines=sep == " ",
         ),
-        csv.ConvertOptions(column_types={"field": pa.dictionary(pa.int32(), pa.string())}),
+        csv.ConvertOptions(column_types={"field": pa.dictionary(pa.int32(), pa.binary())}),
     )["field"].combine_chunks()
     del text
     texts, codes = column.dictionary, column.indices.to_numpy()
-    breaks = pc.count_substring(texts, "\0").to_numpy()
-    ends = np.flatnonzero(codes == texts.index("\0").as_py())
+    breaks = pc.count_substring(texts, _END).to_numpy()
+    ends = np.flatnonzero(codes == texts.index(_END).as_py())
     starts, lines = np.append(0, ends + 1)[:-1], np.arange(1, len(ends) + 1)
     if breaks.sum() > 1:  # A quoted field runs over several lines.
         lines[1:] = np.add.reduceat(breaks[codes], starts).cumsum()[:-1] + 1
-    for written, meant in [("\n\0\n", "\0"), ("\n", sep), ("\0", "\n")]:
+    for written, meant in [(ending, _END), (b"\n", between), (_END, b"\n")]:
         texts = pc.replace_substring(texts, written, meant)
-    texts = pc.utf8_trim_whitespace(texts)
+    texts = pc.utf8_trim_whitespace(texts.cast(pa.string()))
     if is_plain:
         inner = pc.utf8_trim_whitespace(pc.replace_substring(pc.utf8_slice_codeunits(texts, 1, -1), '""', '"'))
         texts = pc.if_else(pc.match_substring_regex(texts, '^".*"$'), inner, texts)
