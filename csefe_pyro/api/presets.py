@@ -50,6 +50,8 @@ _BY_LIKELIHOOD: dict[str, dict[str, Any]] = {
     "normal": {"pooling": 0.0, "size_effect": False, "context_values": "raw", "penalty": 1.0, "pi": 0.99},
 }
 """What these likelihoods change in a preset. The paper's keeps its own settings."""
+# The last item of a long row should count for nearly as much as that of a short one.
+_POOLING_OF_SEQUENCES = 0.2
 _TEXT_WINDOW, _LONGEST_WINDOW = (5, 5), 20
 _TRAINING: dict[str, dict[str, Any]] = {"pooled": {"zero_weight": 1.0, "learning_rate": 0.03}}
 # More items get more themes, up to this many items. Past it the themes' tables would be half of a fit's memory.
@@ -133,6 +135,8 @@ def build_model(
     ``values`` are all the non-zero values that the model must be able to produce. ``model`` names its class.
     """
     special = _BY_LIKELIHOOD.get(find("likelihood", chosen["likelihood"]).name, {}) if "likelihood" in chosen else {}
+    if train.ordered and not getattr(train, "is_text", False):
+        special = special and special | {"pooling": _POOLING_OF_SEQUENCES}
     options, notes = PRESETS[preset] | (special if preset != "paper" else {}) | chosen, []
     if not special and isinstance(translated := PRESETS[preset].get("likelihood", {}), dict):
         name, trials, reason = pick_likelihood(values, chosen.get("trials"), train.facts.heading)

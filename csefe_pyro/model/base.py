@@ -123,7 +123,7 @@ class Model(Part):
             )
         if likelihood.chooses or likelihood.is_real:
             self.recipe = categorical.RECIPE if likelihood.chooses else normal.RECIPE
-        self.order = None if window is None else Order(dim)
+        self.order = None if window is None else Order(dim, decays=pooling != 1)
         self.items = items if isinstance(items, pd.Index) else pd.Index(list(items))
         self.likelihood, self.prior, self.size_effect, self.terms = likelihood, prior, size, nn.ModuleList(terms)
         self.penalty, self.vector_prior, self._latent_vectors = penalty, vector_prior, latent_vectors
@@ -279,6 +279,8 @@ class Model(Part):
     ) -> Batcher:
         """Deals out the batches that train this model best. The ``options`` are those of ``Batcher``. With ``linear``,
         a target's cost will be free of its context's size."""
+        if self.order is not None:
+            self.order.regularise(data)
         if self.likelihood.chooses:
             return ChoiceBatcher(self.windows(data), cells=batch_pairs, **options)
         return self._batcher(self.likelihood.as_rows(data), batch_pairs, linear, **options)
@@ -458,9 +460,10 @@ class Model(Part):
     def item_priors(self) -> Iterator[Tensor]:
         if self.item_features is not None:
             yield normal_prior(1.0, self.intercept)
+        spreads = None if self.order is None else self.order.spreads
         for table in [] if self.latent_vectors else [self.rho, self.alpha]:
             if self.vector_prior is None:
-                yield normal_prior(self.penalty, table)
+                yield normal_prior(self.penalty, table if spreads is None else table / spreads)
             else:
                 yield self.vector_prior.log_prob(table).sum()
 

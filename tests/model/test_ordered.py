@@ -183,6 +183,33 @@ def test_thinning_and_sampled_rivals_leave_the_probabilities_true(monkeypatch):
     assert found.drop(range(100)).sum() == pytest.approx(shares[100:].sum(), rel=0.15)
 
 
+def wandering(rows, seed):
+    """Of 600 items in a ring, each is followed by one of the next eight."""
+    rng = np.random.default_rng(seed)
+    table = (rng.integers(600, size=(rows, 1)) + rng.integers(1, 9, size=(rows, 12)).cumsum(1)) % 600
+    return cs.Dataset.from_baskets(table.tolist(), ordered=True)
+
+
+def test_with_few_positions_for_each_item_the_far_gates_stay_weak_and_new_rows_are_predicted_better():
+    train, options = wandering(300, 0), {"dim": 32, "epochs": 12, "learning_rate": 0.03, "progress": False}
+    test, fit = wandering(200, 1).align(train.items)[0], cs.fit(train, **options)
+    strengths = (1 + fit.model.order.gates.table[0]).square().mean(1).sqrt()
+    assert strengths[0] < 0.2 * strengths[10]
+    train.is_text = True
+    as_text = cs.fit(train, window=(11, 0), **options)
+    assert fit.evaluate(test)["log_likelihood"] > as_text.evaluate(test)["log_likelihood"] + 0.2
+
+
+@pytest.mark.parametrize("preset", ["recommended", "paper"])
+def test_a_loaded_model_trains_on_under_the_same_dropout_and_priors(preset, tmp_path):
+    train = wandering(30, 0)
+    first = cs.fit(train, preset=preset, dim=8, window=(2, 0), epochs=1, out=tmp_path, progress=False).model
+    loaded = cs.load(tmp_path).model
+    next(loaded.batches(train, seed=0))
+    assert loaded.order.dropout.p == first.order.dropout.p > 0
+    assert loaded.log_priors_of_all().item() == pytest.approx(first.log_priors_of_all().item())
+
+
 def test_an_item_that_never_comes_again_is_not_offered_again():
     rng = np.random.default_rng(0)
     data = cs.Dataset.from_baskets([rng.permutation(8)[:5].tolist() for _ in range(200)], ordered=True)

@@ -241,7 +241,8 @@ class Causes(Model):
     def item_priors(self) -> Iterator[Tensor]:
         yield from super().item_priors()
         if self.vector_prior is None and not self.latent_vectors:
-            yield normal_prior(self.penalty, self.rho, around=self.alpha)
+            tie = self.penalty * (1 + (self.order.scarcity if self.order else 0))
+            yield normal_prior(tie, self.rho, around=self.alpha)
 
     def log_prior_of(self, batch: Batch, paths: Sequence[str] | None = None) -> Tensor:
         total = super().log_prior_of(batch, paths)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,7 +22,10 @@ if TYPE_CHECKING:
 _NEVER = -30.0
 # So many rows must have had the chance to repeat an item, before none is taken to.
 _ENOUGH_ROWS = 100
-_MOST_DROPOUT = 0.7
+_DROPOUT, _DROPOUT_WITH_DECAY = 0.7, 0.3
+# Where positions are scarce: the power of the distance by which a gate's strength falls, and the share of the penalty
+# that an item of the mean count has.
+_DECAY, _PENALTY_SHARE = 0.9, 0.25
 # In a profile, all else counts this much beside what an item's two vectors share.
 _BESIDE = 0.7
 
@@ -30,19 +34,55 @@ class Order(Term):
     """Each offset has a gate, which multiplies the context vector there, and a pull toward repeating the item there.
     Each item also leans toward the start or the end of its row, as far as a window shows those.
 
-    With few positions for each entry of a vector, some entries are dropped from all of a window's in training.
+    With few positions for each entry of a vector, some entries are dropped from all of a window's in training. Unless
+    the rows are text, a prior then also keeps the gates' strengths under a decay with distance. Left free, the gates
+    would grow, and learn the training rows by heart.
+
+    :param decays: false where a window is averaged, which would leave its near items too weak under that prior.
     """
 
     name = "order"
+    scarcity = 0.0
+    """From 0 to 1: how far those priors apply."""
+    spreads: Tensor | None
+    """(items, 1): the prior on an item's vectors counts them in these units, so a rare item's is wider."""
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, decays: bool) -> None:
         super().__init__()
         self.gates, self.again, self.place = PerOffset(dim, scale=1.0), PerOffset(stride=3.0), PerItem(4)
         self.repeats, self.dropout, self._dim = nn.Buffer(torch.tensor(1.0)), nn.Dropout(0.0), dim
+        self.register_buffer("spreads", None, persistent=False)
+        self._decays, self._regularised = decays, False
 
     def prepare(self, data: Dataset) -> None:
         self.repeats.fill_(data.matrix.data.max() > 1 or (data.lengths > 1).sum() < _ENOUGH_ROWS)
-        self.dropout.p = round(_MOST_DROPOUT / (1 + (len(data.entries) / (len(data.items) * self._dim)) ** 2), 1)
+        self.regularise(data)
+        if not self.gates.table.any():
+            self.gates.table.copy_(self._log_strengths().expm1()[:, None])
+
+    def regularise(self, data: Dataset) -> None:
+        """Suits the dropout and the priors to the first training rows that it is given. A run does not save them."""
+        if self._regularised:
+            return
+        scarcity, self._regularised = 1 / (1 + (len(data.entries) / (len(data.items) * self._dim)) ** 2), True
+        decays = self._decays and not getattr(data, "is_text", False)
+        self.dropout.p = round(scarcity * (_DROPOUT_WITH_DECAY if decays else _DROPOUT), 1)
+        if decays:
+            counts = torch.from_numpy(np.bincount(data.entries, minlength=len(data.items)) + 1).to(self.repeats)
+            self.scarcity = scarcity
+            self.spreads = (_PENALTY_SHARE * (counts[:, None] / counts.mean()).sqrt()) ** (-scarcity / 2)
+
+    def log_priors(self, batch: Any = None) -> Iterator[Tensor]:
+        if self.spreads is not None:
+            # Every entry of the vectors pulls on the strengths, so the prior must be as strong as all of them.
+            excess = (1 + self.gates.table).square().mean(-1).log() / 2 - self._log_strengths()
+            yield excess.relu().square().sum() * (-self.scarcity * len(self.spreads) * self._dim)
+
+    def _log_strengths(self) -> Tensor:
+        """(offsets,): the most that the prior allows, for the root mean square of each gate."""
+        reach = self.gates.table.shape[1] // 2
+        distances = torch.arange(-reach, reach + 1, device=self.repeats.device).abs().clamp(min=1)
+        return distances.to(self.repeats).log() * (-_DECAY * self.scarcity)
 
     def forward(self, batch: Contexts) -> Tensor:
         sides = batch.pool_sides
