@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 from unittest.mock import patch
 
@@ -12,6 +13,11 @@ import torch
 
 import csefe_pyro as cs
 from tests.simulate import themed_baskets
+
+
+def pytest_configure():
+    # ArviZ writes a file on a day's first import, and fails if two workers do so at once. This runs before they start.
+    importlib.import_module("arviz")
 
 
 def pytest_collection_finish():
