@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import platform
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -24,6 +26,7 @@ _TITLES = {"query": "query_name", "target": "target_name", "item": "name", "othe
 _POSITIONS = ("row", *_TITLES)
 # Seconds before progress is first shown, and between two showings: on a screen, and in a log.
 _WATCHED, _LOGGED = (1, 0.1), (10, 10)
+_PARTS_BETWEEN_TRIMS = 16
 
 
 @dataclass
@@ -67,9 +70,12 @@ class Answer:
             return
         delay, between = _WATCHED if sys.stderr.isatty() or "ipykernel" in sys.modules else _LOGGED
         parts = tqdm(self.parts, "Answering", leave=False, delay=delay, mininterval=between, unit="part")
-        for part in parts:
+        for done, part in enumerate(parts, 1):
             # A part's few lines lie among its freed tables, whose room the next part can use only once they have moved.
             yield {name: lines.copy() for name, lines in self.work(part).items()}
+            # Other small blocks can pin that room too, and glibc keeps it until it is told to hand it back.
+            if done % _PARTS_BETWEEN_TRIMS == 0 and platform.libc_ver()[0] == "glibc":
+                ctypes.CDLL(None).malloc_trim(0)
 
     def _labels(self, level: str) -> pd.Index:
         if level == "row" and self.rows is not None:
