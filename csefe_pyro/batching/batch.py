@@ -37,6 +37,9 @@ class Rivals(NamedTuple):
     """(blocks, n): of what multiplies each one's rate."""
     own: Tensor
     """(lines,): the same for each line's target."""
+    more: Tensor
+    """(lines,): the log of how many more items the target stands for, as it would if it had been drawn. If it alone
+    stood for none, the learned probabilities would be biased."""
 
 
 @dataclass(frozen=True, eq=False)

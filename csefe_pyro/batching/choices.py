@@ -66,6 +66,7 @@ class ChoiceBatcher(Batcher):
         size = min(max_zeros or size, rows.items)
         lines = max(1, min(cells // size if cells else min(lines, _MOST_CELLS // size), self._expected / steps))
         self._columns = Columns(rows, counts * self._kept + 1, size)
+        self._log_more = (1 / self._columns.usual_chances[0] - 1).clamp(min=1e-30).log().to(rows.dtype)
         self._blocks = 1 if self._columns.whole else math.ceil(lines / _BLOCK_LINES)
         lines = math.ceil(lines / self._blocks) * self._blocks
         room = self._expected + 5 * float(counts @ (self._kept * (1 - self._kept))) ** 0.5
@@ -104,12 +105,12 @@ class ChoiceBatcher(Batcher):
             dealt = positions[stream][step].long()
             batch = rows.at(dealt.clamp(min=0), self._windows[stream], history)
             items, stands_for = self._columns(self._blocks, generator)
-            log_weights = stands_for.log() + self._log_kept.take(items)
+            log_weights, own = stands_for.log() + self._log_kept.take(items), batch.layout.item
             return rows.batch(
                 batch.layout,
                 values=batch.values,
                 weights=(weights.take(batch.layout.row) * (dealt >= 0)).clamp(min=PADDING),
-                rivals=Rivals(items, log_weights, self._log_kept.take(batch.layout.item)),
+                rivals=Rivals(items, log_weights, self._log_kept.take(own), self._log_more.take(own)),
                 scale=len(self),
             )
 

@@ -20,7 +20,7 @@ class Columns:
         self._every_item = torch.arange(rows.items, device=rows.device)
         self._ones = torch.ones(rows.items, dtype=rows.dtype, device=rows.device)
         self._weights = rows.tensor(weights / weights.sum())[None]
-        self._usual = self._chances(self._weights)
+        self.usual_chances = self._chances(self._weights)
 
     def __call__(self, blocks: int, generator: torch.Generator, likely: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """(blocks, size) items in rising order, and how many items each stands for.
@@ -32,7 +32,7 @@ class Columns:
         """
         if self.whole:
             return self._every_item[None], self._ones[None]
-        chances = self._usual
+        chances = self.usual_chances
         if likely is not None:
             chances = self._chances(self._weights + likely * (_OWN / likely.sum(1, keepdim=True).clamp(min=1e-30)))
         order = torch.randperm(len(self._ones), generator=generator, device=self._ones.device)

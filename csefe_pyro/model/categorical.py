@@ -63,8 +63,8 @@ class Choice(Conditional):
 
     def __init__(self, model: Any, batch: Batch) -> None:
         self.batch, self.likelihood, self._model, layout = batch, model.likelihood, model, batch.layout
-        none = layout.values.new_zeros(())
-        self._rivals = batch.rivals or Rivals(torch.arange(layout.catalogue, device=layout.device)[None], none, none)
+        none, items = layout.values.new_zeros(()), torch.arange(layout.catalogue, device=layout.device)[None]
+        self._rivals = batch.rivals or Rivals(items, none, none, none + _NEVER)
         self._all = Contexts(replace(layout, grid=self._rivals.items), batch.labels, batch.facts)
 
     def log_chances(self, draws: int) -> Tensor:
@@ -94,14 +94,15 @@ class Choice(Conditional):
 
     @cached_property
     def _of_others(self) -> Tensor:
-        """The same with each line's own target taken out, since it is counted exactly."""
+        """The same with each line's own target taken out, since it is always counted."""
         layout = self._all._layout
         own = layout.grid[:, None] == layout.in_blocks(layout.item)[..., None]
         return torch.where(own, _NEVER, self._log_weights).flatten(0, 1)
 
     def _log_odds(self, rivals: Tensor, own: Tensor) -> Tensor:
         """(..., lines), from (..., lines, rivals) and (..., lines) log rates."""
-        return own + self._rivals.own - (rivals + self._of_others).logsumexp(-1)
+        own = own + self._rivals.own
+        return own - (rivals + self._of_others).logsumexp(-1).logaddexp(own + self._rivals.more)
 
     def _normalised(self, rivals: Tensor) -> Tensor:
         return (rivals + self._log_weights.flatten(0, 1)).log_softmax(-1)
