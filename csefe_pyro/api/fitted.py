@@ -368,8 +368,8 @@ class Fit:
         the rate, and ``without`` is the target's probability with that feature missing.
 
         In an ordered row, the target is explained at each ``position`` that holds it, counted from 0. If none does, or
-        with ``open``, it is taken to come next. Each line is a neighbour at an ``offset`` from it. In the default model,
-        its ``score`` is then the log of how many times likelier it alone makes the target.
+        with ``open``, it is taken to come next. Each line is a neighbour at an ``offset`` from it. In the default
+        model, its ``score`` is then the log of how many times likelier it alone makes the target.
         """
         ranking = Ranking(self.record, top, among, exclude, order, ("probability", "effect", "low"), level)
         query = inputs.question(self.record, baskets, given, history, earlier, cells)
