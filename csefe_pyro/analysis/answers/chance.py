@@ -62,7 +62,8 @@ def _p_values(counts: np.ndarray, expected: np.ndarray, free: np.ndarray) -> np.
     trials = np.maximum(mean / (1 - (free * free.T).clip(0, 1 - 1e-6)), counts)
     share = (mean / trials).clip(max=1)
     above, below = betainc(counts, trials - counts + 1, share), betainc(trials - counts, counts + 1, 1 - share)
-    return (2 * np.where(counts > expected, above, below)).clip(max=1)
+    # No count can pass the trials. SciPy's versions disagree on that edge.
+    return (2 * np.where(counts > expected, above, np.where(trials > counts, below, 1))).clip(max=1)
 
 
 def _leanings(counts: np.ndarray, independent: np.ndarray, alike: bool) -> np.ndarray:
