@@ -52,8 +52,6 @@ _BY_LIKELIHOOD: dict[str, dict[str, Any]] = {
 """What these likelihoods change in a preset. The paper's keeps its own settings."""
 # The last item of a long row should count for nearly as much as that of a short one.
 _POOLING_OF_SEQUENCES = 0.2
-# Counted links gain nothing in a smaller catalogue, whose every pair the vectors can learn.
-_SUCCESSORS, _FEWEST_ITEMS_FOR_SUCCESSORS = 32, 512
 _TEXT_WINDOW, _LONGEST_WINDOW = (5, 5), 20
 _TRAINING: dict[str, dict[str, Any]] = {"pooled": {"zero_weight": 1.0, "learning_rate": 0.03}}
 # More items get more themes, up to this many items. Past it the themes' tables would be half of a fit's memory.
@@ -137,7 +135,7 @@ def build_model(
     ``values`` are all the non-zero values that the model must be able to produce. ``model`` names its class.
     """
     special = _BY_LIKELIHOOD.get(find("likelihood", chosen["likelihood"]).name, {}) if "likelihood" in chosen else {}
-    if sequences := train.ordered and not getattr(train, "is_text", False):
+    if train.ordered and not getattr(train, "is_text", False):
         special = special and special | {"pooling": _POOLING_OF_SEQUENCES}
     options, notes = PRESETS[preset] | (special if preset != "paper" else {}) | chosen, []
     if not special and isinstance(translated := PRESETS[preset].get("likelihood", {}), dict):
@@ -175,8 +173,6 @@ def build_model(
         options["themes"] = 32 if len(items) > _MOST_ITEMS_FOR_THEMES else 32 * min(4, max(1, len(items) // 64))
         if len(items) > _MOST_LEARNED:
             options["learned_callers"] = max(_FEWEST_LEARNED, _MOST_LEARNED**3 // len(items) ** 2)
-    if preset == "recommended" and sequences and len(items) > _FEWEST_ITEMS_FOR_SUCCESSORS:
-        options["successors"] = _SUCCESSORS
     if described := terms_for(train, items, notes):
         options["terms"] = [*options.get("terms", ()), *described]
 

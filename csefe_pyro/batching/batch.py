@@ -155,10 +155,9 @@ class Batch(Contexts):
         line, item, left_out = (each[targets] for each in self._targets)
         used, line = line.unique(return_inverse=True)
         taken = layout.of_lines(used).with_targets(line, item, left_out)
-        known = {name: each[used] for name in ("counted", "onward") if (each := getattr(layout, name)) is not None}
+        taken = taken if layout.counted is None else replace(taken, counted=layout.counted[used])
         values, weights = self.value[targets], self.weight[targets]
-        weights = torch.where(values > 0, weights, weights / self.zero_weight)
-        return self._laid_out(replace(taken, **known), values, weights)
+        return self._laid_out(taken, values, torch.where(values > 0, weights, weights / self.zero_weight))
 
     @cached_property
     def with_first_slot(self) -> Batch:

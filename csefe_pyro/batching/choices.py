@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,6 @@ import torch
 from csefe_pyro.batching.batch import PADDING, Batch, Rivals
 from csefe_pyro.batching.batcher import Batcher, Deal, Stream
 from csefe_pyro.batching.columns import Columns
-from csefe_pyro.batching.successions import Successions
 from csefe_pyro.batching.windows import Windows
 
 # An item is thinned once it has this share of the positions, and at least so many of them.
@@ -53,13 +51,9 @@ class ChoiceBatcher(Batcher):
         min_batches: int | None = None,
         exact: bool = False,
         zero_weight: float = 1.0,
-        successions: Successions | None = None,
         **options: Any,
     ) -> None:
         super().__init__(rows, max_zeros=max_zeros)
-        self._successions = successions
-        if successions is not None:
-            self._counted = rows.tensor(rows.lengths * successions.were_counted(rows.matrix))
         counts, small = np.bincount(rows.entries, minlength=rows.items), exact or rows.items <= _SMALL_CATALOGUE
         plenty = math.inf if small else max(_FREQUENT * len(rows.entries), _PLENTY)
         self._kept = np.sqrt(plenty / counts.clip(1)).clip(max=1)
@@ -112,12 +106,8 @@ class ChoiceBatcher(Batcher):
             batch = rows.at(dealt.clamp(min=0), self._windows[stream], history)
             items, stands_for = self._columns(self._blocks, generator)
             log_weights, own = stands_for.log() + self._log_kept.take(items), batch.layout.item
-            layout = batch.layout
-            if self._successions is not None:
-                onward = rows.onward(dealt.clamp(min=0), layout.row, self._successions.ahead)
-                layout = replace(layout, counted=self._counted.take(layout.row), onward=onward)
             return rows.batch(
-                layout,
+                batch.layout,
                 values=batch.values,
                 weights=(weights.take(batch.layout.row) * (dealt >= 0)).clamp(min=PADDING),
                 rivals=Rivals(items, log_weights, self._log_kept.take(own), self._log_more.take(own)),

@@ -107,8 +107,6 @@ class Layout:
     held: Held | None = None
     counted: Tensor | None = None
     """(lines,): the length of each whole row that the model has counted, or else 0."""
-    onward: Tensor | None = None
-    """(lines, n): with that, the items of a window's row from its target on, and then the position past the last."""
     offsets: Tensor | None = None
     """(entries,): where lines are windows, how far each entry lies from its target. It is zero on the padding."""
     window: Window = NO_WINDOW

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -11,11 +9,9 @@ from torch import Tensor, nn
 
 from csefe_pyro.batching.layout import Layout, at, spans
 from csefe_pyro.batching.link_sums import Among
-from csefe_pyro.data.privacy import holders
 
-if TYPE_CHECKING:
-    from csefe_pyro.data.dataset import Dataset
-
+# A longer row says next to nothing of any pair, and would cost the square of its length.
+_LONGEST_ROW = 2000
 # Only so many of its partners are looked at to see whether an item is a bystander.
 _STRONGEST = 32
 # Sums that nobody reads are spread over so many places, so that each need not wait for the last.
@@ -32,10 +28,7 @@ class PairCounts(nn.Module):
     the item's own count.
     """
 
-    # A longer row says next to nothing of any pair, and would cost the square of its length.
-    _longest_row = 2000
-
-    def __init__(self, items: int, common: int, partners: int = 100, power: float = 1.3, damping: float = 0.85) -> None:
+    def __init__(self, items: int, common: int, partners: int, power: float, damping: float) -> None:
         super().__init__()
         self._common, self._power, self._damping = common, power, damping
         self._row_codes = np.empty(0, np.uint64)
@@ -55,15 +48,17 @@ class PairCounts(nn.Module):
         """The items whose links are not counted."""
         return Among(self.is_common, self._common)
 
-    def count(self, data: Dataset, add: bool = False) -> None:
-        """Counts in bounded memory: afresh, or to ``add`` to the pairs that were kept. The first count decides which
-        items are common."""
-        (items, partners), matrix, holder = self.partner.shape, data.matrix, holders(data.facts, len(data))
+    def count(self, matrix: sparse.csr_array, holder: np.ndarray, add: bool = False) -> None:
+        """Counts a rows-by-items matrix in bounded memory: afresh, or to ``add`` to the pairs that were kept.
+
+        ``holder`` (rows,) numbers the people whose rows they are. The first count decides which items are common.
+        """
+        items, partners = self.partner.shape
         for table in (self.is_common, self.counts, self.rows):
             table[int(self.known) :] = 0
         self.known.fill_(items)
-        bounds, item, who = (torch.tensor(each).to(self.known) for each in (*self._entries(data), holder))
-        self.counts.mul_(add).add_(torch.from_numpy(np.bincount(matrix.indices, minlength=items)).to(item))
+        bounds, item, who = (torch.tensor(each).to(self.known) for each in (matrix.indptr, matrix.indices, holder))
+        self.counts.mul_(add).add_(item.bincount(minlength=items))
         if not self.is_common.any():
             self.is_common[self.counts.argsort(descending=True, stable=True)[: self._common]] = True
         self._row_codes = self._row_codes if add else self._row_codes[:0]
@@ -71,21 +66,21 @@ class PairCounts(nn.Module):
 
         lengths = bounds.diff()
         row = spans(lengths)[0]
-        calls = ((lengths <= self._longest_row)[row] & ~self.is_common[item]).nonzero()[:, 0]
-        caller, order = item[calls].sort(stable=True)
-        row = row[calls := calls[order]]
-        met_from, met = self._met(calls, bounds[row], bounds[row + 1])
-        cost = torch.full_like(self.counts, partners, dtype=torch.int64).index_add_(0, caller, met)
+        calls = ((lengths <= _LONGEST_ROW)[row] & ~self.is_common[item]).nonzero()[:, 0]
+        caller, order = item[calls].sort()
+        row = row[calls[order]]
+        cost = torch.full_like(self.counts, partners, dtype=torch.int64).index_add_(0, caller, lengths[row])
         ends = (cost.cumsum(0) // _PAIRS_AT_ONCE[not item.is_cpu]).unique_consecutive(return_counts=True)[1].cumsum(0)
         first, start = 0, 0
         for last, end in zip(ends.tolist(), torch.searchsorted(caller, ends).tolist(), strict=True):
-            call, slot, _ = spans(met[start:end])
-            pairs = at(caller[start:end] * items, call) + at(item, at(met_from[start:end], call) + slot)
-            pairs, order = pairs.sort(stable=True)
+            some = row[start:end]
+            call, slot, _ = spans(lengths[some])
+            pairs = at(caller[start:end] * items, call) + at(item, at(bounds[some], call) + slot)
+            pairs, order = pairs.sort()
             if not add:  # Most pairs are of one row alone, and will not be kept.
                 again = ((pairs == pairs.roll(1)) | (pairs == pairs.roll(-1))).nonzero()[:, 0]
                 pairs, order = at(pairs, again), at(order, again)
-            pairs, of = self._once(pairs, at(row[start:end], at(call, order)))
+            of = at(some, at(call, order))
             self._keep_best(slice(first, last), pairs, at(who, of), self._share(at(lengths, of)), add)
             first, start = last, end
 
@@ -95,7 +90,7 @@ class PairCounts(nn.Module):
 
     def were_counted(self, matrix: sparse.csr_array) -> np.ndarray:
         """(rows,): whether each is known to be among the rows that were counted."""
-        return np.isin(_row_codes(matrix), self._row_codes) & (np.diff(matrix.indptr) <= self._longest_row)
+        return np.isin(_row_codes(matrix), self._row_codes) & (np.diff(matrix.indptr) <= _LONGEST_ROW)
 
     def sums(self, layout: Layout) -> Tensor:
         """(targets,): the sums of the links from their contexts."""
@@ -168,18 +163,6 @@ class PairCounts(nn.Module):
         chance, best = (with_target / (self.counts.take(callers) + 1)).max(1, keepdim=True)
         owed = links * (met(callers.gather(1, best)[:, 0]) * chance / with_target.clamp(min=1)).clamp(max=1)
         return (links - owed).scatter_add(1, best, owed.sum(1, keepdim=True))
-
-    def _entries(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-        """The (rows + 1,) bounds of the rows, and their items."""
-        return data.matrix.indptr, data.matrix.indices
-
-    def _met(self, entry: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
-        """For some entries and their rows' bounds: the first entry that each meets, and how many it meets."""
-        return start, end - start
-
-    def _once(self, pairs: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
-        """Some (n,) rising pairs and their rows, with each pair of a row just once."""
-        return pairs, row
 
     def _share(self, lengths: Tensor) -> Tensor:
         """What rows of some lengths give to the weight of each of their pairs. A length of 0 gives nothing."""

@@ -56,12 +56,6 @@ class Windows(Rows):
         )
         return self.batch(layout, values=layout.values.new_ones(len(line)), **answers)
 
-    def onward(self, positions: Tensor, row: Tensor, count: int) -> Tensor:
-        """``Layout.onward``, for (n,) positions and their rows."""
-        (entries, ends, _), places = self._on_device, positions[:, None] + torch.arange(count, device=row.device)
-        inside = places < ends.take(row)[:, None]
-        return entries.take(places * inside).long().where(inside, self.items)
-
     def shown_beside(self, positions: np.ndarray, after: bool) -> np.ndarray:
         """(n, items): which items each position's row has had before it, or with ``after`` anywhere."""
         row = np.searchsorted(self.ends, positions, side="right")

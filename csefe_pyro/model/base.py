@@ -25,7 +25,6 @@ from csefe_pyro.batching.choices import ChoiceBatcher
 from csefe_pyro.batching.contexts import Contexts, Question, Weight
 from csefe_pyro.batching.layout import NO_WINDOW, Window
 from csefe_pyro.batching.rows import Rows
-from csefe_pyro.batching.successions import Successions
 from csefe_pyro.batching.windows import Windows
 from csefe_pyro.data.catalogue import texts
 from csefe_pyro.data.sequences import Sequences
@@ -166,11 +165,6 @@ class Model(Part):
         for part in per_item_modules(self).values():
             part.latent = isinstance(part.scale, PyroSample) or (latent is True and part.table.requires_grad)
 
-    @property
-    def successions(self) -> Successions | None:
-        """The counts of ordered rows that it keeps, from which a training row must be left out."""
-        return None
-
     def conditional(self, batch: Batch) -> Conditional:
         """All that the model believes about a batch's targets, given their contexts."""
         raise NotImplementedError
@@ -288,7 +282,7 @@ class Model(Part):
         if self.order is not None:
             self.order.regularise(data)
         if self.likelihood.chooses:
-            return ChoiceBatcher(self.windows(data), cells=batch_pairs, successions=self.successions, **options)
+            return ChoiceBatcher(self.windows(data), cells=batch_pairs, **options)
         return self._batcher(self.likelihood.as_rows(data), batch_pairs, linear, **options)
 
     def scoring_batcher(self, data: Dataset, zero_weight: float, linear: bool) -> Batcher:

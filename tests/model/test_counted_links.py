@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from scipy import sparse
@@ -197,9 +196,7 @@ def test_a_window_that_overlaps_counts_each_row_once(large_catalogue, window):
 def test_no_link_is_counted_from_one_persons_rows_alone():
     pairs, held = PairCounts(ITEMS, 1, 100, 1.3, 0.85), np.zeros((4, ITEMS))
     held[:, 0], held[:2, 1:3], held[2:, 3:5] = 1, 1, 1
-    row, item = held.nonzero()
-    lines = pd.DataFrame({"row": row, "item": item, "owner": row // 3, "day": row})
-    pairs.count(cs.Dataset.from_frame(lines, owner="owner", time="day", time_format="days").align(range(ITEMS))[0])
+    pairs.count(sparse.csr_array(held), np.array([0, 0, 0, 1]))
     assert np.argwhere(table(pairs)).tolist() == [[3, 0], [3, 4], [4, 0], [4, 3]]
 
 

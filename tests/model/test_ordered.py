@@ -188,7 +188,7 @@ def test_sampled_rivals_leave_the_probabilities_true_where_a_few_rare_items_hold
     first = rng.integers(100, size=12_000)
     second = 100 + 8 * first + rng.choice(8, len(first), p=[0.5] + [0.5 / 7] * 7)
     data = cs.Dataset.from_baskets(np.c_[first, second].tolist(), ordered=True)
-    fit = cs.fit(data, cs.Causes(data.items, 32, window=(1, 0), pooling=0.2), progress=False)
+    fit = cs.fit(data, dim=32, window=(1, 0), progress=False)
     assert next(fit.model.batches(data, 0)).rivals.items.shape[1] < len(data.items) / 4
     assert fit.complete([[item] for item in range(100)], 1)["probability"].mean() == pytest.approx(0.5, abs=0.04)
 

@@ -17,8 +17,7 @@ from torch import Tensor, nn
 from csefe_pyro.batching.batch import Batch
 from csefe_pyro.batching.contexts import Contexts, Question
 from csefe_pyro.batching.grids import GridBatcher
-from csefe_pyro.batching.pair_counts import PairCounts
-from csefe_pyro.batching.successions import Successions
+from csefe_pyro.data.privacy import holders
 from csefe_pyro.data.support import Support
 from csefe_pyro.distributions.answering import plain_torch
 from csefe_pyro.distributions.present import Present
@@ -64,7 +63,6 @@ _STEPS_OF_ALL_PAIRS = 120
 _OF_CHOICES = 4.0
 # Training may stop at this faster pace of gains, unless there are terms. A feature's rare levels need the later steps.
 _STEPS_AN_ERROR = 100
-_FURTHEST_SUCCESSOR = 10
 
 
 class Causes(Model):
@@ -87,8 +85,6 @@ class Causes(Model):
     :param feedback: lets the values teach the rates, as the exact gradient does. By default presence alone does,
         since only a sample of a batch's values is looked at.
     :param window: for ordered rows, how many items before and after a position are its context.
-    :param successors: for ordered rows, how many of the items that follow it each has ``CountedLinks`` to. ``cs.fit``
-        sets it for more than 512 items, unless the rows are text.
 
     >>> data = cs.Dataset.from_baskets([["tea", "milk"], ["tea", "sugar", "milk"]])
     >>> model = cs.Causes(data.items, dim=2)
@@ -174,7 +170,6 @@ class Causes(Model):
         feedback: bool = False,
         learned_callers: int | None = None,
         window: Sequence[int] | None = None,
-        successors: int = 0,
     ) -> None:
         likelihood = likelihood or (Counts() if window is None else Categorical())
         if not (isinstance(likelihood, AmountLikelihood | Categorical) and isinstance(prior, Callers | None)):
@@ -214,11 +209,8 @@ class Causes(Model):
         self.fewest_last_steps = _STEPS_OF_ALL_PAIRS if direct and direct.complete else 0
         if direct and direct.complete and self.themes:
             direct.link.doubt, self.themes.effect.doubt = _DOUBTS_BESIDE_ALL_PAIRS
-        pairs = None if learned_callers is None else PairCounts(len(self.items), learned_callers)
-        self.prior.among = None if pairs is None else pairs.common
-        if successors and self.window and self.window.before:
-            pairs = Successions(len(self.items), min(self.window.before, _FURTHEST_SUCCESSOR), successors)
-        self.counted = None if pairs is None else CountedLinks(pairs, bool(direct))
+        self.counted = None if learned_callers is None else CountedLinks(len(self.items), learned_callers, bool(direct))
+        self.prior.among = None if self.counted is None else self.counted.pairs.common
         self.tuned_penalty = penalty is None and vector_prior is None and not overrides(self, "log_priors")
         self.frailty = Curve(shrinkage=30.0)
         self.gain, self.tightness = Gain(), nn.Buffer(torch.ones(len(Question)))
@@ -241,10 +233,6 @@ class Causes(Model):
     @property
     def counted_tables(self) -> dict[str, Tensor]:
         return {} if self.counted is None else {"counted.pairs.weight": self.counted.pairs.rows}
-
-    @property
-    def successions(self) -> Successions | None:
-        return self.counted.pairs if self.counted and isinstance(self.counted.pairs, Successions) else None
 
     def conditional(self, batch: Batch) -> Calls | Winner:
         batch = batch.on(self.intercept.device)
@@ -325,7 +313,7 @@ class Causes(Model):
     def recount(self, data: Dataset, add: bool = False) -> None:
         super().recount(data, add)
         if self.counted is not None:
-            self.counted.pairs.count(data, add)
+            self.counted.pairs.count(data.matrix, holders(data.facts, len(data)), add)
 
     def recognise(self, data: Dataset) -> None:
         if self.counted is not None:

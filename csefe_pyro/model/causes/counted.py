@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from csefe_pyro.batching.contexts import Contexts
 from csefe_pyro.batching.pair_counts import PairCounts
+from csefe_pyro.data.privacy import holders
 from csefe_pyro.model.caller import Caller
 from csefe_pyro.model.terms.term import Term
 
@@ -28,10 +29,19 @@ class CountedLinks(Term, Caller):
 
     name = "counted links"
 
-    def __init__(self, pairs: PairCounts, explains_away: bool) -> None:
+    def __init__(
+        self,
+        items: int,
+        common: int,
+        explains_away: bool = True,
+        partners: int = 100,
+        power: float = 1.3,
+        damping: float = 0.85,
+    ) -> None:
         super().__init__()
-        self.pairs, self._explains_away = pairs, explains_away
-        self.log_counts = nn.Buffer(torch.zeros(len(pairs.counts)))
+        self._explains_away = explains_away
+        self.pairs = PairCounts(items, common, partners, power, damping)
+        self.log_counts = nn.Buffer(torch.zeros(items))
         """(items,): in the first training rows, less that of the usual non-zero's item."""
         self.level, self.a, self.b, self.c = (nn.Parameter(torch.tensor(each)) for each in (0.0, 1.2, 1.2, 0.3))
         self.shift, self.tilt = (nn.Parameter(torch.zeros(())) for _ in range(2))
@@ -51,7 +61,7 @@ class CountedLinks(Term, Caller):
 
     @torch.no_grad()
     def prepare(self, data: Dataset) -> None:
-        self.pairs.count(data)
+        self.pairs.count(data.matrix, holders(data.facts, len(data)))
         counts = self.pairs.counts.cpu().numpy()
         usual = np.average(np.log(counts + 0.5), weights=counts)
         self.log_counts.copy_(torch.from_numpy(np.log(counts + 0.5) - usual))
